@@ -1,0 +1,7 @@
+"""Shapley values for models that can only be queried."""
+
+from captum_gefa.result import Result
+
+__all__ = [
+    "Result",
+]

@@ -1,0 +1,1 @@
+"""The estimator. It knows games and torch, and no host."""

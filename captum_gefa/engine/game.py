@@ -1,0 +1,94 @@
+"""The only thing that an estimator sees: coalitions in, outputs out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+Rows = slice | Tensor
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Questions for a game, one per row, on the game's device."""
+
+    masks: Tensor  # (n, players) bool; True is present
+    examples: Tensor  # (n,) long: which input
+    references: Tensor  # (n,) long: which background row stands in for absent players
+
+    @classmethod
+    def of(cls, masks: Tensor, example: int = 0) -> "Queries":
+        """Ask about one example, against the first or only reference."""
+        zeros = torch.zeros(len(masks), dtype=torch.long, device=masks.device)
+        return cls(masks, zeros + example, zeros)
+
+    def __len__(self) -> int:
+        return len(self.masks)
+
+    def __getitem__(self, rows: Rows) -> "Queries":
+        return Queries(self.masks[rows], self.examples[rows], self.references[rows])
+
+
+class Game(ABC):
+    """Games for a batch of examples that share their players and the shape of their output.
+
+    A subclass sets the attributes and writes `evaluate`. Its constructor checks the user's
+    arguments and never calls the model.
+    """
+
+    n_players: int
+    n_examples: int = 1
+    #: Where masks are made and sums are kept.
+    device: torch.device = torch.device("cpu")
+    #: The most rows that `evaluate` is given at once.
+    batch_size: int = 1024
+    #: Halve `batch_size` and try again when memory runs out.
+    shrinks: bool = False
+    #: Every batch is whole copies of the unfinished examples, in order: a, b, a, b, ...
+    aligned: bool = False
+    #: The same query may get different answers.
+    stochastic: bool = False
+    #: (references,) weights of a background pool, summing to 1. None: one baseline per example.
+    background_weights: Tensor | None = None
+    #: Model rows behind one query, for a game that averages a background itself.
+    rows_per_query: int = 1
+
+    @abstractmethod
+    def evaluate(self, queries: Queries) -> Tensor:
+        """Run the model on one batch and return (n, *outputs), in any real dtype."""
+
+    def batches(self, queries: Queries) -> Iterator[Rows]:
+        """Split queries into batches. Override it to regroup them, by length for instance."""
+        size = self.batch_size
+        if self.aligned:
+            copy = copy_length(queries)
+            size = max(size // self.n_examples, 1) * copy
+        for start in range(0, len(queries), size):
+            yield slice(start, start + size)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        """(n, players) bool: False where a player equals its reference and so cannot matter."""
+        return torch.ones(len(examples), self.n_players, dtype=torch.bool, device=self.device)
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        """Outputs of the empty coalition, (examples or 1, references, *outputs), and their cost.
+
+        The cost is in model rows. Only a game with `background_weights` needs this.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no background")
+
+    def example_name(self, example: int) -> str:
+        """How an error message refers to an example."""
+        return f"example {example}"
+
+
+def copy_length(queries: Queries) -> int:
+    """The number of examples in one copy of an aligned batch."""
+    return len(queries.examples.unique())
+
+
+def sum_dtype(device: torch.device) -> torch.dtype:
+    """float64 wherever the device has it."""
+    return torch.float32 if device.type == "mps" else torch.float64

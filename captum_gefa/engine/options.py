@@ -1,0 +1,62 @@
+"""The estimator's settings and limits, checked before any model call."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+CONTROL_VARIATES = ("auto", "none", "size", "linear", "learned")
+SAMPLINGS = ("stratified", "bernoulli")
+
+MAX_PLAYERS = 2**24
+MAX_QUERIES = 2**27
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user asked of the estimator. See `captum_gefa.shapley_values`."""
+
+    n_samples: int | None = None
+    seed: int | None = None
+    control_variate: str = "auto"
+    sampling: str = "stratified"
+    precision: float | None = None
+    show_progress: bool = False
+    #: What the user calls `n_samples`, for error messages.
+    budget_name: str = "n_samples"
+
+    def __post_init__(self) -> None:
+        if self.n_samples is not None:
+            object.__setattr__(self, "n_samples", whole_number(self.budget_name, self.n_samples))
+        if self.seed is not None:
+            object.__setattr__(self, "seed", whole_number("seed", self.seed, minimum=0))
+        one_of("control_variate", self.control_variate, CONTROL_VARIATES)
+        one_of("sampling", self.sampling, SAMPLINGS)
+        if self.sampling == "bernoulli" and self.control_variate in ("linear", "learned"):
+            raise ValueError(
+                f"control_variate={self.control_variate!r} needs sampling='stratified'; "
+                "the paper's sampling takes 'none' or 'size'"
+            )
+        if self.precision is not None:
+            _check_precision(self.precision)
+
+
+def whole_number(name: str, value: object, minimum: int | None = None) -> int:
+    """`value` as an int, or an error that names the argument."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if minimum is not None and int(value) < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {value}")
+    return int(value)
+
+
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
+    """Refuse a setting that is not among the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def _check_precision(precision: object) -> None:
+    if isinstance(precision, bool) or not isinstance(precision, Real):
+        raise TypeError(f"precision must be a number, not {precision!r}")
+    if not 0 < float(precision) < math.inf:
+        raise ValueError(f"precision must be a positive share such as 0.05, not {precision}")

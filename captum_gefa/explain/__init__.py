@@ -1,0 +1,1 @@
+"""One-call entry points, one for each kind of input."""

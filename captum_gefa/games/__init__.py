@@ -1,0 +1,1 @@
+"""Games: a model and its input, seen as a map from coalitions to outputs."""

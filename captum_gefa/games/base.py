@@ -1,0 +1,64 @@
+"""What a game tells a Result about its players, beyond their number."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.game import Game
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the players lie in the inputs."""
+
+    #: Per input, the player of each element, or -1 for none. Long, with a leading axis of
+    #: examples or 1, and broadcastable to (examples, *shape).
+    players: tuple[Tensor, ...]
+    #: Per input, its shape without the batch axis.
+    shapes: tuple[tuple[int, ...], ...]
+    is_tuple: bool = False
+    dtype: torch.dtype = torch.float32
+
+    def spread(self, values: Tensor) -> Tensor | tuple[Tensor, ...]:
+        """Repeat (examples, *outputs, players) on each element: (examples, *outputs, *shape)."""
+        n, *outputs, n_players = values.shape
+        padded = torch.nn.functional.pad(values.to(self.dtype), (1, 0))
+        padded = padded.reshape(n, math.prod(outputs), n_players + 1)
+        spread = []
+        for players, shape in zip(self.players, self.shapes, strict=True):
+            index = (players.to(values.device) + 1).expand(n, *shape)
+            index = index.reshape(n, 1, math.prod(shape)).expand(-1, padded.shape[1], -1)
+            spread.append(padded.gather(2, index).reshape(n, *outputs, *shape))
+        return tuple(spread) if self.is_tuple else spread[0]
+
+
+@dataclass(frozen=True)
+class Description:
+    """Names and context for showing values. It is saved with the Result."""
+
+    player_names: list[str] | None = None
+    output_names: list[str] | None = None
+    layout: Layout | None = None
+    #: What pictures need, such as an image: tensors with a leading axis of examples or 1.
+    data: dict[str, Tensor] = field(default_factory=dict)
+    #: JSON values that hold for all examples, such as a text and its players' spans.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+
+class ModelGame(Game):
+    """A game that can stand behind a Result."""
+
+    @abstractmethod
+    def fingerprint(self) -> dict[str, str]:
+        """A `digest` of each argument that defines the game, by the name that the user knows.
+
+        `resume=` refuses a Result whose fingerprint differs, and names the argument.
+        """
+
+    def describe(self) -> Description:
+        """Names and context. Called after the queries, also when they were interrupted."""
+        return Description()

@@ -1,0 +1,130 @@
+"""What an explanation returns."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa._files import PathLike
+from captum_gefa.games.base import Description
+
+PER_EXAMPLE = ("values", "std_error", "base_value", "output", "n_queries", "exact", "converged")
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive examples of a Result that came from one game."""
+
+    n_examples: int
+    n_players: int
+    description: Description = field(default_factory=Description)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Shapley values and their standard errors.
+
+    Attributes
+    ----------
+    values, std_error : Tensor
+        (examples, [outputs,] players), one entry per player, in order of group id. Examples
+        with fewer players than others are padded with zeros.
+    base_value, output : Tensor
+        (examples, [outputs]): the model's output with no player and with all of them.
+    n_queries : Tensor
+        (examples,): rows sent to the model.
+    exact : Tensor
+        (examples,): every coalition was queried.
+    converged : Tensor
+        (examples,): the values are exact, or reached the `precision` that was asked for.
+    n_background_queries : int
+        Rows sent for a background's base value, outside the budget.
+    kind : str
+        "shapley", or what the values are instead, such as "ranking".
+    control_variate, sampling, seed
+        The settings that were used, with "auto" and None resolved.
+    """
+
+    values: Tensor
+    std_error: Tensor
+    base_value: Tensor
+    output: Tensor
+    n_queries: Tensor
+    exact: Tensor
+    converged: Tensor
+    _parts: tuple[Part, ...]
+    n_background_queries: int = 0
+    kind: str = "shapley"
+    control_variate: str = "none"
+    sampling: str = "stratified"
+    seed: int | None = None
+    #: What `resume=` needs, one entry per game; None if the Result cannot be resumed.
+    _runs: list[dict[str, Any]] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, example: int) -> "Result":
+        """One example, without padding, as a Result that cannot be resumed."""
+        if isinstance(example, bool) or not hasattr(example, "__index__"):
+            raise TypeError(f"a Result is indexed by one example's number, not {example!r}")
+        if not -len(self) <= example < len(self):
+            raise IndexError(f"example {example} is out of range for {len(self)} examples")
+        example = local = int(example) % len(self)
+        for part in self._parts:
+            if local < part.n_examples:
+                break
+            local -= part.n_examples
+        rows: dict[str, Any] = {name: getattr(self, name)[example, None] for name in PER_EXAMPLE}
+        for name in ("values", "std_error"):
+            rows[name] = rows[name][..., : part.n_players]
+        own = Part(1, part.n_players, _one_example(part.description, local))
+        return replace(self, **rows, _parts=(own,), _runs=None)
+
+    @property
+    def player_names(self) -> list[list[str]]:
+        """For each example, the names of its players."""
+        names = []
+        for part in self._parts:
+            own = part.description.player_names or [str(i) for i in range(part.n_players)]
+            names += [own] * part.n_examples
+        return names
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """The names of the outputs, if the game has any."""
+        return self._parts[0].description.output_names
+
+    @property
+    def attributions(self) -> Tensor | tuple[Tensor, ...]:
+        """The values in the inputs' shape, as `attribute` returns them.
+
+        A group's value is repeated on each of its elements. Without such a shape, `values`.
+        """
+        layout = self._parts[0].description.layout
+        return self.values if layout is None or len(self._parts) > 1 else layout.spread(self.values)
+
+    def save(self, path: PathLike) -> None:
+        """Write the Result atomically, as safetensors. The model is not saved."""
+        from captum_gefa.result.storage import save
+
+        save(self, path)
+
+    @staticmethod
+    def load(path: PathLike, device: torch.device | str = "cpu") -> "Result":
+        """Read a saved Result. No code in the file is run."""
+        from captum_gefa.result.storage import load
+
+        return load(path, torch.device(device))
+
+
+def _one_example(description: Description, example: int) -> Description:
+    def pick(tensor: Tensor) -> Tensor:
+        return tensor if len(tensor) == 1 else tensor[example, None]
+
+    layout = description.layout
+    if layout is not None:
+        layout = replace(layout, players=tuple(map(pick, layout.players)))
+    data = {name: pick(tensor) for name, tensor in description.data.items()}
+    return replace(description, layout=layout, data=data)

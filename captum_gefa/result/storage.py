@@ -1,0 +1,52 @@
+"""The file format of a Result. docs/results.md describes it."""
+
+from dataclasses import fields
+from typing import Any
+
+import torch
+
+from captum_gefa._files import PathLike, read_tree, write_tree
+from captum_gefa.engine.game import sum_dtype
+from captum_gefa.games.base import Description, Layout
+from captum_gefa.result.result import PER_EXAMPLE, Part, Result
+
+FORMAT = "captum-gefa Result"
+VERSION = 1
+
+
+def save(result: Result, path: PathLike) -> None:
+    tree = {field.name.lstrip("_"): getattr(result, field.name) for field in fields(result)}
+    tree["parts"] = [_part_tree(part) for part in result._parts]
+    write_tree(path, FORMAT, VERSION, tree)
+
+
+def load(path: PathLike, device: torch.device) -> Result:
+    _, tree = read_tree(path, FORMAT, VERSION)
+    try:
+        for name in PER_EXAMPLE:
+            dtype = sum_dtype(device) if tree[name].is_floating_point() else None
+            tree[name] = tree[name].to(device, dtype)
+        parts = tuple(_part(node) for node in tree.pop("parts"))
+        runs = tree.pop("runs")
+        return Result(**tree, _parts=parts, _runs=runs)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged: it is not a whole Result ({error!r})") from error
+
+
+def _part_tree(part: Part) -> dict[str, Any]:
+    description = dict(vars(part.description))
+    if (layout := part.description.layout) is not None:
+        description["layout"] = {**vars(layout), "dtype": str(layout.dtype).removeprefix("torch.")}
+    return {**vars(part), "description": description}
+
+
+def _part(node: dict[str, Any]) -> Part:
+    description = node["description"]
+    if (layout := description["layout"]) is not None:
+        description["layout"] = Layout(
+            tuple(layout["players"]),
+            tuple(map(tuple, layout["shapes"])),
+            layout["is_tuple"],
+            getattr(torch, layout["dtype"]),
+        )
+    return Part(node["n_examples"], node["n_players"], Description(**description))

@@ -1,0 +1,1 @@
+"""The SHAP face of GEFA."""

@@ -1,0 +1,59 @@
+"""Shared fixtures. GEFA_DATA names the folder that holds `games/` and `data/`."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("GEFA_DATA", ROOT.parent / "shared"))
+    if not (folder / "data").is_dir() or not (folder / "games").is_dir():
+        pytest.skip(f"no games/ and data/ in {folder}; set GEFA_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def pretrained():
+    """Call with a Hugging Face model's name before loading it; skips if it cannot be had."""
+    hub = pytest.importorskip("huggingface_hub")
+
+    def require(name):
+        try:
+            hub.hf_hub_download(name, "config.json", etag_timeout=10)
+        except OSError as error:
+            pytest.skip(f"{name} cannot be downloaded: {type(error).__name__}")
+        return name
+
+    return require
+
+
+def pytest_collection_modifyitems(config, items):
+    if not torch.cuda.is_available():
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+
+
+def forbid_skip(report):
+    if report.skipped and os.environ.get("GEFA_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"GEFA_NO_SKIPS is set, and this was skipped: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return forbid_skip((yield))

@@ -1,0 +1,28 @@
+"""The slow, obvious mathematics that the tests compare with."""
+
+from itertools import product
+from math import comb
+
+import torch
+
+
+def all_masks(n_players):
+    return torch.tensor(list(product([False, True], repeat=n_players)))
+
+
+def exact_shapley(value, n_players):
+    """(*outputs, players) from the definition. `value` maps (n, players) bool to (n, *outputs)."""
+    masks = all_masks(n_players)
+    table = torch.as_tensor(value(masks)).detach().double()
+    weights = [1 / (n_players * comb(n_players - 1, size)) for size in range(n_players)]
+    weights = torch.tensor(weights, dtype=torch.float64)
+    values = []
+    for player in range(n_players):
+        present = masks[:, player]
+        gains = table[present] - table[~present]
+        values.append(torch.tensordot(weights[masks[~present].sum(1)], gains, 1))
+    return torch.stack(values, -1)
+
+
+def relative_error(estimate, truth):
+    return float(((estimate - truth) ** 2).sum() / (truth**2).sum())
