@@ -1,0 +1,166 @@
+"""Bars, the answer-by-prompt heat map, and error against queries."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def bars(
+    values: Any,
+    std_error: Any = None,
+    names: Sequence[str] | None = None,
+    *,
+    top: int = 15,
+    label: str = "Shapley value",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw the largest values as bars, with 95% intervals.
+
+    Parameters
+    ----------
+    values, std_error : array or Tensor
+        (players,). An infinite error is drawn as a dotted line across the picture.
+    names : sequence of str, optional
+        The players' names; their numbers by default.
+    top : int
+        The most players to show, by magnitude. The axis says how many are left out.
+    label : str
+        What the values are.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    """
+    values = style.as_array("values", values, 1)
+    if names is not None:
+        style.same_length("names", names, len(values))
+    if std_error is not None:
+        std_error = style.as_array("std_error", std_error, 1, finite=False)
+        style.same_length("std_error", std_error, len(values))
+    shown = style.strongest(values, whole_number("top", top, minimum=1))
+    ax = style.axes(ax, 6.4, 1.3 + 0.28 * max(len(shown), 2))
+    rows = np.arange(len(shown))
+    ax.barh(rows, values[shown], color=np.where(values[shown] > 0, style.POSITIVE, style.NEGATIVE))
+    if std_error is not None:
+        label += _draw_intervals(ax, values[shown], std_error[shown])
+    if len(shown) < len(values):
+        rest = values.sum() - values[shown].sum()
+        label += f"\n{len(values) - len(shown):,} more players sum to {rest:.3g}"
+    ax.axvline(0, color="0.3", linewidth=0.8)
+    labels = [style.one_line(i if names is None else names[i]) for i in shown]
+    ax.set_yticks(rows, labels, **style.plain())
+    ax.set_ylim(max(len(shown), 1) - 0.4, -0.6)
+    ax.set_xlabel(label, **style.plain())
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _draw_intervals(ax: "Axes", values: np.ndarray, errors: np.ndarray) -> str:
+    """Draw the intervals, and return the words that explain them."""
+    known = np.isfinite(errors)
+    words = ""
+    if errors[known].any():
+        widths = style.Z95 * errors[known]
+        ax.errorbar(
+            values[known], known.nonzero()[0], xerr=widths, fmt="none", color="k", capsize=3
+        )
+        words = ", with 95% intervals"
+    for row in (~known).nonzero()[0]:
+        ax.axhline(row, color="k", linestyle=":", linewidth=1)
+    return words if known.all() else f"{words} (dotted: error unknown)"
+
+
+def heat_map(
+    values: Any,
+    answer: Sequence[str],
+    prompt: Sequence[str],
+    *,
+    top: int = 60,
+    label: str = "Shapley value",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw what each part of a prompt gave to each token of the answer.
+
+    Parameters
+    ----------
+    values : array or Tensor
+        (answer tokens, prompt parts), or any (outputs, players).
+    answer, prompt : sequence of str
+        The names of the rows and of the columns.
+    top : int
+        The most rows and the most columns to show: the strongest, in their own order.
+    label : str
+        What the values are.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    """
+    values = style.as_array("values", values, 2)
+    style.same_length("answer", answer, values.shape[0])
+    style.same_length("prompt", prompt, values.shape[1])
+    top = whole_number("top", top, minimum=1)
+    rows, columns = (np.sort(style.strongest(np.abs(values).sum(axis), top)) for axis in (1, 0))
+    row_labels = [style.one_line(answer[i], 24) for i in rows]
+    column_labels = [style.one_line(prompt[i], 24) for i in columns]
+    margins = [0.07 * max(map(len, labels), default=0) for labels in (row_labels, column_labels)]
+    width, height = 2.2 + margins[0] + 0.3 * len(columns), 1.2 + margins[1] + 0.3 * len(rows)
+    ax = style.axes(ax, max(width, 4.5), max(height, 2.4))
+    scale = style.signed_scale(np.abs(values).max(initial=0))
+    if values.size:
+        ax.imshow(values[np.ix_(rows, columns)], scale.cmap, scale.norm, aspect="auto")
+    slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(columns)), column_labels, **slanted, **style.plain())
+    ax.set_yticks(range(len(rows)), row_labels, **style.plain())
+    if len(columns) < len(prompt):
+        ax.set_xlabel(f"the {len(columns)} strongest of {len(prompt):,}")
+    if len(rows) < len(answer):
+        ax.set_ylabel(f"the {len(rows)} strongest of {len(answer):,}")
+    ax.figure.colorbar(scale, ax=ax).set_label(label, **style.plain())
+    return ax
+
+
+def error_curves(curves: Mapping[str, tuple[Any, Any]], ax: "Axes | None" = None) -> "Axes":
+    """Draw error against queries on logarithmic axes, one line per method.
+
+    Parameters
+    ----------
+    curves : mapping
+        From a method's name to (queries, errors), two sequences of one length. An error of
+        zero is marked by a triangle on the lower edge; NaN and infinity leave a gap.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    """
+    checked = [_curve(name, *curve) for name, curve in curves.items()]
+    if not checked:
+        raise ValueError("curves must hold at least one method")
+    ax = style.axes(ax, 6.4, 4.2)
+    ax.set(xscale="log", yscale="log", xlabel="model queries", ylabel="error")
+    lines = []
+    for (queries, errors), marker in zip(checked, cycle("osD^PX*"), strict=False):
+        drawn = np.where(np.isfinite(errors) & (errors > 0), errors, np.nan)
+        lines += ax.plot(queries, drawn, marker=marker, markersize=4)
+        if len(exact := queries[errors == 0]):
+            on_edge = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            ax.plot(exact, 0 * exact, "v", color=lines[-1].get_color(), **on_edge)
+    # Named afterwards, because a legend drops labels that start with an underscore.
+    legend = ax.legend(lines, ["name"] * len(lines), frameon=False)
+    for text, name in zip(legend.get_texts(), curves, strict=True):
+        text.set(text=style.one_line(name, 60), **style.plain())
+    ax.grid(alpha=0.25)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _curve(name: str, queries: Any, errors: Any) -> tuple[np.ndarray, np.ndarray]:
+    queries = style.as_array(f"curves[{name!r}]: queries", queries, 1)
+    errors = style.as_array(f"curves[{name!r}]: errors", errors, 1, finite=False)
+    style.same_length(f"curves[{name!r}]: errors", errors, len(queries))
+    if (queries <= 0).any() or (errors < 0).any():
+        raise ValueError(f"curves[{name!r}]: queries must be positive and errors not negative")
+    order = queries.argsort(kind="stable")
+    return queries[order], errors[order]

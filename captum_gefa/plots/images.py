@@ -1,0 +1,54 @@
+"""A signed overlay on an image."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from captum_gefa.plots import style
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def overlay(
+    image: Any, values: Any, *, label: str = "Shapley value", ax: "Axes | None" = None
+) -> "Axes":
+    """Tint a grey copy of an image: red where values are positive, blue where negative.
+
+    Parameters
+    ----------
+    image : array, Tensor or PIL image
+        (height, width), or with an axis of channels first or last, in any units.
+    values : array or Tensor
+        (height, width): the value of each pixel's player.
+    label : str
+        What the values are.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    """
+    values = style.as_array("values", values, 2)
+    grey = _grey(image, values.shape)
+    height, width = values.shape
+    ax = style.axes(ax, 5.6, float(np.clip(4.4 * height / width, 2, 7)) + 0.3)
+    scale = style.signed_scale(np.abs(values).max())
+    strength = np.abs(values) / scale.norm.vmax
+    # The image only shades the colours, so that they still match the colour bar.
+    shade = 1 - (0.7 - 0.35 * strength) * (1 - grey)
+    ax.imshow(scale.to_rgba(values)[..., :3] * shade[..., None])
+    ax.set_axis_off()
+    ax.figure.colorbar(scale, ax=ax, pad=0.03).set_label(label, **style.plain())
+    return ax
+
+
+def _grey(image: Any, size: tuple[int, ...]) -> np.ndarray:
+    """The image's brightness, stretched to run from 0 to 1."""
+    if hasattr(image, "convert"):
+        image = image.convert("F")
+    grey = style.as_array("image", image, np.ndim(image))
+    if grey.ndim == 3 and grey.shape[:2] == size:
+        grey = np.moveaxis(grey, -1, 0)
+    if grey.ndim not in (2, 3) or grey.shape[-2:] != size:
+        raise ValueError(f"image must have the values' size {size}, not shape {np.shape(image)}")
+    if grey.ndim == 3:
+        grey = grey[: 3 if len(grey) > 2 else 1].mean(0)
+    return (grey - grey.min()) / np.ptp(grey) if np.ptp(grey) else np.ones(size)
