@@ -1,0 +1,14 @@
+"""Warnings that point at the user's line, however deep the call."""
+
+import inspect
+import warnings
+
+_BETWEEN = {"captum", "captum_gefa", "quantus_metrics", "shap_adapters"}
+
+
+def warn(message: str) -> None:
+    """Issue a UserWarning from the first frame outside this project and Captum."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _BETWEEN:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -1,0 +1,211 @@
+"""The game of a model on tensors: an absent player's elements come from a reference."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.game import Game, Queries, Rows, sum_dtype
+from captum_gefa.engine.querying import ask
+from captum_gefa.games import tensor_arguments as arguments
+from captum_gefa.games.base import Description, Layout, ModelGame
+from captum_gefa.games.batching import row_size_of, set_batch_size
+from captum_gefa.games.forward import Forward, as_output, with_rows
+from captum_gefa.games.tensor_arguments import Tensors
+
+_COMPARED_AT_ONCE = 2**22
+
+
+class TensorGame(ModelGame):
+    """`model(*inputs, *args)[target]`, with absent groups at a baseline or a background row.
+
+    It runs on the first input's device. The arguments take the forms of `GEFA.attribute`.
+
+    Parameters
+    ----------
+    batch_size : int or "auto"
+        Copies of the batch in one call if `aligned`, otherwise rows. Error messages call it
+        `batch_name`.
+    aligned : bool
+        Send whole copies of the batch, as Captum does. Otherwise each example is a game of its
+        own, and skips the players that are at its own reference.
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        inputs: Tensor | Tensors,
+        baselines: Any = None,
+        target: Any = None,
+        args: tuple[Any, ...] = (),
+        feature_mask: Any = None,
+        *,
+        frozen: Any = None,
+        background: Any = None,
+        stochastic: bool = False,
+        batch_size: int | str = "auto",
+        batch_name: str = "batch_size",
+        aligned: bool = True,
+    ) -> None:
+        self.inputs = arguments.check_inputs(inputs)
+        self.is_tuple = isinstance(inputs, tuple)
+        self.n_examples, self.device = len(self.inputs[0]), self.inputs[0].device
+        self.stochastic, self.aligned = stochastic, aligned
+        self.forward = Forward(model, self.n_examples, target, args)
+        self._set_references(baselines, background)
+        self.groups = arguments.check_feature_mask(feature_mask, self.inputs)
+        self.frozen = arguments.check_frozen(frozen, self.inputs)
+        self.ids, self.players = _number_players(self.inputs, self.groups, self.frozen)
+        self.n_players = len(self.ids)
+        self._spreads = [_spreader(players) for players in self.players]
+        set_batch_size(self, batch_size, batch_name, row_size_of(*self.inputs), model)
+
+    def masked(self, queries: Queries) -> Tensors:
+        """The model's inputs for these queries, as new tensors."""
+        return tuple(
+            torch.where(spread(queries), x, reference).contiguous()
+            for spread, (x, reference) in zip(self._spreads, self._ends(queries), strict=True)
+        )
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        return self.read(self.forward.call(self.masked(queries), queries.examples), queries)
+
+    def read(self, answer: Any, queries: Queries) -> Tensor:
+        """The targets in what the model returned."""
+        output = with_rows(as_output(answer), len(queries))
+        return self.forward.target.select(output, queries.examples)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        queries = self._empty(examples, references)
+        step = max(_COMPARED_AT_ONCE // max(sum(x[0].numel() for x in self.inputs), 1), 1)
+        return torch.cat([self._differing(queries[rows]) for rows in _steps(len(queries), step)])
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        pool = torch.arange(len(self.references[0]), device=self.device)
+        if self.forward.same_for_all and not any(frozen.any() for frozen in self.frozen):
+            return ask(_PoolGame(self), self._empty(pool, pool)).transpose(0, 1), len(pool)
+        examples = torch.arange(self.n_examples, device=self.device)
+        queries = self._empty(examples.repeat(len(pool)), pool.repeat_interleave(len(examples)))
+        return ask(self, queries).unflatten(0, (len(pool), -1)).transpose(0, 1), len(queries)
+
+    def fingerprint(self) -> dict[str, str]:
+        pool = self.background_weights is not None
+        return {
+            "inputs": digest(self.inputs),
+            "background": digest(self.references if pool else None),
+            "baselines": digest(None if pool else self.references),
+            "feature_mask": digest(self.groups),
+            "frozen": digest(self.frozen),
+            **self.forward.fingerprint(),
+        }
+
+    def describe(self) -> Description:
+        double = any(x.dtype == torch.float64 for x in self.inputs)
+        shapes = tuple(tuple(x.shape[1:]) for x in self.inputs)
+        dtype = torch.float64 if double else torch.float32
+        numbered = torch.equal(self.ids, torch.arange(self.n_players, device=self.device))
+        return Description(
+            player_names=None if numbered else list(map(str, self.ids.tolist())),
+            layout=Layout(self.players, shapes, self.is_tuple, dtype),
+        )
+
+    def _set_references(self, baselines: Any, background: Any) -> None:
+        if background is None:
+            self.references = arguments.check_baselines(baselines, self.inputs)
+            return
+        if baselines is not None:
+            raise ValueError("give either baselines or background, not both")
+        self.references = arguments.check_background(background, self.inputs)
+        rows = len(self.references[0])
+        dtype = sum_dtype(self.device)
+        self.background_weights = torch.full((rows,), 1 / rows, dtype=dtype, device=self.device)
+
+    def _empty(self, examples: Tensor, references: Tensor) -> Queries:
+        nobody = torch.zeros(1, self.n_players, dtype=torch.bool, device=self.device)
+        return Queries(nobody.expand(len(examples), -1), examples, references)
+
+    def _ends(self, queries: Queries) -> Iterator[tuple[Tensor, Tensor]]:
+        """Per input, each query's row when all are present and when none is."""
+        rows = queries.examples if self.background_weights is None else queries.references
+        for x, reference in zip(self.inputs, self.references, strict=True):
+            yield _pick(x, queries.examples), _pick(reference, rows)
+
+    def _differing(self, queries: Queries) -> Tensor:
+        n = len(queries)
+        # Column 0 collects the frozen elements.
+        found = torch.zeros(n, self.n_players + 1, dtype=torch.uint8, device=self.device)
+        for players, (x, reference) in zip(self.players, self._ends(queries), strict=True):
+            differs = (x != reference) & ~(x.isnan() & reference.isnan())
+            columns = _pick(players, queries.examples) + 1
+            shape, size = (n, *x.shape[1:]), math.prod(x.shape[1:])
+            columns, differs = (
+                t.to(self.device).expand(shape).reshape(n, size) for t in (columns, differs)
+            )
+            found.scatter_reduce_(1, columns, differs.to(torch.uint8), "amax")
+        return found[:, 1:].bool()
+
+
+class _PoolGame(Game):
+    """The background's own rows, asked once for all examples. Its "examples" are those rows."""
+
+    def __init__(self, game: TensorGame) -> None:
+        self.game = game
+        self.n_players, self.device = game.n_players, game.device
+        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        first = Queries(queries.masks, torch.zeros_like(queries.examples), queries.references)
+        answer = self.game.forward.call(self.game.masked(first), first.examples)
+        return self.game.forward.target.select_all(with_rows(as_output(answer), len(queries)))
+
+    def example_name(self, example: int) -> str:
+        return f"background row {example}"
+
+
+def _steps(length: int, step: int) -> Iterator[Rows]:
+    return (slice(start, start + step) for start in range(0, max(length, 1), step))
+
+
+def _pick(tensor: Tensor, rows: Tensor) -> Tensor:
+    """The given rows, or the only one, to be broadcast."""
+    return tensor if len(tensor) == 1 else tensor.index_select(0, rows.to(tensor.device))
+
+
+def _number_players(inputs: Tensors, groups: Tensors, frozen: Tensors) -> tuple[Tensor, Tensors]:
+    """The sorted ids that are in play, and per input each element's player, -1 if frozen."""
+    pairs = [torch.broadcast_tensors(*pair) for pair in zip(groups, frozen, strict=True)]
+    used = [
+        (group[~fixed] if x.numel() else group.new_empty(0)).to(inputs[0].device)
+        for x, (group, fixed) in zip(inputs, pairs, strict=True)
+    ]
+    ids = torch.cat(used).unique()
+    players = tuple(
+        torch.searchsorted(ids.to(x.device), group.contiguous()).masked_fill(
+            fixed | (x.numel() == 0), -1
+        )
+        for x, (group, fixed) in zip(inputs, pairs, strict=True)
+    )
+    return ids, players
+
+
+def _spreader(players: Tensor) -> Callable[[Queries], Tensor]:
+    """The cheapest map from coalitions to the presence of one input's elements."""
+    flat = players.reshape(len(players), math.prod(players.shape[1:]))
+    start = int(flat[0, 0]) if flat.numel() else 0
+    stop = start + flat.shape[1]
+    in_order = start >= 0 and bool((flat == torch.arange(start, stop, device=flat.device)).all())
+    has_frozen = bool((flat < 0).any())
+
+    def spread(queries: Queries) -> Tensor:
+        masks = queries.masks.to(flat.device)
+        if in_order:
+            return masks[:, start:stop].reshape(len(masks), *players.shape[1:])
+        columns = _pick(flat, queries.examples)
+        if has_frozen:
+            masks, columns = torch.nn.functional.pad(masks, (1, 0), value=True), columns + 1
+        return masks.gather(1, columns.expand(len(masks), -1)).view(len(masks), *players.shape[1:])
+
+    return spread
