@@ -1,0 +1,225 @@
+"""Running a model on token ids with some tokens absent, in batches of similar length."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.engine.game import Queries, Rows
+from captum_gefa.engine.options import one_of
+from captum_gefa.games.base import ModelGame
+from captum_gefa.games.batching import EMBEDDING_WIDTH, set_batch_size
+
+ABSENCES = ("remove", "mask", "zero")
+
+# On the CPU and on an accelerator: the padding that costs about as much as one more model call.
+_SPARE_TOKENS = (32, 2048)
+
+
+@dataclass(frozen=True)
+class MaskedIds:
+    """Rows of token ids, and what becomes of a token whose player is absent."""
+
+    ids: Tensor  # (examples, width), any integer dtype
+    owners: Tensor  # (examples, width) long: each token's player, or -1 if it always stays
+    absence: str = "remove"
+    #: For absence="mask".
+    mask_id: int | None = None
+    #: For absence="zero": the `nn.Embedding` modules that the ids go through.
+    embeddings: tuple[nn.Embedding, ...] = ()
+    #: Fills short rows. None: the model cannot ignore padding, so a batch has rows of one length.
+    pad_id: int | None = None
+    #: (examples, width) bool, False on the padding of `ids`. None: there is no padding.
+    real: Tensor | None = None
+    #: Rows keep the width and padding side of `ids`, instead of being trimmed to the longest.
+    keep_width: bool = False
+    #: Stands alone in a row that has lost all its tokens. None: such a row is all padding.
+    empty_id: int | None = None
+    #: Other inputs that go with the tokens, such as `token_type_ids`: (examples, width) each.
+    extras: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        one_of("absence", self.absence, ABSENCES)
+        if self.absence == "mask" and self.mask_id is None:
+            raise ValueError("absence='mask' needs the id of a mask token")
+        if self.absence == "zero" and not self.embeddings:
+            raise ValueError("absence='zero' needs the model's token embedding")
+        if self.absence == "remove" and self.keep_width and self.pad_id is None:
+            raise ValueError("removing tokens from rows of a fixed width needs a padding id")
+
+    def inputs(self, queries: Queries) -> dict[str, Tensor]:
+        """`input_ids`, `attention_mask` and the extras. Run the model inside `zeroing()`."""
+        rows = queries.examples
+        absent = self._absent(queries)
+        inputs = {"input_ids": self.ids[rows], **{k: v[rows] for k, v in self.extras.items()}}
+        kept = self._real[rows]
+        if self.absence == "remove":
+            kept = kept & ~absent
+        else:
+            stand_in = self.mask_id if self.absence == "mask" else self._zero_id
+            inputs["input_ids"] = inputs["input_ids"].masked_fill(absent, stand_in or 0)
+        if self.absence == "remove" or not self.keep_width:
+            inputs, kept = self._closed_up(inputs, kept)
+        return {**inputs, "attention_mask": kept.long()}
+
+    def lengths(self, queries: Queries) -> Tensor:
+        """(n,): how wide each query's row would be by itself."""
+        if self.keep_width:
+            return torch.full_like(queries.examples, self.ids.shape[1])
+        lengths = self._real.sum(1)[queries.examples]
+        if self.absence == "remove":
+            sizes = self.sizes(queries.masks.shape[1])
+            for start in range(0, len(queries), 1024):
+                part = queries[start : start + 1024]
+                lengths[start : start + 1024] -= (sizes[part.examples] * ~part.masks).sum(1)
+        return lengths.clamp(min=1)
+
+    def sizes(self, n_players: int) -> Tensor:
+        """(examples, players): the number of tokens that each player owns."""
+        counts = self.owners.new_zeros(len(self.owners), n_players + 1)
+        return counts.scatter_add_(1, self.owners + 1, self._real.long())[:, 1:]
+
+    def zeroing(self) -> AbstractContextManager[Any]:
+        """A context in which absent tokens get the zero vector, if that is their absence."""
+        if self.absence != "zero":
+            return nullcontext()
+        return _zeroed(self.embeddings, self._zero_id)
+
+    @property
+    def _zero_id(self) -> int:
+        return max(embedding.num_embeddings for embedding in self.embeddings)
+
+    @cached_property
+    def _real(self) -> Tensor:
+        return torch.ones_like(self.ids, dtype=torch.bool) if self.real is None else self.real
+
+    @cached_property
+    def _pads_left(self) -> bool:
+        return self.keep_width and bool(self._real[:, -1].sum() > self._real[:, 0].sum())
+
+    def _absent(self, queries: Queries) -> Tensor:
+        present = nn.functional.pad(queries.masks, (1, 0), value=True)
+        owners = self.owners[queries.examples]
+        return ~present.gather(1, owners + 1) & self._real[queries.examples]
+
+    def _closed_up(
+        self, inputs: dict[str, Tensor], kept: Tensor
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """Move the kept tokens together, in order, and pad what is left."""
+        if kept.shape[1] == 0:
+            inputs = {key: nn.functional.pad(rows, (0, 1)) for key, rows in inputs.items()}
+            kept = nn.functional.pad(kept, (0, 1))
+        order = (kept if self._pads_left else ~kept).byte().argsort(dim=1, stable=True)
+        if not self.keep_width:
+            order = order[:, : max(int(kept.sum(1).max()), 1)]
+        kept = kept.gather(1, order)
+        fills = dict.fromkeys(inputs, 0) | {"input_ids": self.pad_id or 0}
+        inputs = {k: v.gather(1, order).masked_fill(~kept, fills[k]) for k, v in inputs.items()}
+        if self.empty_id is not None:
+            edge, empty = -1 if self._pads_left else 0, ~kept.any(1)
+            inputs["input_ids"][:, edge].masked_fill_(empty, self.empty_id)
+            kept[:, edge] |= empty
+        return inputs, kept
+
+
+class TokenGame(ModelGame):
+    """A game over `MaskedIds`. A subclass writes `score` and `fingerprint`."""
+
+    #: The most tokens in a batch, padding included, besides `batch_size` rows. None: any number.
+    max_tokens: int | None = None
+    #: Tokens that `score` adds to each row, which count towards `max_tokens`.
+    added_tokens: int = 0
+
+    def __init__(self, tokens: MaskedIds, n_players: int) -> None:
+        self.tokens = tokens
+        self.n_players = n_players
+        self.n_examples = len(tokens.ids)
+        self.device = tokens.ids.device
+
+    def set_batching(self, requested: int | str, name: str = "batch_size") -> None:
+        """A number counts rows. "auto" counts tokens, so that short rows go in larger batches."""
+        set_batch_size(self, requested, name, EMBEDDING_WIDTH)
+        self.max_tokens = self.batch_size if self.shrinks else None
+
+    @abstractmethod
+    def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
+        """The model's outputs for `MaskedIds.inputs`."""
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        with self.tokens.zeroing():
+            return self.score(self.tokens.inputs(queries), queries)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        return self.tokens.sizes(self.n_players)[examples] > 0
+
+    def batches(self, queries: Queries) -> Iterator[Rows]:
+        """Longest rows first, so that a lack of memory shows at once."""
+        lengths, order = self.tokens.lengths(queries).sort(descending=True, stable=True)
+        widths = lengths.tolist()
+        spare = 0 if self.tokens.pad_id is None else _SPARE_TOKENS[self.device.type != "cpu"]
+        start = 0
+        while start < len(widths):
+            size = self.batch_size
+            if self.max_tokens is not None:
+                size = min(size, max(self.max_tokens // (widths[start] + self.added_tokens), 1))
+            stop = start + _fitting(widths[start : start + size], spare)
+            yield order[start:stop]
+            start = stop
+
+
+def _fitting(widths: list[int], spare: int) -> int:
+    """How many of these descending rows need at most `spare` tokens of padding."""
+    for count, width in enumerate(widths):
+        spare -= widths[0] - width
+        if spare < 0:
+            return count
+    return len(widths)
+
+
+def token_embeddings(model: Any, embedding: nn.Module | None = None) -> tuple[nn.Embedding, ...]:
+    """The model's token embedding, and the modules that share its weights.
+
+    Without `embedding`, it is what `get_input_embeddings()` gives, or the model's only one.
+    """
+    modules = model.modules() if isinstance(model, nn.Module) else [embedding]
+    tables = [module for module in modules if isinstance(module, nn.Embedding)]
+    if embedding is None and hasattr(model, "get_input_embeddings"):
+        embedding = model.get_input_embeddings()
+    elif embedding is None and len(tables) == 1:
+        embedding = tables[0]
+    if not isinstance(embedding, nn.Embedding):
+        raise ValueError(
+            "zeroing embeddings needs the model's token embedding: a model with one "
+            "torch.nn.Embedding, or with a get_input_embeddings() that returns one"
+        )
+    return tuple({embedding, *(table for table in tables if table.weight is embedding.weight)})
+
+
+@contextmanager
+def _zeroed(embeddings: tuple[nn.Embedding, ...], zero_id: int) -> Iterator[None]:
+    """Embed `zero_id`, which is past the vocabulary, as zeros.
+
+    Unlike `inputs_embeds`, this serves any model, and hides a token wherever its id travels, as
+    into the decoder of a BART classifier. Other threads never send that id, and see no change.
+    """
+    call = threading.local()
+
+    def before(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        call.absent = args[0] == zero_id
+        return (args[0].masked_fill(call.absent, 0), *args[1:])
+
+    def after(module: nn.Module, args: Any, vectors: Tensor) -> Tensor:
+        absent = call.__dict__.pop("absent", None)
+        return vectors if absent is None else vectors.masked_fill(absent[..., None], 0)
+
+    with ExitStack() as hooks:
+        for embedding in embeddings:
+            hooks.enter_context(embedding.register_forward_pre_hook(before))
+            hooks.enter_context(embedding.register_forward_hook(after))
+        yield
