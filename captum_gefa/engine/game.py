@@ -61,12 +61,11 @@ class Game(ABC):
 
     def batches(self, queries: Queries) -> Iterator[Rows]:
         """Split queries into batches. Override it to regroup them, by length for instance."""
-        size = self.batch_size
         if self.aligned:
-            copy = copy_length(queries)
-            size = max(size // self.n_examples, 1) * copy
-        for start in range(0, len(queries), size):
-            yield slice(start, start + size)
+            yield from _whole_copies(queries.examples, max(self.batch_size // self.n_examples, 1))
+        else:
+            size = self.batch_size
+            yield from (slice(start, start + size) for start in range(0, len(queries), size))
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         """(n, players) bool: False where a player equals its reference and so cannot matter."""
@@ -86,7 +85,26 @@ class Game(ABC):
 
 def copy_length(queries: Queries) -> int:
     """The number of examples in one copy of an aligned batch."""
-    return len(queries.examples.unique())
+    return _rising_run(queries.examples)
+
+
+def _rising_run(examples: Tensor) -> int:
+    restarts = (examples[1:] <= examples[:-1]).nonzero()
+    return int(restarts[0]) + 1 if len(restarts) else len(examples)
+
+
+def _whole_copies(examples: Tensor, copies: int) -> Iterator[slice]:
+    """Batches of at most `copies` repeats of one rising run of examples."""
+    start = 0
+    while start < len(examples):
+        rest = examples[start:]
+        length = _rising_run(rest)
+        grid = rest[: len(rest) // length * length].view(-1, length)
+        changes = (grid != grid[0]).any(1).nonzero()
+        stop = start + length * (int(changes[0]) if len(changes) else len(grid))
+        for first in range(start, stop, copies * length):
+            yield slice(first, min(first + copies * length, stop))
+        start = stop
 
 
 def sum_dtype(device: torch.device) -> torch.dtype:

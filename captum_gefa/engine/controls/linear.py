@@ -1,0 +1,114 @@
+"""Controls that are least-squares fits: none, a function of size, and one more term per player."""
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.controls.base import Fit
+from captum_gefa.engine.estimate import Observed
+from captum_gefa.engine.sample import Sample
+
+#: Above this, the factorisation would cost more than most models.
+MAX_PLAYERS = 4096
+_MAX_ENTRIES = 2**24
+_MAX_PAIRS = 2**16
+_SIZE_RIDGE = 1e-2
+
+
+class NoControl:
+    """The bounded estimator alone."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.n_players = sample.n_players
+        self.capacity = max(2**21 // max(len(sample), sample.n_players), 1)
+
+    def fit(self, observed: Observed) -> Fit:
+        total = observed.total[:, None]
+        nothing = total[:, :0]
+        values = (total / self.n_players).expand(-1, self.n_players)
+        return Fit(values, nothing, nothing, lambda _, share: torch.zeros_like(total * share))
+
+
+class LinearControl:
+    """Weighted ridge regression on hat functions of size and, optionally, on the masks.
+
+    The factorisations depend on the design alone, so all games share them.
+    """
+
+    def __init__(self, sample: Sample, per_player: bool = True) -> None:
+        p = self.n_players = sample.n_players
+        self.n_terms = p if per_player else 0
+        n = min(len(sample), _MAX_PAIRS, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
+        self.capacity = max(2**21 // max(len(sample), p), 1)
+        self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
+        self.share, self.weight = sample.share[:n], sample.weight[:n]
+        centred = sample.centred(0, n) if per_player else self.share.new_zeros(n, 0)
+        self.features = self._features(centred, self.share)
+        #: Each pair's part in the sum over sizes, where the pair stands for unseen ones.
+        self.part = (
+            self.weight * self.share * (1 - self.share) * p / (p - 1) * (1 - sample.seen[:n])
+        )
+        self.solvers = self._solvers(_ridges(n, p) if per_player else [1.0])
+
+    def fit(self, observed: Observed) -> Fit:
+        total = observed.total[:, None]
+        target = observed.odd(0, len(self.share)) - total * (self.share - 0.5)
+        coefficients, left_out, residuals, held_out = self._best_ridge(target)
+        values = (total / self.n_players).expand(-1, self.n_players)
+        if self.n_terms:
+            slopes = left_out[:, : self.n_terms]
+            values = values + slopes - slopes.mean(1, keepdim=True)
+
+        def predict(centred: Tensor, share: Tensor) -> Tensor:
+            features = self._features(centred[:, : self.n_terms], share)
+            return total * (share - 0.5) + coefficients @ features.T
+
+        return Fit(values, residuals, held_out, predict)
+
+    def _best_ridge(self, target: Tensor) -> list[Tensor]:
+        """Per game, the fit with the least leave-one-out error."""
+        best: list[Tensor] = []
+        least = torch.full_like(target[:, :1], torch.inf)
+        for solver, slack in self.solvers:
+            coefficients = target @ solver
+            residuals = target - coefficients @ self.features.T
+            held_out = residuals / slack
+            # The mean of the leave-one-out fits, which is what makes the estimate unbiased.
+            left_out = coefficients - (held_out * self.part) @ solver
+            error = held_out.square() @ (self.weight * self.part)[:, None]
+            fit = [coefficients, left_out, residuals, held_out]
+            best = [a.where(error < least, b) for a, b in zip(fit, best or fit, strict=True)]
+            least = torch.minimum(error, least)
+        return best
+
+    def _features(self, centred: Tensor, share: Tensor) -> Tensor:
+        knots = torch.arange(1, self.n_knots + 1, device=share.device)
+        hats = (1 - ((1 - 2 * share[:, None]) * self.n_knots - knots).abs()).clamp_min(0)
+        return torch.cat([centred, hats], dim=1)
+
+    def _solvers(self, ridges: list[float]) -> list[tuple[Tensor, Tensor]]:
+        """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
+        weighted = self.features * self.weight[:, None]
+        gram = weighted.T @ self.features
+        # Centred masks say nothing about the slopes' mean; hold it at zero.
+        gram[: self.n_terms, : self.n_terms] += 1 / self.n_players
+        least = 1e4 * torch.finfo(gram.dtype).eps
+        solvers = []
+        for ridge in ridges:
+            penalty = gram.new_full((len(gram),), _SIZE_RIDGE)
+            penalty[: self.n_terms] = max(ridge, least)
+            factor = torch.linalg.cholesky_ex(gram + penalty.diag())[0]
+            solver = weighted @ torch.cholesky_inverse(factor)
+            leverage = torch.einsum("nd,nd->n", solver, self.features)
+            solvers.append((solver, (1 - leverage).clamp_min(1e-3)))
+        return solvers
+
+
+def _ridges(n_pairs: int, n_players: int) -> list[float]:
+    """Penalties to choose among. With few pairs the choice itself would be a bias."""
+    if n_pairs <= n_players:
+        return [0.5 * n_players / n_pairs]
+    if n_pairs >= 6 * n_players:
+        return [0.0]
+    if n_players > 512:
+        return [0.0 if n_pairs >= 1.5 * n_players else 0.1]
+    return [0.0, 0.1, 1.0]

@@ -1,0 +1,109 @@
+"""The end points: each example's output with all players and with none."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.ledger import Ledger
+from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.querying import same_shape
+
+
+class Ends:
+    """Queried once, or repeatedly and averaged if the model is stochastic.
+
+    A background's outputs come from the game, outside the budget.
+    """
+
+    def __init__(self, oracle: Oracle) -> None:
+        self.oracle = oracle
+        examples = torch.arange(oracle.game.n_examples, device=oracle.device)
+        self.ledger = Ledger(oracle, examples, torch.zeros_like(examples))
+        self.pooled = oracle.game.background_weights is not None
+        self.period = 1 if self.pooled else 2
+        #: One (examples or 1, references, outputs) tensor per evaluation of the background.
+        self.background: list[Tensor] = []
+        self.background_rows = 0
+
+    def cost(self, budget: int) -> int:
+        """Queries per example that go to the end points."""
+        if not self.oracle.game.stochastic:
+            return self.period
+        # Their noise reaches each player divided by p, so they need about 1/p of the budget.
+        repeats = budget // (self.period * max(self.oracle.n_relevant, 1))
+        return self.period * max(repeats, 4 if budget >= 32 else 1)
+
+    def extend(self, budget: int, live: Tensor) -> None:
+        game = self.oracle.game
+
+        def masks(start: int, stop: int) -> Tensor:
+            full = torch.arange(start, stop, device=game.device) % self.period == 0
+            return full[:, None, None].repeat(1, game.n_examples, game.n_players)
+
+        self.ledger.fill(self.cost(budget), live, masks)
+        while self.pooled and len(self.background) < 1 + game.stochastic:
+            self._ask_background()
+
+    @property
+    def ready(self) -> bool:
+        known = self.ledger.known[: self.period]
+        return bool(len(known) and known.all() and (self.background or not self.pooled))
+
+    def full(self) -> Tensor:
+        """(examples, outputs)."""
+        return self._mean(0)[0]
+
+    def empty(self) -> Tensor:
+        """(examples, references, outputs), perhaps as a broadcast view."""
+        if not self.pooled:
+            return self._mean(1)[0][:, None]
+        return torch.stack(self.background).mean(0).expand(self.oracle.game.n_examples, -1, -1)
+
+    def base(self) -> Tensor:
+        """(examples, outputs): the weighted mean of `empty`."""
+        if not self.pooled:
+            return self._mean(1)[0]
+        mean = self.oracle.weights @ torch.stack(self.background).mean(0)
+        return mean.expand(self.oracle.game.n_examples, -1).contiguous()
+
+    def variance(self) -> Tensor:
+        """(examples, outputs): of full less base, for a stochastic model."""
+        if not self.pooled:
+            return self._mean(0)[1] + self._mean(1)[1]
+        if len(self.background) < 2:
+            return torch.full_like(self.full(), torch.inf)
+        half_gap = (self.background[0] - self.background[1]) / 2
+        return self._mean(0)[1] + self.oracle.weights.square() @ half_gap.square()
+
+    def state(self) -> dict[str, Any]:
+        ledger, rows = self.ledger.state(), self.background_rows
+        return {"ledger": ledger, "background": list(self.background), "background_rows": rows}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.ledger = Ledger.restore(self.oracle, state["ledger"])
+        self.background, self.background_rows = state["background"], state["background_rows"]
+
+    def _mean(self, end: int) -> tuple[Tensor, Tensor]:
+        """The mean of one end's repeats, and its variance, widened as Student's t is."""
+        outputs = self.ledger.outputs[end :: self.period]
+        known = self.ledger.known[end :: self.period, :, None]
+        n = known.sum(0)
+        mean = (outputs * known).sum(0) / n
+        squares = ((outputs - mean).square() * known).sum(0)
+        return mean, torch.where(n > 3, squares / (n * (n - 3)), torch.inf)
+
+    def _ask_background(self) -> None:
+        oracle = self.oracle
+        with torch.no_grad():
+            outputs, rows = oracle.game.background_outputs()
+        same_shape(oracle.output_shape, outputs[0])
+        outputs = outputs.detach().to(oracle.device, oracle.dtype, copy=True)
+        outputs = outputs.reshape(len(outputs), oracle.n_references, -1)
+        if len(bad := (~outputs.isfinite()).nonzero()):
+            raise ValueError(
+                f"the model returned NaN or an infinite value for row {int(bad[0, 1])} of the "
+                "background; Shapley values need finite outputs"
+            )
+        self.background.append(outputs)
+        self.background_rows += rows

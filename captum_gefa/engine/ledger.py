@@ -1,0 +1,88 @@
+"""The outputs that have been paid for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.game import Queries
+from captum_gefa.engine.oracle import Oracle
+
+#: Mask entries and outputs in flight at once, unless one batch needs more.
+_IN_FLIGHT = 2**22
+
+
+class Ledger:
+    """A grid of outputs: a row per query, a column per (example, reference), filled in any order."""
+
+    def __init__(self, oracle: Oracle, examples: Tensor, references: Tensor) -> None:
+        self.oracle, self.examples, self.references = oracle, examples, references
+        self.outputs = oracle.zeros(0, len(examples), 0)
+        self.known = torch.zeros(0, len(examples), dtype=torch.bool, device=oracle.device)
+
+    def depths(self) -> Tensor:
+        """Per column, the number of leading rows that are known."""
+        return self.known.cummin(0).values.sum(0)
+
+    def fill(self, depth: int, live: Tensor, masks: Callable[[int, int], Tensor]) -> None:
+        """Query what live examples lack in the first `depth` rows.
+
+        `masks(start, stop)` gives those rows' coalitions, (rows, columns, players).
+        """
+        wanted = live[self.examples]
+        if not wanted.any():
+            return
+        self._reserve(depth)
+        step = self._rows_at_once()
+        for start in range(0, depth, step):
+            stop = min(start + step, depth)
+            missing = (~self.known[start:stop] & wanted).flatten().nonzero()[:, 0]
+            if len(missing):
+                self._ask(masks(start, stop).flatten(0, 1), missing, start)
+
+    def drop(self, depth: int) -> None:
+        """Forget the first rows."""
+        self.outputs, self.known = self.outputs[depth:].clone(), self.known[depth:].clone()
+
+    def state(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("examples", "references", "outputs", "known")
+        }
+
+    @classmethod
+    def restore(cls, oracle: Oracle, state: dict[str, Any]) -> "Ledger":
+        ledger = cls(oracle, state["examples"], state["references"])
+        ledger.outputs, ledger.known = state["outputs"], state["known"]
+        return ledger
+
+    def _ask(self, masks: Tensor, missing: Tensor, start: int) -> None:
+        width = len(self.examples)
+        columns = missing % width
+        if len(missing) < len(masks):
+            masks = masks[missing]
+
+        def keep(rows: Tensor, outputs: Tensor) -> None:
+            if not self.outputs.numel():
+                self.outputs = self.oracle.zeros(*self.known.shape, outputs.shape[1])
+            cells = missing[rows] + start * width
+            self.outputs.flatten(0, 1)[cells] = outputs
+            self.known.view(-1)[cells] = True
+
+        self.oracle.ask(Queries(masks, self.examples[columns], self.references[columns]), keep)
+
+    def _reserve(self, depth: int) -> None:
+        if (extra := depth - len(self.known)) > 0:
+            pad = torch.nn.functional.pad
+            outputs, known = (
+                pad(self.outputs, (0, 0, 0, 0, 0, extra)),
+                pad(self.known, (0, 0, 0, extra)),
+            )
+            self.outputs, self.known = outputs, known
+
+    def _rows_at_once(self) -> int:
+        """Whole batches where possible, so that their shape stays steady."""
+        game, width = self.oracle.game, len(self.examples)
+        per_batch = max(game.batch_size // width, 1)
+        fitting = _IN_FLIGHT // (width * (game.n_players + 8 * self.oracle.n_outputs + 64))
+        return per_batch * min(max(fitting // per_batch, 1), 4096)

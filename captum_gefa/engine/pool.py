@@ -1,0 +1,87 @@
+"""From units to examples: the weighted mean over a background, or over a sample of it."""
+
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.estimate import Estimate
+from captum_gefa.engine.oracle import Oracle
+
+_FEWEST_REFERENCES = 5
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Per example, sums over its units of x = weight * values, and of d, the sum of x."""
+
+    count: Tensor  # (examples,)
+    n_exact: Tensor
+    x: Tensor  # (examples, outputs, players)
+    variance: Tensor
+    xx: Tensor  # This and the next are empty without a background.
+    xd: Tensor
+
+    @classmethod
+    def empty(cls, oracle: Oracle) -> "Tally":
+        n, k, p = oracle.game.n_examples, oracle.n_outputs, oracle.game.n_players
+        moments = p if oracle.n_references > 1 else 0
+        sums = [oracle.zeros(n, k, width) for width in (p, p, moments, moments)]
+        return cls(oracle.zeros(n), oracle.zeros(n), *sums)
+
+    def copy(self) -> "Tally":
+        return Tally(*(getattr(self, field.name).clone() for field in fields(self)))
+
+    def add(self, examples: Tensor, weights: Tensor, units: Estimate, exact: Tensor) -> None:
+        weights = weights[:, None, None]
+        x = weights * units.values
+        variance = (weights.square() * units.variance).masked_fill(weights == 0, 0)
+        self.count.index_add_(0, examples, x.new_ones(len(x)))
+        self.n_exact.index_add_(0, examples, exact.to(x))
+        self.x.index_add_(0, examples, x)
+        self.variance.index_add_(0, examples, variance)
+        if self.xx.numel():
+            self.xx.index_add_(0, examples, x.square())
+            self.xd.index_add_(0, examples, x * x.sum(2, keepdim=True))
+
+    def mean(self, n_references: int, total: Tensor | None, relevant: Tensor) -> Estimate:
+        """The estimate for the whole pool, made to sum to `total` if that is given."""
+        n = self.count[:, None, None]
+        whole = n == n_references
+        if whole.all():
+            return Estimate(self.x, self.variance)
+        scale = n_references / n.clamp_min(1)
+        values, between = self.x * scale, torch.zeros_like(self.x)
+        if self.xx.numel():
+            between = self.xx - self.x.square() / n.clamp_min(1)
+        if total is not None:
+            values, between, unexplained = self._completed(
+                values, between, total, relevant, n_references
+            )
+        else:
+            unexplained = torch.zeros_like(values)
+        # Two-stage sampling: the spread between rows holds only the unseen rows' share of the
+        # spread within them. Dividing by n - 4 widens it as Student's t does.
+        between = between.clamp_min(0) * scale.square() * n / (n - 4).clamp_min(1)
+        variance = between * (1 - 1 / scale) + self.variance * scale + unexplained
+        variance = variance.masked_fill(n < _FEWEST_REFERENCES, torch.inf)
+        variance = variance.masked_fill(~relevant[:, None], 0)
+        return Estimate(self.x.where(whole, values), self.variance.where(whole, variance))
+
+    def _completed(
+        self, values: Tensor, between: Tensor, total: Tensor, relevant: Tensor, n_references: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Regress on d, whose total over the whole pool is known. What is left is shared evenly."""
+        n = self.count[:, None, None].clamp_min(1)
+        gap = total[..., None] - values.sum(2, keepdim=True)
+        slope = torch.zeros_like(values)
+        if self.xx.numel():
+            covariance = self.xd - self.x * self.x.sum(2, keepdim=True) / n
+            spread = covariance.sum(2, keepdim=True).clamp_min(0)
+            # Damped where the sample's d is too uniform to account for the gap.
+            miss = gap / n_references
+            slope = covariance / (spread + n * miss.square()).clamp_min(torch.finfo(n.dtype).tiny)
+            between = between - 2 * slope * covariance + slope.square() * spread
+        rest = gap * (1 - slope.sum(2, keepdim=True))
+        even = relevant[:, None].to(values) / relevant.sum(1).clamp_min(1)[:, None, None]
+        return values + gap * slope + rest * even, between, rest.square() * even

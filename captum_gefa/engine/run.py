@@ -1,0 +1,178 @@
+"""A run: everything asked of one game so far. It can be extended, saved and restored."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine import budget as budgets
+from captum_gefa.engine.ends import Ends
+from captum_gefa.engine.game import Game
+from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.history import History
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's estimate, with outputs flattened to one axis."""
+
+    values: Tensor  # (examples, outputs, players)
+    std_error: Tensor
+    base_value: Tensor  # (examples, outputs)
+    output: Tensor
+    exact: Tensor  # (examples,)
+
+
+class Run:
+    """End points, one open sweep, and the history of sweeps that were too large to keep."""
+
+    def __init__(self, game: Game, options: Options, seed: int) -> None:
+        self.oracle, self.options, self.seed = Oracle(game), options, seed
+        self.cap = budgets.total_budget(self.oracle, options)
+        self.ends = Ends(self.oracle)
+        self.history: History | None = None
+        self.n_closed = 0
+        self.sweep = self._new_sweep()
+        #: The (total, live examples) of an `extend` that has not finished.
+        self.pending: tuple[int, Tensor] | None = None
+
+    def everyone(self) -> Tensor:
+        return torch.ones_like(self.oracle.spent, dtype=torch.bool)
+
+    def least_total(self) -> int:
+        """The smallest budget that this run can go on with."""
+        spent = int(self.oracle.spent.max())
+        if self.pending and (self.oracle.n_references > 1 or not self.sweep.keeps):
+            return max(spent, self.pending[0])
+        return spent
+
+    def finish_pending(self) -> None:
+        """Complete an interrupted `extend`, as far as the cap allows."""
+        if self.pending is not None:
+            total, live = self.pending
+            if self.sweep.keeps:
+                self.sweep.budget = self.sweep.budget.masked_fill(live, 0)
+            else:
+                self.sweep.grow(int(self.sweep.budget.max()), live & (self.sweep.budget > 0))
+            self.extend(min(total, self.cap), live)
+
+    def extend(self, total: int, live: Tensor) -> None:
+        """Spend up to `total` queries on each live example."""
+        self.pending = (total, live)
+        ends_budget = self._ends_budget(total)
+        self.ends.extend(ends_budget, live)
+        spare = total - max(self.ends.cost(ends_budget), len(self.ends.ledger.known))
+        first = self.history is None and not self.sweep.width.any()
+        while True:
+            room, wanted = torch.full_like(self.oracle.spent, spare), live
+            if self.history is not None:
+                room, wanted = room - self.history.budget, live & ~self.history.exact
+            wanted = wanted & ((room > self.sweep.budget) | first)
+            if not wanted.any():
+                break
+            budget = int(room[wanted].max())
+            self._spend(max(budget, 0), wanted & (room == budget))
+            first = False
+        self.pending = None
+
+    def outcome(self, live: Tensor) -> Outcome:
+        """The estimate so far. Only the live examples' entries are valid."""
+        oracle = self.oracle
+        if not self.ends.ready:
+            return self._unknown()
+        merged = self._merged(live)
+        base, full, variance = self.ends.base(), self.ends.full(), merged.variance
+        relevant = oracle.relevant[:, None]
+        if oracle.game.stochastic:
+            n_relevant = relevant.sum(2, keepdim=True).clamp_min(1)
+            variance = variance + self.ends.variance()[..., None] / n_relevant.square()
+        # Sampling never proves an error to be zero: report at least the rounding of the sums.
+        scale = torch.maximum(base.abs(), full.abs())[..., None] + merged.values.abs()
+        floor = (scale * torch.finfo(scale.dtype).eps).clamp_min(torch.finfo(torch.float32).tiny)
+        std_error = variance.sqrt().maximum(floor)
+        std_error = std_error.masked_fill(~relevant | merged.exact[:, None, None], 0)
+        return Outcome(merged.values, std_error, base, full, merged.exact)
+
+    def state(self) -> dict[str, Any]:
+        """Nested dicts and lists of tensors and JSON values, for `restore`."""
+        return {
+            "spent": self.oracle.spent,
+            "output_shape": self.oracle.output_shape,
+            "ends": self.ends.state(),
+            "history": self.history and vars(self.history),
+            "n_closed": self.n_closed,
+            "sweep": self.sweep.state(),
+            "pending": self.pending,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a state, which may be from another device and is left unchanged."""
+        state = self._copied(state)
+        shape = state["output_shape"]
+        self.oracle.spent = state["spent"]
+        self.oracle.output_shape = None if shape is None else tuple(shape)
+        self.ends.restore(state["ends"])
+        self.history = state["history"] and History(**state["history"])
+        self.n_closed = state["n_closed"]
+        self.sweep = self._new_sweep()
+        self.sweep.restore(state["sweep"])
+        self.pending = state["pending"] and tuple(state["pending"])
+
+    def _ends_budget(self, total: int) -> int:
+        """Repeats of the end points may not take queries that earlier steps gave to pairs."""
+        used = self.sweep.budget + (0 if self.history is None else self.history.budget)
+        return total if self.ends.cost(total) + int(used.max()) <= total else 0
+
+    def _spend(self, budget: int, live: Tensor) -> None:
+        """Grow the open sweep if its outputs can be kept; otherwise work in independent sweeps."""
+        oracle, sweep = self.oracle, self.sweep
+        needed = budgets.enumeration_cost(oracle, self.options.sampling)
+        numbers = oracle.game.n_examples * oracle.n_outputs * min(budget, needed)
+        fresh = not sweep.width.any()
+        if sweep.keeps and numbers <= budgets.KEPT_OUTPUTS:
+            sweep.grow(budget, live)
+        elif fresh or (sweep.keeps and budget >= needed and live.all()):
+            sweep.keeps = False
+            sweep.grow(budget if budget >= needed else self._sweep_budget(budget), live)
+        else:
+            history = self._merged(self.everyone())
+            self.history, self.n_closed = history, self.n_closed + 1
+            self.sweep = self._new_sweep()
+            self.sweep.control = sweep.control
+
+    def _sweep_budget(self, budget: int) -> int:
+        """Equal parts of the budget, each small enough to hold while it is being fitted."""
+        oracle = self.oracle
+        together = oracle.n_outputs * (oracle.game.n_examples if oracle.game.aligned else 1)
+        depth = max(budgets.KEPT_OUTPUTS // (2 * together), 16 * oracle.n_relevant, 2)
+        return math.ceil(budget / math.ceil(budget / (depth * oracle.n_references)))
+
+    def _merged(self, live: Tensor) -> History:
+        estimate, exact = self.sweep.estimate(live)
+        if self.history is None:
+            return History(self.sweep.budget, estimate.values, estimate.variance, exact)
+        return self.history.merged(self.sweep.budget, estimate, exact)
+
+    def _new_sweep(self) -> Sweep:
+        prior = None if self.history is None else self.history.values
+        return Sweep(self.ends, self.options, derive(self.seed, self.n_closed), prior)
+
+    def _unknown(self) -> Outcome:
+        """Stopped before the end points were in."""
+        game = self.oracle.game
+        ends = self.oracle.zeros(game.n_examples, self.oracle.n_outputs) + torch.nan
+        values = self.oracle.zeros(*ends.shape, game.n_players)
+        return Outcome(values, values + torch.inf, ends, ends, ~self.everyone())
+
+    def _copied(self, node: Any) -> Any:
+        if isinstance(node, Tensor):
+            dtype = self.oracle.dtype if node.is_floating_point() else node.dtype
+            return node.to(self.oracle.device, dtype, copy=True)
+        if isinstance(node, dict):
+            return {key: self._copied(value) for key, value in node.items()}
+        return [self._copied(item) for item in node] if isinstance(node, list | tuple) else node
