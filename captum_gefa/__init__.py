@@ -1,9 +1,29 @@
 """Shapley values for models that can only be queried."""
 
+from typing import TYPE_CHECKING, Any
+
 from captum_gefa.explain.function import shapley_values
 from captum_gefa.result import Result
 
+if TYPE_CHECKING:
+    from captum_gefa.attr import GEEX, GEFA
+
 __all__ = [
+    "GEEX",
+    "GEFA",
     "Result",
     "shapley_values",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing Captum loads pyplot, which only those who use Captum should wait for.
+    if name in ("GEEX", "GEFA"):
+        from captum_gefa import attr
+
+        return getattr(attr, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -84,8 +84,11 @@ def modules_of(model: object) -> list[nn.Module]:
     return list({id(item): item for item in found if isinstance(item, nn.Module)}.values())
 
 
-def warn_if_training(model: object, stochastic: bool = False) -> None:
-    """Warn of batch norm in training mode, and of dropout unless the user declared randomness."""
+def warn_if_training(model: object, stochastic: bool | None = None) -> None:
+    """Warn of batch norm in training mode, and of dropout unless the user declared randomness.
+
+    `stochastic` is None where the user has no such argument.
+    """
     layers = _training_layers(model)
     if any("BatchNorm" in _kind(layer) for layer in layers):
         warn(
@@ -93,9 +96,10 @@ def warn_if_training(model: object, stochastic: bool = False) -> None:
             "other rows of its batch; call model.eval() first"
         )
     elif not stochastic and any(map(_drops, layers)):
+        advice = "" if stochastic is None else ", or pass stochastic=True if that is intended"
         warn(
             "the model is in training mode, where dropout makes its outputs random; call "
-            "model.eval() first, or pass stochastic=True if that is intended"
+            f"model.eval() first{advice}"
         )
 
 

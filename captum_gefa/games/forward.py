@@ -115,12 +115,11 @@ def as_output(output: Any) -> Tensor:
     )
 
 
-def with_rows(output: Tensor, n_rows: int) -> Tensor:
+def with_rows(output: Tensor, n_rows: int, hint: str = "") -> Tensor:
     """Refuse an output that does not hold one row for each row of input."""
     if output.ndim == 0 and n_rows == 1:
         return output[None]
     if output.ndim == 0 or len(output) != n_rows:
-        hint = ", or be given one at a time (perturbations_per_eval=1)" if n_rows > 1 else ""
         raise ValueError(
             f"the model was given {n_rows} rows and returned shape {tuple(output.shape)}; "
             f"it must return one row of outputs for each{hint}"

@@ -50,10 +50,12 @@ class TensorGame(ModelGame):
         batch_name: str = "batch_size",
         aligned: bool = True,
     ) -> None:
+        if stochastic not in (True, False):
+            raise TypeError(f"stochastic must be True or False, not {stochastic!r}")
         self.inputs = arguments.check_inputs(inputs)
         self.is_tuple = isinstance(inputs, tuple)
         self.n_examples, self.device = len(self.inputs[0]), self.inputs[0].device
-        self.stochastic, self.aligned = stochastic, aligned
+        self.stochastic, self.aligned = bool(stochastic), aligned
         self.forward = Forward(model, self.n_examples, target, args)
         self._set_references(baselines, background)
         self.groups = arguments.check_feature_mask(feature_mask, self.inputs)

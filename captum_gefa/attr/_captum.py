@@ -1,0 +1,66 @@
+"""Captum's arguments, as a tensor game takes them. Only this module uses its private helpers."""
+
+from collections.abc import Callable
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from captum._utils.common import _format_additional_forward_args
+from captum.attr import LLMAttribution
+from captum.attr._utils.common import _format_input_baseline
+
+from captum_gefa.engine.options import whole_number
+
+
+def game_arguments(
+    forward_func: Callable[..., Any],
+    inputs: Any,
+    baselines: Any,
+    target: Any,
+    additional_forward_args: Any,
+    feature_mask: Any,
+    perturbations_per_eval: int | str,
+) -> dict[str, Any]:
+    """Keywords for `TensorGame`."""
+    return {
+        "model": forward_func,
+        "inputs": inputs,
+        "baselines": _baselines(inputs, baselines),
+        "target": target,
+        "args": _format_additional_forward_args(additional_forward_args) or (),
+        "feature_mask": feature_mask,
+        "batch_size": _copies(forward_func, perturbations_per_eval),
+        "batch_name": "perturbations_per_eval",
+    }
+
+
+def model_behind(forward_func: Callable[..., Any]) -> object:
+    """The user's model, where `LLMAttribution` has put its own function in front of it."""
+    owner = getattr(forward_func, "__self__", None)
+    return owner.model if isinstance(owner, LLMAttribution) else forward_func
+
+
+def _baselines(inputs: Any, baselines: Any) -> Any:
+    """Captum's forms, and two more: one number for all inputs, and NumPy's numbers."""
+    if baselines is None or isinstance(baselines, Number):
+        return baselines
+    if isinstance(baselines, tuple):
+        baselines = tuple(b.item() if isinstance(b, np.generic) else b for b in baselines)
+    try:
+        return _format_input_baseline(inputs, baselines)[1]
+    except AssertionError as error:
+        raise TypeError(
+            "inputs must be a tensor and baselines a tensor or number, or tuples of those: "
+            + " ".join(str(error).split())
+        ) from None
+
+
+def _copies(forward_func: Callable[..., Any], requested: int | str) -> int | str:
+    if model_behind(forward_func) is forward_func:
+        return requested
+    if requested != "auto" and whole_number("perturbations_per_eval", requested) != 1:
+        raise ValueError(
+            f"perturbations_per_eval must be 1, not {requested}: Captum's LLMAttribution "
+            "evaluates one coalition per call and returns one row for any batch"
+        )
+    return 1

@@ -1,0 +1,101 @@
+"""Tensor games that follow Captum's two kinds of output: per example, or per batch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.game import Queries, copy_length
+from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.games.forward import as_output, with_rows
+from captum_gefa.games.tensors import TensorGame
+
+_HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"
+
+
+class OneNumberForBatch(Exception):
+    """The first call showed that the model sums up its batch. Carries that paid-for call."""
+
+    def __init__(self, queries: Queries, output: Tensor) -> None:
+        super().__init__("the model returns one number for the whole batch")
+        self.query, self.output = queries[:1], output
+
+
+class CaptumGame(TensorGame):
+    """Its first call is one copy of the batch, which shows what kind of output the model has."""
+
+    _answered = False
+
+    def batches(self, queries: Queries) -> Iterator[slice]:
+        first = 0 if self._answered or self.n_examples == 1 else copy_length(queries)
+        if first:
+            yield slice(0, first)
+        if first < len(queries):
+            for rows in super().batches(queries[first:]):
+                assert isinstance(rows, slice)
+                yield slice(rows.start + first, rows.stop + first)
+
+    def read(self, answer: Any, queries: Queries) -> Tensor:
+        output = as_output(answer)
+        may_sum = self.background_weights is None and not self.forward.target.given
+        first = not self._answered and len(queries) == self.n_examples > 1
+        if may_sum and first and output.numel() == 1:
+            raise OneNumberForBatch(queries, output)
+        self._answered = True
+        hint = _HINT if len(queries) > self.n_examples else ""
+        return super().read(with_rows(output, len(queries), hint), queries)
+
+
+class WholeBatchGame(ModelGame):
+    """One game for a model that returns one number per call: all examples share each mask."""
+
+    NOTE = "whole_batch"
+    aligned = True
+    batch_size = 1
+
+    def __init__(self, game: TensorGame, first: OneNumberForBatch | None = None) -> None:
+        if not game.shrinks and game.batch_size > game.n_examples:
+            raise ValueError(
+                "perturbations_per_eval must be 1 when the model returns one number for the "
+                "whole batch"
+            )
+        for name, masks in (("feature_mask", game.groups), ("frozen", game.frozen)):
+            if any((mask != mask[:1]).any() for mask in masks):
+                raise ValueError(
+                    f"{name} must be the same for all examples when the model returns one "
+                    "number for the whole batch"
+                )
+        self.game, self._first = game, first
+        self.n_players, self.device, self.stochastic = game.n_players, game.device, game.stochastic
+        self._examples = torch.arange(game.n_examples, device=game.device)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        first, self._first = self._first, None
+        if first is not None and _same(first.query, queries):
+            output = first.output
+        else:
+            rows = replace(queries[torch.zeros_like(self._examples)], examples=self._examples)
+            output = as_output(self.game.forward.call(self.game.masked(rows), self._examples))
+        return with_rows(output, 1)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        each = self.game.active(self._examples, torch.zeros_like(self._examples))
+        return each.any(0).expand(len(examples), -1)
+
+    def example_name(self, example: int) -> str:
+        return "the batch"
+
+    def fingerprint(self) -> dict[str, str]:
+        return self.game.fingerprint()
+
+    def describe(self) -> Description:
+        description = self.game.describe()
+        assert description.layout is not None
+        layout = replace(description.layout, players=tuple(p[:1] for p in self.game.players))
+        return replace(description, layout=layout, notes={self.NOTE: True})
+
+
+def _same(one: Queries, other: Queries) -> bool:
+    return torch.equal(one.masks, other.masks) and torch.equal(one.references, other.references)

@@ -1,0 +1,240 @@
+"""GEFA as a Captum attribution."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from captum.attr import ShapleyValueSampling
+from captum.log import log_usage
+from torch import Tensor
+from torch.futures import Future
+
+from captum_gefa._warn import warn
+from captum_gefa.attr._captum import game_arguments, model_behind
+from captum_gefa.attr.futures import FutureGame, in_background
+from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
+from captum_gefa.engine.options import Options
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
+
+Inputs = Tensor | tuple[Tensor, ...]
+
+
+class GEFA(ShapleyValueSampling):
+    """Shapley values from model queries alone: a replacement for `ShapleyValueSampling`.
+
+    The estimator is that of Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution
+    Framework Using Proxy Gradient Estimation" (ICML 2025), in a bounded form with a control
+    variate fitted to its own queries.
+
+    Parameters
+    ----------
+    forward_func : callable
+        The model, called as `forward_func(*inputs, *additional_forward_args)`. It returns one
+        row of outputs per row of input, or one number for the whole batch.
+    """
+
+    def __init__(self, forward_func: Callable[..., Any]) -> None:
+        super().__init__(forward_func)
+        self._warned_of_budget = False
+
+    @classmethod
+    def get_name(cls) -> str:
+        return cls.__name__
+
+    @log_usage()
+    def attribute(
+        self,
+        inputs: Inputs,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Inputs | None = None,
+        n_samples: int | None = None,
+        perturbations_per_eval: int | str = 1,
+        show_progress: bool = False,
+        *,
+        seed: int | None = None,
+        control_variate: str = "auto",
+        sampling: str = "stratified",
+        background: Inputs | None = None,
+        frozen: Tensor | tuple[Tensor | None, ...] | None = None,
+        stochastic: bool = False,
+    ) -> Inputs:
+        """Estimate the Shapley value of each feature or group of features.
+
+        Parameters
+        ----------
+        inputs : Tensor or tuple of Tensor
+            The examples, batch first.
+        baselines : number, Tensor or a tuple of them, optional
+            What an absent feature is set to; broadcast to the input. Zero by default.
+        target : int, tuple, list or Tensor, optional
+            The output to explain: one index for all examples, or one for each. By default,
+            every output, from one set of queries.
+        additional_forward_args : object or tuple, optional
+            Passed after the inputs. Tensors are repeated with the batch.
+        feature_mask : Tensor or tuple of Tensor, optional
+            A group id for each element; broadcast to the input. Elements with one id are one
+            player, also across inputs. By default every element is a player.
+        n_samples : int, optional
+            The most rows that the model is asked about per example, both end points included.
+            These are queries, not permutations. By default about 20 per player.
+        perturbations_per_eval : int or "auto", default 1
+            Copies of the batch in one call. "auto" suits the device, and halves the number when
+            memory runs out.
+        show_progress : bool, default False
+            Show a progress bar.
+        seed : int, optional
+            Fixes the coalitions. By default it is drawn from torch's global generator.
+        control_variate : {"auto", "none", "size", "linear", "learned"}
+            The stand-in for the model that takes up most of the variance. "size" is the paper's.
+        sampling : {"stratified", "bernoulli"}
+            "bernoulli" is the paper's literal estimator.
+        background : Tensor or tuple of Tensor, optional
+            A pool of reference rows to average over, instead of `baselines`.
+        frozen : bool Tensor or tuple of them, optional
+            Elements that are always present and belong to no player; broadcast to the input.
+        stochastic : bool, default False
+            The model may answer the same query differently.
+
+        Returns
+        -------
+        Tensor or tuple of Tensor
+            Per input, (examples, [outputs,] *its other axes). A group's value is repeated on
+            each of its elements.
+        """
+        return self.explain(
+            inputs,
+            baselines,
+            target,
+            additional_forward_args,
+            feature_mask,
+            n_samples,
+            perturbations_per_eval,
+            show_progress,
+            seed=seed,
+            control_variate=control_variate,
+            sampling=sampling,
+            background=background,
+            frozen=frozen,
+            stochastic=stochastic,
+        ).attributions
+
+    def explain(
+        self,
+        inputs: Inputs,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Inputs | None = None,
+        n_samples: int | None = None,
+        perturbations_per_eval: int | str = 1,
+        show_progress: bool = False,
+        *,
+        seed: int | None = None,
+        control_variate: str = "auto",
+        sampling: str = "stratified",
+        background: Inputs | None = None,
+        frozen: Tensor | tuple[Tensor | None, ...] | None = None,
+        stochastic: bool = False,
+        precision: float | None = None,
+        resume: Result | None = None,
+    ) -> Result:
+        """As `attribute`, but return a `Result`, with standard errors and query counts.
+
+        Parameters
+        ----------
+        precision : float, optional
+            Stop each example once its largest standard error is below this share of its largest
+            value; `n_samples` is the cap. Finished examples leave the batch.
+        resume : Result, optional
+            An earlier result of the same call. `n_samples` is the new total, and only the new
+            queries are made.
+
+        The other parameters are those of `attribute`.
+        """
+        options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+        given = (inputs, baselines, target, additional_forward_args, feature_mask)
+        game = CaptumGame(
+            **game_arguments(self.forward_func, *given, perturbations_per_eval),
+            frozen=frozen,
+            background=background,
+            stochastic=stochastic,
+        )
+        self._warn_of_mistakes(game, options.n_samples if resume is None else None)
+        return _solve(game, options, resume)
+
+    def attribute_future(
+        self,
+        inputs: Inputs,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Inputs | None = None,
+        n_samples: int | None = None,
+        perturbations_per_eval: int | str = 1,
+        show_progress: bool = False,
+        *,
+        seed: int | None = None,
+        control_variate: str = "auto",
+        sampling: str = "stratified",
+        background: Inputs | None = None,
+        frozen: Tensor | tuple[Tensor | None, ...] | None = None,
+        stochastic: bool = False,
+    ) -> Future[Inputs]:
+        """As `attribute`, for a model that returns a `torch.futures.Future`.
+
+        It returns at once. The model is called from another thread, with several calls in flight.
+        """
+        options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
+        given = (inputs, baselines, target, additional_forward_args, feature_mask)
+        game = FutureGame(
+            **game_arguments(self.forward_func, *given, perturbations_per_eval),
+            frozen=frozen,
+            background=background,
+            stochastic=stochastic,
+        )
+        self._warn_of_mistakes(game, options.n_samples)
+        if seed is None:  # drawn now, or the other thread would race for the global generator
+            options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
+        return in_background(lambda: _solve(game, options, None).attributions, game.device)
+
+    def _warn_of_mistakes(self, game: CaptumGame, n_samples: int | None) -> None:
+        warn_if_training(model_behind(self.forward_func), game.stochastic)
+        if len(game.ids) and game.ids[0] < 0:
+            warn(
+                "a negative id in feature_mask is a player like any other here, while "
+                "ShapleyValueSampling holds it at the baseline; to leave elements out, use frozen="
+            )
+        if n_samples and not self._warned_of_budget and _like_permutations(game, n_samples):
+            self._warned_of_budget = True
+            warn(
+                f"n_samples counts model queries, not permutations, and {n_samples} is few for "
+                f"{game.n_players} players. As many queries as {n_samples} permutations take is "
+                f"n_samples={n_samples * game.n_players + 1}; or leave n_samples out."
+            )
+
+
+def _like_permutations(game: CaptumGame, n_samples: int) -> bool:
+    """A usable but small budget that does not cover every coalition."""
+    if not 2 <= n_samples <= min(200, 4 * game.n_players - 1):
+        return False
+    if game.background_weights is not None:
+        return n_samples < len(game.background_weights) * 2 ** min(game.n_players, 8)
+    examples = torch.arange(game.n_examples, device=game.device)
+    n_active = int(game.active(examples, torch.zeros_like(examples)).any(0).sum())
+    return n_samples < 2 ** min(n_active, 8)
+
+
+def _solve(game: CaptumGame, options: Options, resume: Result | None) -> Result:
+    with keeping_statistics(model_behind(game.forward.model)):
+        if isinstance(resume, Result) and WholeBatchGame.NOTE in resume._parts[0].description.notes:
+            return solve(WholeBatchGame(game), options, resume)
+        try:
+            return solve(game, options, resume)
+        except OneNumberForBatch as signal:
+            first = signal
+        return solve(WholeBatchGame(game, first), options, resume)
