@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from captum_gefa.explain.function import shapley_values
+from captum_gefa.explain.generation import explain_generation
+from captum_gefa.explain.text import explain_text
 from captum_gefa.result import Result
 
 if TYPE_CHECKING:
@@ -12,6 +14,8 @@ __all__ = [
     "GEEX",
     "GEFA",
     "Result",
+    "explain_generation",
+    "explain_text",
     "shapley_values",
 ]
 

@@ -1,0 +1,132 @@
+"""Explaining a language model's answer in one call."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from captum_gefa.engine.options import Options, whole_number
+from captum_gefa.explain._finishing import solve_and_finish
+from captum_gefa.games.answers import Answer, given_answer
+from captum_gefa.games.generation import GenerationGame
+from captum_gefa.games.prompts import Fields, Messages, build_prompt
+from captum_gefa.games.text_players import Players
+from captum_gefa.games.token_models import TokenModel, unwrapped
+from captum_gefa.games.tokens import TokenizedText, tokenize
+from captum_gefa.result import Result
+
+MAX_NEW_TOKENS = 20
+
+
+def explain_generation(
+    model: Callable[..., Any],
+    prompt: str | Messages,
+    tokenizer: Any = None,
+    *,
+    answer: str | Sequence[int] | Tensor | None = None,
+    max_new_tokens: int | None = None,
+    fields: Fields | None = None,
+    players: Players | Sequence[str] | None = None,
+    absence: str = "remove",
+    mask_token: str | None = None,
+    n_samples: int | None = None,
+    batch_size: int | str = "auto",
+    seed: int | None = None,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    precision: float | None = None,
+    resume: Result | None = None,
+    stochastic: bool = False,
+    show_progress: bool = False,
+) -> Result:
+    """Shapley values of a prompt's parts for the log-probability of an answer.
+
+    Parameters
+    ----------
+    model : callable
+        A decoder-only or encoder-decoder Hugging Face model, or a text-generation pipeline.
+    prompt : str or list of messages
+        Messages, ``{"role": ..., "content": ...}``, go through the tokenizer's chat template,
+        whose own tokens always stay.
+    tokenizer : Hugging Face tokenizer
+        Not needed with a pipeline.
+    answer : str or token ids, optional
+        By default the model's own, generated once without sampling.
+    max_new_tokens : int, optional
+        The most tokens in a generated answer; 20 by default.
+    fields : dict, optional
+        A text for each ``{name}`` in the prompt, or a list of documents, which are joined by blank
+        lines. Only fields then hold players.
+    players : str or list, optional
+        "words" (the default), "tokens", "sentences", or (start, end) characters of a string. With
+        `fields`, the default is "fields", one player for each field or document; a list of names
+        makes only those fields players.
+    absence : {"remove", "mask", "zero"}
+        An absent player's tokens are deleted, become `mask_token`, or get a zero embedding.
+    mask_token : str, optional
+        For ``absence="mask"``; by default the tokenizer's own, if it has one.
+    n_samples : int, optional
+        The most prompts to score; by default about 20 per player.
+    batch_size : int or "auto"
+        The most prompts in one call of the model.
+    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        `values` and `std_error` are (1, 1 + answer tokens, players). Output 0 is the whole
+        answer, and the other outputs, its tokens, sum to it. ``output_names[1:]`` spell the answer.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    model, tokenizer = unwrapped(model, tokenizer)
+    token_model = TokenModel(model, tokenizer, absence, mask_token)
+    built = build_prompt(tokenizer, prompt, fields, players)
+    tokens = tokenize(
+        tokenizer,
+        built.text,
+        built.players,
+        regions=built.regions,
+        add_special_tokens=not built.is_chat,
+    )
+    request = _request(token_model, tokens, answer, max_new_tokens)
+    game = GenerationGame(token_model, tokens, request, batch_size)
+    game.stochastic = stochastic
+    if isinstance(resume, Result):
+        game.remember(resume._parts[0].description)
+    return solve_and_finish(model, [game], options, resume, _adding_up)
+
+
+def _request(
+    model: TokenModel, prompt: TokenizedText, answer: Any, max_new_tokens: int | None
+) -> Answer | int:
+    if answer is not None and max_new_tokens is not None:
+        raise ValueError("max_new_tokens is for a generated answer; leave it out with answer=")
+    if answer is not None:
+        return given_answer(model, prompt, answer)
+    if not hasattr(model.model, "generate"):
+        raise ValueError(
+            "model has no generate method; pass answer=, or load it with AutoModelForCausalLM "
+            "or AutoModelForSeq2SeqLM"
+        )
+    most = MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens
+    return whole_number("max_new_tokens", most, minimum=1)
+
+
+def _adding_up(result: Result) -> Result:
+    """Share what the tokens' values lack of the total's among the tokens, by their variances.
+
+    A learned control is fitted to each output, so the estimates need not add up. A token takes
+    the same share for every player, which keeps its values complete.
+    """
+    if result.values.ndim != 3:  # interrupted before the first answer
+        return result
+    values = result.values.clone()
+    gap = values[:, :1] - values[:, 1:].sum(1, keepdim=True)
+    variances = result.std_error[:, 1:].square().sum(2, keepdim=True)
+    shares = variances / variances.sum(1, keepdim=True)
+    if not shares.isfinite().all():
+        shares = shares.new_full(shares.shape, 1 / shares.shape[1])
+    values[:, 1:] += shares * gap
+    return replace(result, values=values)

@@ -1,0 +1,198 @@
+"""Explaining a model of text in one call."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from captum_gefa.engine.options import Options
+from captum_gefa.explain._finishing import solve_and_finish
+from captum_gefa.games.text_classifier import ClassifierGame
+from captum_gefa.games.text_function import Answers, FunctionGame
+from captum_gefa.games.text_players import Players, check_text
+from captum_gefa.games.token_models import TokenModel, check_absence, unwrapped
+from captum_gefa.games.tokens import TokenizedText, TooLong, tokenize
+from captum_gefa.result import Result
+
+
+def explain_text(
+    model: Callable[..., Any],
+    text: str | Sequence[str],
+    tokenizer: Any = None,
+    *,
+    text_pair: str | Sequence[str] | None = None,
+    players: Players | Sequence[Players] = "words",
+    absence: str = "remove",
+    mask_token: str | None = None,
+    target: int | str | Sequence[int | str] | None = None,
+    scale: str | None = None,
+    truncation: bool = False,
+    n_samples: int | None = None,
+    batch_size: int | str = "auto",
+    seed: int | None = None,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    precision: float | None = None,
+    resume: Result | None = None,
+    stochastic: bool = False,
+    show_progress: bool = False,
+) -> Result:
+    """Shapley values of a text's words, tokens, sentences or spans.
+
+    Parameters
+    ----------
+    model : callable
+        With `tokenizer`, a Hugging Face classifier or any model from token ids to logits.
+        Without, a Hugging Face text-classification pipeline, or a function from a list of
+        strings (of pairs, with `text_pair`) to a score or a row of scores for each. Such a
+        function is never asked the same question twice, and `n_queries` counts what it was asked.
+    text : str or list of str
+        One text or several, of any lengths.
+    tokenizer : Hugging Face tokenizer, optional
+        Each text is tokenised once. Special tokens and padding are never players.
+    text_pair : str or list of str, optional
+        Each text's second sentence. Spans count characters in ``text + "\\n" + text_pair``.
+    players : {"words", "tokens", "sentences"} or list of (start, end)
+        Spans count characters, and what they leave out always stays. For several texts, give one
+        list of spans for each.
+    absence : {"remove", "mask", "zero"}
+        An absent player's tokens are deleted, become `mask_token`, or get a zero embedding.
+    mask_token : str, optional
+        For ``absence="mask"``; by default the tokenizer's own, if it has one.
+    target : int, str or list of them, optional
+        The output to explain, by position or label, for all texts or for each. By default, all.
+    scale : {"probability", "log_probability", "logit"}, optional
+        For a model of token ids; by default the probability, or a regression's own output.
+    truncation : bool
+        Explain only the tokens that fit the model. Otherwise a longer text is an error.
+    n_samples : int, optional
+        The most queries per text; by default about 20 per player.
+    batch_size : int or "auto"
+        The most rows in one call of the model.
+    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        `values` is (texts, [outputs,] players), padded with zeros; ``result[i]`` is one text,
+        unpadded. `player_names` holds the players' texts.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    model, tokenizer = unwrapped(model, tokenizer)
+    texts, pairs = _texts(text, text_pair)
+    cuts = _players_of_each(players, len(texts), isinstance(text, str))
+    examples = list(zip(texts, pairs, cuts, _targets(target, len(texts)), strict=True))
+    if tokenizer is None:
+        _check_function(model, absence, mask_token, scale, truncation)
+        settings = {"mask_token": mask_token, "batch_size": batch_size, "stochastic": stochastic}
+        return _explain_function(model, examples, settings, options, resume)
+    token_model = TokenModel(model, tokenizer, absence, mask_token)
+    games = []
+    for number, (first, second, cut, label) in enumerate(examples):
+        name = "text" if isinstance(text, str) else f"text {number}"
+        tokens = _tokenized(token_model, first, second, cut, truncation, name)
+        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size))
+        games[-1].stochastic = stochastic
+    return solve_and_finish(model, games, options, resume)
+
+
+def _explain_function(
+    function: Callable[..., Any],
+    examples: list[Any],
+    settings: dict[str, Any],
+    options: Options,
+    resume: Result | None,
+) -> Result:
+    answers: Answers = {}
+    games = [
+        FunctionGame(function, text, pair, players, target=target, answers=answers, **settings)
+        for text, pair, players, target in examples
+    ]
+    if isinstance(resume, Result):
+        for game, part, n_sent in zip(
+            games, resume._parts, resume.n_queries.tolist(), strict=False
+        ):
+            game.remember(part.description, n_sent)
+
+    def counted(result: Result) -> Result:
+        sent = [game.n_sent for game in games[: len(result)]]
+        return replace(result, n_queries=result.n_queries.new_tensor(sent))
+
+    return solve_and_finish(function, games, options, resume, counted)
+
+
+def _tokenized(
+    model: TokenModel, text: str, pair: str | None, players: Players, truncation: bool, name: str
+) -> TokenizedText:
+    try:
+        return tokenize(
+            model.tokenizer,
+            text,
+            players,
+            pair=pair,
+            limit=model.limit,
+            truncation=truncation,
+            name=name,
+        )
+    except TooLong as error:
+        raise ValueError(
+            f"{error}; shorten it, or pass truncation=True to explain only the tokens that fit"
+        ) from None
+
+
+def _check_function(
+    model: Any, absence: str, mask_token: str | None, scale: str | None, truncation: bool
+) -> None:
+    if not callable(model):
+        raise TypeError(f"model must be a loaded model or a function, not {type(model).__name__}")
+    if hasattr(model, "get_input_embeddings"):
+        raise ValueError("model reads token ids, so it needs its tokenizer: pass tokenizer=")
+    check_absence(absence, mask_token)
+    unusable = {"absence='zero'": absence == "zero", "scale": scale, "truncation": truncation}
+    for name, is_given in unusable.items():
+        if is_given:
+            raise ValueError(f"{name} needs a model of token ids and its tokenizer")
+    if absence == "mask" and not mask_token:
+        raise ValueError("absence='mask' needs mask_token, the string that replaces a player")
+
+
+def _texts(text: Any, pair: Any) -> tuple[list[str], list[Any]]:
+    texts = _strings("text", text)
+    pairs: list[Any] = [None] * len(texts) if pair is None else _strings("text_pair", pair)
+    if len(pairs) != len(texts):
+        raise ValueError(f"text_pair has {len(pairs)} texts and text has {len(texts)}")
+    return texts, pairs
+
+
+def _strings(name: str, value: Any) -> list[str]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        check_text(name, value)
+        return [str(value)]
+    strings = list(value)
+    if not strings:
+        raise ValueError(f"{name} is an empty list; give at least one string")
+    for number, string in enumerate(strings):
+        if isinstance(string, tuple | list):
+            raise TypeError(f"{name} {number} must be a string; give second sentences as text_pair")
+        check_text(f"{name} {number}", string)
+    return list(map(str, strings))
+
+
+def _players_of_each(players: Any, n_texts: int, single: bool) -> list[Any]:
+    if single or isinstance(players, str) or not isinstance(players, Iterable):
+        return [players] * n_texts
+    each = list(players)
+    if len(each) != n_texts:
+        raise ValueError(f"players needs one list of spans for each of the {n_texts} texts")
+    return each
+
+
+def _targets(target: Any, n_texts: int) -> list[Any]:
+    target = target.tolist() if hasattr(target, "tolist") else target
+    if not isinstance(target, list | tuple):
+        return [target] * n_texts
+    if len(target) != n_texts or None in target:
+        raise ValueError(
+            f"target needs one entry for each of the {n_texts} texts, not {target!r:.80}"
+        )
+    return list(target)

@@ -1,0 +1,105 @@
+"""The answer whose log-probability is explained: given as text or ids, or generated."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.games.token_models import TokenModel
+from captum_gefa.games.tokens import TokenizedText
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Token ids to score, and those that a separate decoder reads before them."""
+
+    ids: list[int]
+    lead: list[int]
+
+    def pieces(self, tokenizer: Any) -> list[str]:
+        """What each token adds to the text: nothing, if it only begins a character."""
+        pieces, shown = [], ""
+        for end in range(1, len(self.ids) + 1):
+            text = tokenizer.decode(self.ids[:end], clean_up_tokenization_spaces=False)
+            text = text if end == len(self.ids) else text.rstrip("\ufffd")
+            pieces.append(text[len(shown) :])
+            shown = max(shown, text, key=len)
+        return pieces
+
+
+def given_answer(model: TokenModel, prompt: TokenizedText, answer: Any) -> Answer:
+    """A text, or token ids, that should follow the prompt."""
+    separate = bool(model.setting("is_encoder_decoder"))
+    if not isinstance(answer, str):
+        ids = _checked_ids(model, answer)
+    elif separate:
+        ids = model.tokenizer(text_target=answer, add_special_tokens=False, verbose=False).input_ids
+    else:
+        ids = _continuation(model.tokenizer, prompt.players.text, answer)
+    if not ids:
+        raise ValueError("answer has no tokens; leave it out to explain the model's own")
+    return Answer(ids, _decoder_lead(model) if separate else [])
+
+
+def generated_answer(model: TokenModel, input_ids: torch.Tensor, max_new_tokens: int) -> Answer:
+    """What the model writes without sampling. The end token counts only if it is all there is."""
+    generator: Any = model.model
+    settings = generator.generation_config
+    ends = (
+        settings.eos_token_id
+        if isinstance(settings.eos_token_id, list)
+        else [settings.eos_token_id]
+    )
+    written = generator.generate(
+        input_ids=input_ids,
+        attention_mask=torch.ones_like(input_ids),
+        max_new_tokens=max_new_tokens,
+        pad_token_id=model.pad_id if settings.pad_token_id is None else settings.pad_token_id,
+        return_dict_in_generate=False,
+        do_sample=False,
+        **dict.fromkeys(("temperature", "top_p", "top_k")),
+    )[0].tolist()
+    if model.setting("is_encoder_decoder"):
+        start = 1 + _count_special(model.tokenizer, written[1:-1])
+        ids, lead = written[start:], written[:start]
+    else:
+        ids, lead = written[input_ids.shape[1] :], []
+    return Answer(ids[:-1] if len(ids) > 1 and ids[-1] in ends else ids, lead)
+
+
+def _continuation(tokenizer: Any, prompt: str, answer: str) -> list[int]:
+    """The answer's ids as they follow the prompt's: alone, some tokenizers add a space."""
+    before, both, alone = tokenizer(
+        [prompt, prompt + answer, answer], add_special_tokens=False, verbose=False
+    ).input_ids
+    return both[len(before) :] if both[: len(before)] == before else alone
+
+
+def _decoder_lead(model: TokenModel) -> list[int]:
+    """The decoder's start token, then what the tokenizer puts before a target, such as <s>."""
+    settings = getattr(model.model, "generation_config", None)
+    start = getattr(settings, "decoder_start_token_id", None)
+    start = model.setting("decoder_start_token_id") if start is None else start
+    if start is None:
+        raise ValueError("model is an encoder-decoder, but has no decoder_start_token_id")
+    sample = model.tokenizer(text_target="a", return_special_tokens_mask=True)
+    return [start, *sample.input_ids[: sample.special_tokens_mask.index(0)]]
+
+
+def _count_special(tokenizer: Any, ids: list[int]) -> int:
+    special = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    return next((count for count, i in enumerate(ids) if i not in special), len(ids))
+
+
+def _checked_ids(model: TokenModel, answer: Any) -> list[int]:
+    ids = answer.tolist() if hasattr(answer, "tolist") else answer
+    if isinstance(ids, list) and len(ids) == 1 and isinstance(ids[0], list):
+        ids = ids[0]  # a batch of one, as generate() returns it
+    if not isinstance(ids, list | tuple):
+        raise TypeError(f"answer must be a string or a list of token ids, not {answer!r:.80}")
+    ids = [whole_number("a token id in answer", i, minimum=0) for i in ids]
+    size = model.setting("vocab_size") or len(model.tokenizer)
+    if ids and max(ids) >= size:
+        raise ValueError(f"answer has the token id {max(ids)}, in a vocabulary of {size}")
+    return ids

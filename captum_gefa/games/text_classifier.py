@@ -1,0 +1,105 @@
+"""The game of a classifier or regressor over one text's token ids."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.game import Queries
+from captum_gefa.engine.options import one_of, whole_number
+from captum_gefa.games.base import Description
+from captum_gefa.games.forward import Target
+from captum_gefa.games.masked_ids import TokenGame
+from captum_gefa.games.token_models import TokenModel
+from captum_gefa.games.tokens import TokenizedText
+
+SCALES = ("probability", "log_probability", "logit")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The names of a model's outputs, if known, and the one to explain, if not all."""
+
+    names: list[str] | None
+    index: int | None
+
+    @classmethod
+    def choose(cls, target: Any, names: list[str] | None) -> "Labels":
+        """Check a position or a name against the labels."""
+        if target is None:
+            return cls(names, None)
+        if isinstance(target, str):
+            if target not in (names or ()):
+                known = f"its labels are {names!r:.200}" if names else "it names no labels"
+                raise ValueError(f"target {target!r} is not a label of the model; {known}")
+            return cls(names, (names or []).index(target))
+        index = whole_number("target", target)
+        if names and not -len(names) <= index < len(names):
+            raise ValueError(f"target {index} is out of range for the model's {len(names)} labels")
+        return cls(names, index)
+
+    @property
+    def shown(self) -> list[str] | None:
+        """The names of the outputs that are explained."""
+        if self.names is None or self.index is None:
+            return self.names
+        return [self.names[self.index]]
+
+    def select(self, scores: Tensor, queries: Queries) -> Tensor:
+        """The chosen output of each row."""
+        return Target(self.index, 1).select(scores, queries.examples)
+
+
+class ClassifierGame(TokenGame):
+    """One text, or one pair, put to a model that returns a row of logits."""
+
+    def __init__(
+        self,
+        model: TokenModel,
+        text: TokenizedText,
+        target: Any = None,
+        scale: str | None = None,
+        batch_size: int | str = "auto",
+    ) -> None:
+        super().__init__(model.masked_ids(text), text.players.n_players)
+        self.model, self.text = model, text
+        labels = model.setting("id2label")
+        self.labels = Labels.choose(target, labels and [str(labels[i]) for i in sorted(labels)])
+        self.problem = model.setting("problem_type")
+        if scale is None:
+            scale = "logit" if self.problem == "regression" else "probability"
+        one_of("scale", scale, SCALES)
+        self.scale = scale
+        self.set_batching(batch_size)
+        if model.setting("model_type") and model.setting("pad_token_id") is None:
+            self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
+
+    def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
+        logits = self.model.logits(**inputs)
+        if logits.ndim > 2:
+            raise ValueError(
+                f"the model returned logits of shape {tuple(logits.shape)}, not one row for each "
+                "text; for a language model, use explain_generation"
+            )
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        return self.labels.select(self._scaled(logits), queries)
+
+    def fingerprint(self) -> dict[str, str]:
+        own = {"target": digest(self.labels.index), "scale": digest(self.scale)}
+        return self.model.fingerprint(self.text, "text") | own
+
+    def describe(self) -> Description:
+        players = self.text.players
+        return Description(players.names, self.labels.shown, notes=players.notes)
+
+    def _scaled(self, logits: Tensor) -> Tensor:
+        """Softmax, or a sigmoid for one logit or several labels, as Hugging Face pipelines do."""
+        if self.scale == "logit":
+            return logits
+        if logits.shape[1:].numel() == 1 or self.problem == "multi_label_classification":
+            logs = nn.functional.logsigmoid(logits)
+        else:
+            logs = logits.log_softmax(-1)
+        return logs.exp() if self.scale == "probability" else logs

@@ -1,0 +1,157 @@
+"""A model of token ids with its tokenizer: its limit, its padding, and how it is called."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Tensor
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.options import one_of
+from captum_gefa.games.batching import device_of
+from captum_gefa.games.forward import as_output
+from captum_gefa.games.masked_ids import ABSENCES, MaskedIds, token_embeddings
+from captum_gefa.games.tokens import TokenizedText
+
+# These mix neighbouring positions in ways that the attention mask does not stop.
+_SEE_PADDING = {"canine", "convbert", "fnet", "funnel", "mobilebert", "nystromformer", "yoso"}
+# Tokenizers with no limit report a huge one.
+_NO_LIMIT = 10**9
+
+
+class TokenModel:
+    """What the games of several texts share: the model, its tokenizer and the kind of absence."""
+
+    def __init__(
+        self, model: Callable[..., Any], tokenizer: Any, absence: str, mask_token: str | None
+    ) -> None:
+        if not callable(model):
+            raise TypeError(f"model must be a loaded model, not {type(model).__name__}")
+        if not hasattr(tokenizer, "all_special_ids"):
+            raise TypeError(
+                f"tokenizer must be a Hugging Face tokenizer, not {type(tokenizer).__name__}"
+            )
+        check_absence(absence, mask_token)
+        self.model, self.tokenizer, self.absence = model, tokenizer, absence
+        self.config: Any = getattr(model, "config", None)
+        self.device = device_of(model)
+        self.mask_id = _mask_id(tokenizer, mask_token) if absence == "mask" else None
+        self.embeddings = token_embeddings(model) if absence == "zero" else ()
+        self._parameters = inspect.signature(getattr(model, "forward", model)).parameters
+
+    def setting(self, name: str) -> Any:
+        """A value of the model's configuration, or None."""
+        text_config = getattr(self.config, "text_config", None)
+        value = getattr(self.config, name, None)
+        return getattr(text_config, name, None) if value is None else value
+
+    @property
+    def limit(self) -> int | None:
+        """The most tokens that the model's configuration and its tokenizer both allow."""
+        positions = self.setting("max_position_embeddings")
+        embeddings = getattr(getattr(self.model, "base_model", None), "embeddings", None)
+        unused = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+        if positions and unused is not None:  # RoBERTa counts positions from after that one
+            positions -= unused + 1
+        limits = (positions, self.tokenizer.model_max_length)
+        return min((int(n) for n in limits if n and 0 < n < _NO_LIMIT), default=None)
+
+    @property
+    def pad_id(self) -> int | None:
+        """What fills short rows, or None if padding could change the model's output."""
+        if self.setting("model_type") in _SEE_PADDING or not self._ignores_padding:
+            return None
+        return _first(self.setting("pad_token_id"), self.tokenizer.pad_token_id, 0)
+
+    def masked_ids(self, text: TokenizedText) -> MaskedIds:
+        """A text's ids on the model's device. With no token left, the start token stands alone."""
+        tokenizer = self.tokenizer
+        return MaskedIds(
+            text.ids[None].to(self.device),
+            text.owners[None].to(self.device),
+            self.absence,
+            mask_id=self.mask_id,
+            embeddings=self.embeddings,
+            pad_id=self.pad_id,
+            empty_id=_first(tokenizer.bos_token_id, tokenizer.eos_token_id, self.pad_id, 0),
+            extras={name: row[None].to(self.device) for name, row in text.extras.items()},
+        )
+
+    def logits(self, input_ids: Tensor, **others: Tensor) -> Tensor:
+        """Run the model on the ids, with those of the other inputs that it takes."""
+        given: dict[str, Any] = {name: rows for name, rows in others.items() if self._takes(name)}
+        if self.setting("use_cache") and self._takes("use_cache"):
+            given["use_cache"] = False
+        if self._takes("input_ids") and next(iter(self._parameters.values())).kind in _STARRED:
+            output = self.model(input_ids=input_ids, **given)
+        else:
+            output = self.model(input_ids, **given)
+        if isinstance(output, Mapping) and "logits" not in output:
+            raise TypeError(
+                f"the model returned {', '.join(output)} and no logits; load it with a head, as "
+                "AutoModelForSequenceClassification or AutoModelForCausalLM do"
+            )
+        output = output["logits"] if isinstance(output, Mapping) else output
+        output = getattr(output, "logits", output)
+        return as_output(output[0] if isinstance(output, tuple) else output)
+
+    def fingerprint(self, text: TokenizedText, name: str) -> dict[str, str]:
+        return {
+            name: digest(text.players.text, text.ids),
+            "players": digest(text.owners, text.players.spans),
+            "absence": digest(self.absence),
+            "mask_token": digest(self.mask_id),
+        }
+
+    @property
+    def _ignores_padding(self) -> bool:
+        is_transformer = self.setting("model_type") is not None
+        return "attention_mask" in self._parameters or (is_transformer and self._takes_any)
+
+    @property
+    def _takes_any(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self._parameters.values())
+
+    def _takes(self, name: str) -> bool:
+        return name in self._parameters or self._takes_any
+
+
+_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+def check_absence(absence: str, mask_token: str | None) -> None:
+    """Refuse an unknown absence, and a mask token that would not be used."""
+    one_of("absence", absence, ABSENCES)
+    if mask_token is not None and absence != "mask":
+        raise ValueError(f"mask_token is used only with absence='mask', not {absence!r}")
+    if mask_token is not None and not isinstance(mask_token, str):
+        raise TypeError(f"mask_token must be a string, not {mask_token!r}")
+
+
+def unwrapped(model: Any, tokenizer: Any) -> tuple[Any, Any]:
+    """The model and tokenizer inside a Hugging Face pipeline; anything else as it is."""
+    if all(hasattr(model, name) for name in ("task", "model", "tokenizer", "preprocess")):
+        return model.model, model.tokenizer if tokenizer is None else tokenizer
+    return model, tokenizer
+
+
+def _mask_id(tokenizer: Any, mask_token: str | None) -> int:
+    if mask_token is None and tokenizer.mask_token_id is None:
+        raise ValueError(
+            "absence='mask' needs mask_token, because this tokenizer has no mask token of its own; "
+            "name one token, such as mask_token=tokenizer.unk_token"
+        )
+    if mask_token is None:
+        return int(tokenizer.mask_token_id)
+    known = tokenizer.convert_tokens_to_ids(mask_token)
+    if known is not None and (known != tokenizer.unk_token_id or mask_token == tokenizer.unk_token):
+        return int(known)
+    ids = tokenizer.encode(mask_token, add_special_tokens=False)
+    if len(ids) != 1 or ids[0] == tokenizer.unk_token_id:
+        pieces = tokenizer.convert_ids_to_tokens(ids)
+        raise ValueError(f"mask_token must be one known token, but {mask_token!r} is {pieces}")
+    return int(ids[0])
+
+
+def _first(*ids: int | None) -> int | None:
+    return next((i for i in ids if isinstance(i, int) and i >= 0), None)
