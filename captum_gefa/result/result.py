@@ -1,13 +1,17 @@
 """What an explanation returns."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from captum_gefa._files import PathLike
 from captum_gefa.games.base import Description
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
 
 PER_EXAMPLE = ("values", "std_error", "base_value", "output", "n_queries", "exact", "converged")
 
@@ -104,6 +108,55 @@ class Result:
         """
         layout = self._parts[0].description.layout
         return self.values if layout is None or len(self._parts) > 1 else layout.spread(self.values)
+
+    def __repr__(self) -> str:
+        from captum_gefa.result.display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from captum_gefa.result.display import as_html
+
+        return as_html(self)
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row per example, output and player, without padding. Needs pandas.
+
+        The columns are example, output (if there is such an axis), player, name, value and
+        std_error, with output_name after output where outputs have names.
+        """
+        from captum_gefa.result.display import as_dataframe
+
+        return as_dataframe(self)
+
+    def plot(
+        self,
+        kind: str = "auto",
+        *,
+        example: int = 0,
+        output: int | str | None = None,
+        top: int | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw one example with matplotlib, and return the axes.
+
+        Parameters
+        ----------
+        kind : {"auto", "bars", "image", "text", "heat_map"}
+            "auto" is the picture that suits the input.
+        example : int
+            Which example.
+        output : int or str, optional
+            Which of the Result's outputs, by position or name. By default the largest, or a
+            generated answer's total. A heat map shows them all.
+        top : int, optional
+            The most players in bars (15) or a heat map (60).
+        ax : Axes, optional
+            Where to draw; a new figure by default.
+        """
+        from captum_gefa.result.drawing import draw
+
+        return draw(self[example], kind, output, top, ax)
 
     def save(self, path: PathLike) -> None:
         """Write the Result atomically, as safetensors. The model is not saved."""

@@ -1,0 +1,78 @@
+"""Choosing and drawing the picture that suits a Result."""
+
+from typing import TYPE_CHECKING, Any
+
+from captum_gefa import plots
+from captum_gefa.engine.options import one_of
+from captum_gefa.plots import style
+from captum_gefa.result.result import Result
+from captum_gefa.result.view import View, value_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+KINDS = ("auto", "bars", "image", "text", "heat_map")
+
+
+def draw(
+    one: Result, kind: str, output: int | str | None, top: int | None, ax: "Axes | None"
+) -> "Axes":
+    """Draw a Result of one example. See `Result.plot`."""
+    one_of("kind", kind, KINDS)
+    view = View(one)
+    picture = best_kind(view, output) if kind == "auto" else kind
+    _check(view, picture, output, top)
+    shared: dict[str, Any] = {"label": value_label(one), "ax": ax}
+    if top is not None:
+        shared["top"] = top
+    if picture == "heat_map":
+        first = int(bool(view.notes.get("total")) and view.n_outputs > 1)
+        rows = view.values[first:], view.output_names[first:]
+        return plots.heat_map(*rows, one.player_names[0], **shared)
+    row = view.find_output(output)
+    if picture == "bars":
+        names = view.description.player_names or None
+        ax = plots.bars(view.values[row], view.std_error[row], names, **shared)
+    elif picture == "text":
+        ax = _text(view, row, **shared)
+    elif view.has_text and kind == "auto":
+        ax = _image_and_text(view, row, **shared)
+    else:
+        ax = plots.overlay(*view.image_values(row), **shared)
+    ax.set_title(f"{style.one_line(view.output_names[row])}: {view.change(row)}", **style.plain())
+    return ax
+
+
+def best_kind(view: View, output: int | str | None = None) -> str:
+    if view.has_image:
+        return "image"
+    if view.notes.get("generation") and view.n_outputs > 1 and output is None:
+        return "heat_map"
+    return "text" if view.has_text else "bars"
+
+
+def _check(view: View, picture: str, output: int | str | None, top: int | None) -> None:
+    if not {"image": view.has_image, "text": view.has_text}.get(picture, True):
+        raise ValueError(
+            f"kind={picture!r}: this Result holds no {picture}. Use kind='bars', or give your own "
+            f"to captum_gefa.plots.{'overlay' if picture == 'image' else 'coloured_text'}"
+        )
+    if picture == "heat_map" and output is not None:
+        raise ValueError("output: a heat map shows every output")
+    if picture in ("image", "text") and top is not None:
+        raise ValueError(f"top: the {picture} shows every player; use kind='bars'")
+
+
+def _text(view: View, row: int, **shared: Any) -> "Axes":
+    return plots.coloured_text(view.notes["text"], view.notes["spans"], view.values[row], **shared)
+
+
+def _image_and_text(view: View, row: int, label: str, ax: "Axes | None") -> "Axes":
+    """The image above its caption, each on its own scale. Returns the image's axes."""
+    whole = style.axes(ax, 5.6, 6.2)
+    if (cell := whole.get_subplotspec()) is None:
+        raise ValueError("ax must be a subplot, to hold an image and a text; or give a kind")
+    figure, grid = whole.figure, cell.subgridspec(2, 1, height_ratios=(4, 1))
+    whole.set_subplotspec(grid[0])
+    _text(view, row, label=f"{label} of words", ax=figure.add_subplot(grid[1]))
+    return plots.overlay(*view.image_values(row), label=label, ax=whole)

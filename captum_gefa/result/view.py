@@ -1,0 +1,94 @@
+"""One example of a Result as plain arrays and names, for tables and pictures."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from torch import Tensor
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.result.result import Result
+
+_LABELS = {
+    "shapley": "Shapley value",
+    "asymmetric": "asymmetric Shapley value",
+    "causal": "causal Shapley value",
+    "ranking": "ranking score (not a Shapley value)",
+}
+
+
+def value_label(result: Result) -> str:
+    """What the values are, in words."""
+    return _LABELS.get(result.kind, f"value ({result.kind})")
+
+
+class View:
+    """A Result of one example, with its axes of outputs flattened into one."""
+
+    def __init__(self, one: Result) -> None:
+        self.result = one
+        self.description = one._parts[0].description
+        self.notes = self.description.notes
+        self.output_shape = tuple(one.values.shape[1:-1])
+        self.n_outputs, self.n_players = math.prod(self.output_shape), one.values.shape[-1]
+        self.values = _array(one.values).reshape(self.n_outputs, self.n_players)
+        self.std_error = _array(one.std_error).reshape(self.n_outputs, self.n_players)
+        self.base_value = _array(one.base_value).reshape(-1)
+        self.output = _array(one.output).reshape(-1)
+
+    def player_name(self, player: int) -> str:
+        names = self.description.player_names
+        return str(names[player] if names else player)
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        names = self.description.output_names
+        if names and len(names) == self.n_outputs:
+            return [str(name) for name in names]
+        indices = np.ndindex(self.output_shape)
+        return [f"output {', '.join(map(str, index))}".strip() for index in indices]
+
+    def main_outputs(self, count: int) -> list[int]:
+        """The outputs to show first: an answer's from its start, otherwise the largest."""
+        if self.notes.get("generation"):
+            return list(range(min(count, self.n_outputs)))
+        return np.argsort(-self.output, kind="stable")[:count].tolist()
+
+    def find_output(self, output: int | str | None) -> int:
+        if output is None:
+            return self.main_outputs(1)[0]
+        if isinstance(output, str):
+            found = [i for i, name in enumerate(self.output_names) if name == output]
+            if len(found) != 1:
+                raise ValueError(
+                    f"output: {len(found)} outputs are named {output!r}; give a position, or a "
+                    f"name such as {self.output_names[:5]}"
+                )
+            return found[0]
+        if not -self.n_outputs <= whole_number("output", output) < self.n_outputs:
+            raise ValueError(
+                f"output must be a position among the Result's {self.n_outputs} outputs, "
+                f"not {output}"
+            )
+        return int(output) % self.n_outputs
+
+    def change(self, output: int) -> str:
+        """An output with no player and with all."""
+        return f"{self.base_value[output]:.4g} to {self.output[output]:.4g}"
+
+    @property
+    def has_text(self) -> bool:
+        return "text" in self.notes and "spans" in self.notes
+
+    @property
+    def has_image(self) -> bool:
+        return {"image", "segments"} <= self.description.data.keys()
+
+    def image_values(self, output: int) -> tuple[Tensor, np.ndarray]:
+        """The image, and on each pixel the value of its player, or 0 where it has none."""
+        image, segments = (self.description.data[name][0] for name in ("image", "segments"))
+        return image, np.append(self.values[output], 0.0)[segments.cpu().numpy()]
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().double().numpy()

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
+
+from captum_gefa.games.blur import blur
+
+
+def test_the_default_is_the_papers_blur():
+    functional = pytest.importorskip("torchvision.transforms.functional")
+    images = torch.rand(2, 3, 40, 50, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(blur(images), functional.gaussian_blur(images, 31, 5.0))
+
+
+@given(st.integers(1, 20), st.integers(1, 20), st.sampled_from([1, 2, 5]))
+def test_images_smaller_than_the_kernel_match_scipy(height, width, sigma):
+    image = np.random.default_rng(0).random((height, width))
+    expected = gaussian_filter(image, sigma, mode="mirror", truncate=3)
+    np.testing.assert_allclose(blur(torch.from_numpy(image), sigma), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
+def test_a_flat_image_is_unchanged(dtype):
+    image = torch.full((3, 9, 9), 77.7).to(dtype)
+    assert torch.equal(blur(image), image)
+
+
+@pytest.mark.parametrize("sigma", [0, -1, float("nan")])
+def test_a_bad_sigma_is_refused(sigma):
+    with pytest.raises(ValueError, match="sigma"):
+        blur(torch.ones(4, 4), sigma)

@@ -1,0 +1,142 @@
+import io
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
+from PIL import Image
+
+from captum_gefa import plots
+from captum_gefa.plots.texts import text_html
+
+ODD = ["$x$", "<b>", r"$\oops{$", "_hidden", "a&b"]
+
+
+@pytest.fixture
+def ax():
+    return Figure(layout="compressed").add_subplot()
+
+
+def drawn_texts(ax):
+    """What an SVG viewer would show. Mathtext would lose its dollar signs, or fail."""
+    file = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(file, format="svg")
+    nodes = ElementTree.fromstring(file.getvalue()).iter("{http://www.w3.org/2000/svg}text")
+    return {"".join(node.itertext()) for node in nodes}
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda ax: plots.bars(range(5), names=ODD, label=ODD[2], ax=ax),
+        lambda ax: plots.heat_map(np.eye(5), ODD, "abcde", label=ODD[2], ax=ax),
+        lambda ax: plots.heat_map(np.eye(5), "abcde", ODD, ax=ax),
+        lambda ax: plots.error_curves({name: ([1, 2], [2, 1]) for name in ODD}, ax=ax),
+        lambda ax: plots.coloured_text(" ".join(ODD), [(0, 3, 0)], [1.0], label=ODD[2], ax=ax),
+    ],
+)
+def test_names_stay_text(draw, ax):
+    assert set(ODD) <= drawn_texts(draw(ax))
+
+
+def test_bars_show_the_strongest_with_95_percent_intervals(ax):
+    values = torch.tensor([0.1, -3.0, 2.0, 0.2], requires_grad=True)
+    plots.bars(values, [1, 0.5, 0.25, 1], list("abcd"), top=2, ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [-3, 2]
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "c"]
+    ends = [line[:, 0] for line in ax.collections[0].get_segments()]
+    np.testing.assert_allclose(ends, [[-3.98, -2.02], [1.51, 2.49]])
+    assert "2 more players sum to 0.3" in ax.get_xlabel()
+
+
+def test_an_infinite_error_leaves_the_axis_finite(ax):
+    plots.bars([1.0, 2.0], [np.inf, 0.1], ax=ax)
+    assert "unknown" in ax.get_xlabel()
+    assert 2 < ax.get_xlim()[1] < 3
+
+
+def test_a_large_heat_map_keeps_the_strongest_in_order(ax):
+    values = np.zeros((2, 1000))
+    values[0, 900], values[1, 7] = 5, -1
+    plots.heat_map(values, ["x", "y"], [f"w{i}" for i in range(1000)], top=2, ax=ax)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["w7", "w900"]
+    assert ax.images[0].get_array().tolist() == [[0, 5], [-1, 0]]
+    assert ax.images[0].get_clim() == (-5, 5)
+
+
+@pytest.mark.parametrize(
+    "image",
+    [np.ones((5, 6)), np.ones((5, 6, 4), np.uint8), torch.ones(3, 5, 6), Image.new("P", (6, 5))],
+)
+def test_the_overlay_is_red_for_and_blue_against(image, ax):
+    values = np.zeros((5, 6))
+    values[0, 0], values[4, 5] = 1, -1
+    colours = plots.overlay(image, values, ax=ax).images[0].get_array()
+    assert (colours[0, 0].argmax(), colours[4, 5].argmax()) == (0, 2)
+    assert np.ptp(colours[2, 2]) < 1e-6
+
+
+def test_text_is_red_for_and_blue_against(ax):
+    plots.coloured_text("good, bad", [(0, 4, 0), (6, 9, 1)], [1, -1], ax=ax)
+    boxes = ax.collections[0]
+    assert boxes.get_facecolor()[:, :3].argmax(1).tolist() == [0, 2]
+    assert [path.get_extents().intervalx.tolist() for path in boxes.get_paths()] == [[0, 4], [6, 9]]
+
+
+def test_a_long_text_says_what_is_left_out(ax):
+    plots.coloured_text("line\n" * 10_000, [], [], ax=ax)
+    assert "more characters" in ax.texts[-1].get_text()
+
+
+def test_error_curves_mark_exact_answers(ax):
+    plots.error_curves({"a": ([100, 10, 1000], [0.1, 1, 0])}, ax=ax)
+    curve, exact = ax.lines
+    np.testing.assert_array_equal(curve.get_xydata(), [[10, 1], [100, 0.1], [1000, np.nan]])
+    assert exact.get_xdata().tolist() == [1000]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda ax: plots.bars([], [], [], ax=ax),
+        lambda ax: plots.heat_map(np.zeros((2, 0)), "ab", [], ax=ax),
+        lambda ax: plots.coloured_text("", [], [], ax=ax),
+        lambda ax: plots.overlay(np.zeros((1, 1)), np.zeros((1, 1)), ax=ax),
+    ],
+)
+def test_nothing_to_show_still_draws(draw, ax):
+    assert "Shapley value" in drawn_texts(draw(ax))
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plots.bars([[1.0]]), "values must have 1 axes"),
+        (lambda: plots.bars([np.nan]), "values must be finite"),
+        (lambda: plots.bars([1.0], names="ab"), "names must have 1"),
+        (lambda: plots.overlay(np.ones((5, 5)), np.ones((6, 6))), "image must have"),
+        (lambda: plots.coloured_text("ab", [(0, 3, 0)], [1]), "spans"),
+        (lambda: plots.error_curves({"a": ([0], [1])}), "queries must be positive"),
+    ],
+)
+def test_bad_input_is_named(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw()
+
+
+@given(st.text("<>&\"'$b/ é😀\n", max_size=30), st.integers(0, 30))
+def test_html_reads_back_as_the_text(text, cut):
+    cut = min(cut, len(text))
+    parser, tags, pieces = HTMLParser(), set(), []
+    parser.handle_data, parser.handle_starttag = pieces.append, lambda tag, _: tags.add(tag)
+    parser.feed(text_html(text, [(0, cut, 0), (cut, len(text), 1)], [1, -1]))
+    assert "".join(pieces) == text
+    assert tags <= {"div", "span"}
