@@ -1,0 +1,145 @@
+"""What GEFA costs beyond the model, in time and memory, through `GEFA.attribute`.
+
+time     ResNet-18 with 196 patches, against bare forward passes at the same batch size
+budget   peak memory with 2,000 features, at 25,000 and at 250,000 queries
+pixels   peak memory beyond ResNet-18's own, with 89,401 pixels as players and 5,000 queries
+
+Needs the `vision` extra. Each memory figure comes from a new process (Linux or macOS).
+"""
+
+import argparse
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+
+import torch
+from torch import nn
+
+from captum_gefa import GEFA
+from captum_gefa.games.blur import blur
+
+
+def resnet_problem(side, device="cpu"):
+    """The network, a photograph, its blurred copy and its class."""
+    import timm
+    from skimage import data
+
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True).eval().to(device)
+    photo = torch.tensor(data.chelsea()).permute(2, 0, 1)[None] / 255
+    photo = nn.functional.interpolate(photo, (side, side), mode="bilinear").contiguous()
+    mean, std = (torch.tensor(network.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
+    image = ((photo - mean) / std).to(device)
+    with torch.no_grad():
+        return network, image, blur(image), int(network(image).argmax())
+
+
+def seconds(work, device):
+    start = time.perf_counter()
+    work()
+    if torch.device(device).type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter() - start
+
+
+def measure_time(args):
+    network, image, baseline, target = resnet_problem(224, args.device)
+    index = torch.arange(224) // 16
+    patches, queries = index[:, None] * 14 + index, args.queries or 1000
+    batch, sizes = image.repeat(args.batch, 1, 1, 1), []
+
+    def forward(images):
+        sizes.append(len(images))
+        return network(images)
+
+    def explain():
+        sizes.clear()
+        GEFA(forward).attribute(image, baseline, target, None, patches, queries, args.batch, seed=0)
+
+    @torch.no_grad()
+    def bare():
+        for start in range(0, sum(sizes), args.batch):
+            network(batch[: sum(sizes) - start])
+
+    with torch.no_grad():
+        network(batch)
+    ratios = []
+    for _ in range(args.repeats):
+        ours, floor = seconds(explain, args.device), seconds(bare, args.device)
+        ratios.append(ours / floor)
+        print(
+            f"  {sum(sizes)} queries in batches of {args.batch}: {ours:.2f} s, bare {floor:.2f} s"
+        )
+    print(f"time: {statistics.median(ratios):.3f} times the bare passes (target: at most 1.10)")
+
+
+def peak_megabytes():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def peaks(model, x, batch, **arguments):
+    """Peak memory after bare forward passes, and after the explanation."""
+    with torch.no_grad():
+        for _ in range(3):
+            model(x.repeat_interleave(batch, 0))
+    before = peak_megabytes()
+    GEFA(model).attribute(x, perturbations_per_eval=batch, seed=0, **arguments)
+    return before, peak_megabytes()
+
+
+def table_peaks(queries):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(2000, 64), nn.ReLU(), nn.Linear(64, 1)).eval()
+    return peaks(model, torch.randn(1, 2000), 500, target=0, n_samples=queries)
+
+
+def pixel_peaks(queries, batch, shrink):
+    network, image, baseline, target = resnet_problem(299)
+    model = nn.Sequential(nn.AvgPool2d(shrink), network).eval() if shrink > 1 else network
+    pixels = torch.arange(299 * 299).view(299, 299)
+    arguments = {"baselines": baseline, "target": target, "feature_mask": pixels}
+    return peaks(model, image, batch, n_samples=queries, **arguments)
+
+
+def in_new_process(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def measure_budget(args):
+    most, totals = args.queries or 250_000, []
+    for queries in (most // 10, most):
+        before, after = in_new_process(table_peaks, queries)
+        totals.append(after)
+        print(f"  {queries:,} queries: peak {after:.0f} MB, {after - before:.0f} beyond the model")
+    print(f"budget: {totals[1] / totals[0]:.3f} times the peak memory (target: within 20%)")
+
+
+def measure_pixels(args):
+    before, after = in_new_process(pixel_peaks, args.queries or 5000, args.batch, args.shrink)
+    print(f"pixels: {after - before:.0f} MB beyond the model's {before:.0f} (target: under 2,000)")
+
+
+def main(argv=None):
+    figures = {"time": measure_time, "budget": measure_budget, "pixels": measure_pixels}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--only", choices=figures)
+    parser.add_argument("--queries", type=int, help="instead of each figure's own budget")
+    parser.add_argument("--batch", type=int, default=8, help="images in one call")
+    parser.add_argument("--repeats", type=int, default=3, help="of the timing")
+    parser.add_argument("--device", default="cpu", help="of the timing")
+    parser.add_argument(
+        "--shrink", type=int, default=1, help="pixels: pool by this inside the model, to save time"
+    )
+    args = parser.parse_args(argv)
+    for name, measure in figures.items():
+        if args.only in (None, name):
+            measure(args)
+
+
+if __name__ == "__main__":
+    main()
