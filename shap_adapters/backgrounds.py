@@ -1,0 +1,86 @@
+"""The maskers that are a plain table of background rows, which we mask ourselves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shap
+from shap.utils._legacy import Data
+
+from captum_gefa.games.table_rows import as_array, check_shapes, is_sparse
+
+
+@dataclass(frozen=True)
+class Background:
+    """Rows that stand in for absent features."""
+
+    rows: Any
+    weights: Any = None
+    #: Named groups that came with the rows.
+    groups: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        check_shapes(tuple(self.rows.shape), tuple(self.rows.shape))
+
+
+def background_of(masker: Any) -> Background | None:
+    """The table behind a masker, or None if the masker must be called."""
+    if type(masker).__call__ is shap.maskers.Independent.__call__:  # Partition's too
+        if masker.output_dataframe:
+            rows = pd.DataFrame(masker.data, columns=masker.feature_names)
+            return Background(rows.infer_objects())
+        return background_of(masker.data)
+    if isinstance(masker, shap.maskers.Impute):
+        raise TypeError("masker is an Impute, which only the linear explainer can use")
+    if isinstance(masker, Data):
+        return _summary(masker)
+    if isinstance(masker, Mapping) and "mean" in masker:
+        return background_of(
+            pd.Series(masker["mean"]) if _named(masker["mean"]) else [masker["mean"]]
+        )
+    if isinstance(masker, pd.Series):
+        return Background(one_row(masker))
+    if isinstance(masker, list | tuple) and not any(map(callable, masker)):
+        return Background(as_array("masker", masker))
+    if isinstance(masker, pd.DataFrame) or is_sparse(masker) or hasattr(masker, "__array__"):
+        return Background(masker)
+    return None
+
+
+def clustering_of(masker: Any, rows: Any) -> Any:
+    """A `Partition` masker's tree of columns, if the rows have theirs in the same order."""
+    if not isinstance(masker, shap.maskers.Partition):
+        return None
+    named = masker.output_dataframe and isinstance(rows, pd.DataFrame)
+    return None if named and not rows.columns.equals(masker.feature_names) else masker.clustering
+
+
+def in_models_order(rows: Any, model: Any) -> Any:
+    """A frame with its columns in the order that an estimator was fitted with."""
+    fitted = getattr(getattr(model, "__self__", model), "feature_names_in_", None)
+    if fitted is None or not isinstance(rows, pd.DataFrame) or set(fitted) != set(rows.columns):
+        return rows
+    return rows[list(fitted)]
+
+
+def one_row(row: pd.Series) -> pd.DataFrame:
+    """A Series indexed by column name, as a frame."""
+    return row.to_frame().T.infer_objects()
+
+
+def _named(mean: Any) -> bool:
+    return isinstance(mean, pd.Series | Mapping)
+
+
+def _summary(data: Any) -> Background:
+    """What `shap.kmeans` returns. It names an array's columns "0", "1" and so on."""
+    if data.groups is None:
+        return Background(data.data, data.weights)
+    rows, names = data.data.T if data.transposed else data.data, data.group_names
+    if not all(np.array_equal(group, [i]) for i, group in enumerate(data.groups)):
+        return Background(rows, data.weights, dict(zip(names, data.groups, strict=True)))
+    if isinstance(names, pd.Index) or list(names) != list(map(str, range(len(names)))):
+        rows = pd.DataFrame(rows, columns=names).infer_objects()
+    return Background(rows, data.weights)

@@ -1,0 +1,268 @@
+"""GEFA as a `shap.Explainer`."""
+
+import pickle
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import shap
+import torch
+
+from captum_gefa._warn import warn
+from captum_gefa.engine.options import Options, one_of
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
+from shap_adapters import budgets, legacy, saving
+from shap_adapters.backgrounds import background_of, clustering_of, in_models_order
+from shap_adapters.explanation import to_explanation
+from shap_adapters.links import as_link, link_function
+from shap_adapters.models import as_function
+from shap_adapters.outputs import choose_outputs
+from shap_adapters.setting import Setting
+from shap_adapters.transformers_models import pipeline_function, without_pipeline
+
+#: The constructor's arguments that are defaults for each call.
+_PER_CALL = ("max_evals", "batch_size", "outputs", "silent", "seed", "precision", "max_rows")
+
+
+class GEFAExplainer(shap.Explainer):
+    """Shapley values with standard errors, in place of `shap.Explainer` or `KernelExplainer`.
+
+    Parameters
+    ----------
+    model : callable, estimator, booster, torch module or transformers pipeline
+        A classifier is explained on its probabilities, and a module on its own device.
+    masker, data : array, DataFrame, `shap.kmeans` summary, SHAP masker, tokenizer or callable
+        One of the two; `data` is `KernelExplainer`'s name. A table is used whole.
+    link, linearize_link
+        A function, which is linearized by default as in `shap.Explainer`, or "identity" or
+        "logit", which are applied to the background's mean as in `KernelExplainer`.
+    output_names, feature_names : sequence of str, optional
+        By default, a classifier's classes and a frame's columns.
+    groups : dict, int, array of int or callable, optional
+        Names and their columns, the side of an image's patches, a label for each pixel or
+        element, or a function from one row to any of these.
+    control_variate, stochastic
+        As in `captum_gefa.shapley_values`.
+    keep_index : bool
+        Give a frame's masked rows the index label of the row being explained.
+    max_evals, batch_size, outputs, silent, seed, precision, max_rows
+        Defaults for each call; see `__call__`.
+
+    Attributes
+    ----------
+    result : captum_gefa.Result or None
+        Of the latest call, even an interrupted one. It saves without the model.
+    """
+
+    # No argument is keyword-only, because `shap.Explainer.load` would drop it.
+    def __init__(
+        self,
+        model: Any,
+        masker: Any = None,
+        link: Any = shap.links.identity,
+        algorithm: str = "gefa",
+        output_names: Sequence[str] | None = None,
+        feature_names: Sequence[str] | None = None,
+        linearize_link: bool | None = None,
+        seed: int | None = None,
+        precision: float | None = None,
+        groups: Any = None,
+        max_rows: int | None = None,
+        control_variate: str = "auto",
+        stochastic: bool = False,
+        max_evals: int | str = "auto",
+        batch_size: int | str = "auto",
+        outputs: Any = None,
+        silent: bool = False,
+        keep_index: bool = False,
+        data: Any = None,
+    ) -> None:
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__", "data")}
+        if masker is not None and data is not None:
+            raise TypeError("pass masker or data, not both: they are two names for one thing")
+        arguments["masker"] = masker = data if masker is None else masker
+        one_of("algorithm", algorithm, ("gefa", "auto"))
+        Options(seed=seed, precision=precision, control_variate=control_variate)  # checks them
+        our_link = as_link(link, linearize_link)
+        model, masker = without_pipeline(model, masker)
+        background = background_of(masker)
+        if background is None and not callable(masker):
+            raise TypeError(
+                "masker must be a table of background rows, a SHAP masker, a tokenizer or a "
+                f"function, not {type(masker).__name__}"
+            )
+        # SHAP would cut a table to 100 rows, so it is not shown one.
+        super().__init__(model, None if background else masker, link_function(link))
+        self.masker = masker if background else self.masker
+        self.output_names, self.feature_names = output_names, feature_names
+        self.linearize_link = our_link is not None and our_link.linearize
+        self.result: Result | None = None
+        function, self._classes = as_function(pipeline_function(self.model) or self.model)
+        self._arguments = arguments
+        self._setting = Setting(
+            function, self.masker, background, our_link, groups, None, keep_index, stochastic
+        )
+
+    def __call__(
+        self,
+        *args: Any,
+        max_evals: int | str | None = None,
+        main_effects: bool = False,
+        error_bounds: bool = False,
+        batch_size: int | str | None = None,
+        outputs: Any = None,
+        silent: bool | None = None,
+        seed: int | None = None,
+        precision: float | None = None,
+        max_rows: int | None = None,
+        resume: Result | None = None,
+        l1_reg: Any = False,
+    ) -> Any:
+        """Explain rows. An argument that is left out takes the constructor's value.
+
+        Parameters
+        ----------
+        *args : array, tensor, sparse matrix, DataFrame or list of str
+            The rows, for each of the model's inputs; or a language model's prompts and answers.
+        max_evals : int or "auto"
+            A hard cap on coalitions for each row and background row, end points included. "auto"
+            is 500, or all of them for up to 10 features.
+        error_bounds : bool
+            Also set `lower_bounds` and `upper_bounds` to 95% intervals.
+        batch_size : int or "auto"
+            The most rows in one model call.
+        outputs : int, str, list of them, or a chain like `shap.Explanation.argsort.flip[:2]`
+            The outputs to explain. A chain is resolved on each row's own prediction.
+        silent : bool
+            Hide the progress bar.
+        seed : int, optional
+            None draws one from torch's global generator.
+        precision : float, optional
+            Stop each row at this relative error, as in `captum_gefa.shapley_values`.
+        max_rows : int, optional
+            A cap on model rows for each row explained. A large background is then sampled, and
+            the standard errors include that noise. The base value still uses every row.
+        resume : captum_gefa.Result, optional
+            An earlier `result` for the same rows. The budget is then the new total.
+        main_effects, l1_reg
+            SHAP's arguments for what GEFA does not do: the first is refused, the second warns.
+
+        Returns
+        -------
+        shap.Explanation, or a list with one for each of several inputs
+            `error_std` holds standard errors, shaped like `values`.
+        """
+        given = {name: value for name, value in locals().items() if name in _PER_CALL}
+        if main_effects:
+            raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
+        start = time.perf_counter()
+        result, tables = self._solve(args, given, resume, l1_reg, "max_evals")
+        explanations = to_explanation(
+            result,
+            *tables,
+            error_bounds=error_bounds,
+            clustering=clustering_of(self.masker, tables[0])
+            if self._setting.groups is None
+            else None,
+        )
+        for explanation in explanations if isinstance(explanations, list) else [explanations]:
+            explanation.compute_time = time.perf_counter() - start
+        return explanations
+
+    def shap_values(
+        self, X: Any, nsamples: int | str | None = None, l1_reg: Any = False, **options: Any
+    ) -> Any:
+        """The values alone, shaped as by `KernelExplainer.shap_values`.
+
+        That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
+        is `max_evals`, but "auto" is 2,048 and two for each feature. `options` are `batch_size`,
+        `outputs`, `silent`, `seed`, `precision`, `max_rows` and `resume`, as in `__call__`.
+        """
+        resume = options.pop("resume", None)
+        if unknown := sorted(set(options) - set(_PER_CALL[1:])):
+            raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
+        rows, single = legacy.as_batch(X, self._setting.background)
+        given = {**options, "max_evals": nsamples}
+        values = legacy.legacy_values(self._solve((rows,), given, resume, l1_reg, "nsamples")[0])
+        return values[0] if single else values
+
+    @cached_property
+    def expected_value(self) -> Any:
+        """The model's weighted mean over the background: a float, or one for each output."""
+        if (background := self._setting.background) is None:
+            raise AttributeError("expected_value needs a background table; use base_values")
+        rows = in_models_order(background.rows, self.model)[:1]
+        game = self._setting.table_game(rows, None, self._arguments["batch_size"])
+        assert game.background_weights is not None
+        with keeping_statistics(self._setting.function):
+            outputs = game.background_outputs()[0][0]
+        return legacy.legacy_base(torch.tensordot(game.background_weights, outputs, 1))
+
+    def save(
+        self, out_file: BinaryIO, model_saver: Any = ".save", masker_saver: Any = ".save"
+    ) -> None:
+        """Pickle the model, the masker and all options to a binary stream, as SHAP does."""
+        pickle.dump(type(self), out_file)
+        names = {"output_names": self.output_names, "feature_names": self.feature_names}
+        savers = {"model": model_saver, "masker": masker_saver}
+        saving.write_arguments(out_file, self._arguments | names, savers)
+
+    @classmethod
+    def load(
+        cls,
+        in_file: BinaryIO,
+        model_loader: Any = None,
+        masker_loader: Any = None,
+        instantiate: bool = True,
+    ) -> Any:
+        """Read a saved explainer. This runs code from the file, so load only files you trust."""
+        if instantiate:
+            return super().load(in_file, model_loader, masker_loader)
+        return saving.read_arguments(in_file, {"model": model_loader, "masker": masker_loader})
+
+    def __str__(self) -> str:
+        return "shap_adapters.GEFAExplainer()"
+
+    def _solve(
+        self, args: tuple[Any, ...], given: dict[str, Any], resume: Any, l1_reg: Any, name: str
+    ) -> tuple[Result, tuple[Any, ...]]:
+        call = {k: self._arguments[k] if given.get(k) is None else given[k] for k in _PER_CALL}
+        setting = replace(self._setting, feature_names=self.feature_names)
+        tables, targets = setting.tables(args)
+        games = setting.games(tables, targets, call["batch_size"])
+        varying = isinstance(
+            self.masker, shap.maskers.OutputComposite | shap.maskers.FixedComposite
+        )
+        games = choose_outputs(games, call["outputs"], self._names_of_outputs, varying, resume)
+        options = Options(
+            seed=call["seed"],
+            precision=call["precision"],
+            control_variate=self._arguments["control_variate"],
+            show_progress=not call["silent"],
+            budget_name=name,
+        )
+        own_base = setting.background is None
+        options = budgets.with_budget(options, games, call["max_evals"], call["max_rows"], own_base)
+        if l1_reg:
+            warn(f"l1_reg={l1_reg!r} has no effect: GEFA estimates every feature's value")
+        warn_if_training(setting.function, setting.stochastic)
+        try:
+            with keeping_statistics(setting.function):
+                self.result = solve(games, options, resume)
+        except BaseException as error:
+            self.result = getattr(error, "partial_result", self.result)
+            raise
+        if setting.background is not None and call["outputs"] is None:
+            self.expected_value = legacy.legacy_base(self.result.base_value[0])
+        return self.result, tables
+
+    def _names_of_outputs(self) -> list[str] | None:
+        """Read after a model call, since a language model renames its outputs for each row."""
+        for names in self.output_names, getattr(self.model, "output_names", None), self._classes:
+            if names is not None:
+                return list(map(str, names))
+        return None

@@ -1,0 +1,227 @@
+"""A `Result` as a `shap.Explanation`."""
+
+import math
+import textwrap
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from captum_gefa.games.base import Description, Layout
+from captum_gefa.games.table_rows import Array, as_array
+from captum_gefa.result import Result
+from shap_adapters.row_names import named_explanation
+
+#: Half the width of a 95% interval, in standard errors.
+Z_95 = 1.96
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Consecutive rows of one shape. Lists hold one entry for each of the model's inputs."""
+
+    values: list[Array]
+    errors: list[Array]
+    base_values: Array
+    output_names: list[list[str]] | None
+    description: Description
+
+
+def to_explanation(
+    result: Result, *data: Any, error_bounds: bool = False, clustering: Any = None
+) -> Any:
+    """Turn a Result, perhaps a loaded one, into what SHAP's plots take. No model is needed.
+
+    Parameters
+    ----------
+    result : Result
+    *data : array or DataFrame, optional
+        The rows that were explained, one table for each of the model's inputs, for plots to show.
+        A Result of texts holds its own.
+    error_bounds : bool
+        Also set `lower_bounds` and `upper_bounds` to 95% intervals, which the waterfall draws.
+    clustering : array, optional
+        A linkage matrix of the features, which the bar plot draws.
+
+    Returns
+    -------
+    shap.Explanation, or a list with one for each of several inputs
+        `values` and `error_std` are (rows, *features[, outputs]), and `error_std` is the standard
+        error of the value. A named group is one feature. Any other group's value is shared
+        equally among its elements, so that the values still add up.
+    """
+    if not isinstance(result, Result):
+        raise TypeError(f"result must be a captum_gefa.Result, not {type(result).__name__}")
+    blocks = _blocks(result)
+    n_inputs = len(blocks[0].values)
+    if len(data) not in (0, n_inputs):
+        raise ValueError(f"data must be {n_inputs} table(s), one for each input, not {len(data)}")
+    explanations = []
+    for which, rows in enumerate(data or [None] * n_inputs):
+        values = _packed([block.values[which] for block in blocks])
+        errors = _packed([block.errors[which] for block in blocks])
+        explanation = named_explanation(
+            values,
+            _output_names(blocks),
+            base_values=_packed([block.base_values for block in blocks]),
+            data=_data(blocks, which, rows, len(result)),
+            feature_names=_feature_names(blocks, which),
+            error_std=errors,
+            clustering=None if clustering is None else np.tile(clustering, (len(result), 1, 1)),
+            lower_bounds=values - Z_95 * errors if error_bounds else None,
+            upper_bounds=values + Z_95 * errors if error_bounds else None,
+        )
+        explanations.append(explanation)
+    return explanations[0] if n_inputs == 1 else explanations
+
+
+def _blocks(result: Result) -> list[_Block]:
+    blocks, start = [], 0
+    for part in result._parts:
+        rows, description = slice(start, start + part.n_examples), part.description
+        start = rows.stop
+        base_values = result.base_value[rows].reshape(part.n_examples, -1).cpu().double().numpy()
+        outputs, names = _outputs(description, *base_values.shape)
+        shape = (*base_values.shape, part.n_players)
+        values, errors = (
+            _by_feature(tensor[rows, ..., : part.n_players].reshape(shape).cpu(), description)
+            for tensor in (result.values, result.std_error)
+        )
+        blocks.append(
+            _Block(
+                [array[..., outputs] for array in values],
+                [array[..., outputs] for array in errors],
+                base_values[:, outputs],
+                names,
+                description,
+            )
+        )
+    return blocks
+
+
+def _outputs(
+    description: Description, n_rows: int, width: int
+) -> tuple[int | slice, list[list[str]] | None]:
+    """What to keep of the output axis, which SHAP drops for a lone output, and each row's names."""
+    if (chosen := description.data.get("outputs")) is not None:
+        known = description.notes["all_outputs"]
+        names = [[known[i] for i in row if i >= 0] for row in chosen.expand(n_rows, -1).tolist()]
+        return slice(len(names[0])), names
+    if width == 1:
+        return 0, None
+    return slice(None), [description.output_names] * n_rows if description.output_names else None
+
+
+def _by_feature(values: Tensor, description: Description) -> list[Array]:
+    """(rows, outputs, players) to (rows, *features, outputs) for each input."""
+    layout, tensors = description.layout, (values.double(),)
+    if layout is not None and not description.notes.get("named_groups"):
+        shares = values.double() / _sizes(layout, values.shape[-1])[:, None]
+        tensors = replace(layout, is_tuple=True, dtype=torch.float64).spread(shares)  # type: ignore[assignment]
+    return [tensor.movedim(1, -1).numpy() for tensor in tensors]
+
+
+def _sizes(layout: Layout, n_players: int) -> Tensor:
+    """(rows or 1, players): how many elements each player has."""
+    n_rows = max(map(len, layout.players))
+    sizes = torch.zeros(n_rows, n_players + 1, dtype=torch.long)
+    for players, shape in zip(layout.players, layout.shapes, strict=True):
+        index = players.cpu().expand(n_rows, *shape).reshape(n_rows, math.prod(shape)) + 1
+        sizes.scatter_add_(1, index, torch.ones_like(index))
+    return sizes[:, 1:].clamp(min=1)
+
+
+def _packed(blocks: list[Array]) -> Array:
+    """One array of all rows, or an array of arrays if their shapes differ."""
+    if len({block.shape[1:] for block in blocks}) == 1:
+        return np.concatenate(blocks)
+    rows = [row.copy() for block in blocks for row in block]
+    return np.fromiter(rows, dtype=object, count=len(rows))
+
+
+def _feature_names(blocks: list[_Block], which: int) -> Any:
+    names = [_own_feature_names(block, which) for block in blocks]
+    if None in names or (names.count(names[0]) == len(names) and not _are_texts(blocks)):
+        return names[0] if None not in names else None
+    return [own for own, block in zip(names, blocks, strict=True) for _ in block.base_values]
+
+
+def _own_feature_names(block: _Block, which: int) -> list[str] | None:
+    description, width = block.description, block.values[which].shape[1]
+    if description.layout is None or description.notes.get("named_groups"):
+        names = description.player_names
+    else:
+        start = sum(map(math.prod, description.layout.shapes[:which]))
+        names = (description.notes.get("columns") or [])[start : start + width]
+    return names or [f"Feature {i}" for i in range(width)]
+
+
+def _output_names(blocks: list[_Block]) -> Any:
+    if any(block.output_names is None for block in blocks):
+        return None
+    names = [own for block in blocks for own in block.output_names or []]
+    if names.count(names[0]) == len(names):
+        return names[0]
+    return np.array(names) if len(set(map(len, names))) == 1 else list(map(np.array, names))
+
+
+def _are_texts(blocks: list[_Block]) -> bool:
+    return all("segments" in block.description.notes for block in blocks)
+
+
+def _data(blocks: list[_Block], which: int, rows: Any, n_rows: int) -> Any:
+    if rows is not None and np.shape(rows)[:1] != (n_rows,):
+        raise ValueError(f"data must have the Result's {n_rows} rows, not shape {np.shape(rows)}")
+    if _are_texts(blocks):
+        return tuple(
+            np.array(block.description.notes["segments"], dtype=object) for block in blocks
+        )
+    if rows is None:
+        return None
+    table = _cells(rows) if isinstance(rows, pd.DataFrame) else as_array("data", rows).copy()
+    description = blocks[0].description
+    if description.layout is None:
+        return table
+    if table.shape[1:] != description.layout.shapes[which] and math.prod(table.shape[1:]) > 1:
+        raise ValueError(
+            f"data has rows of shape {table.shape[1:]}, not {description.layout.shapes[which]}"
+        )
+    if description.notes.get("named_groups"):
+        return _by_group(table, description.layout.players[0][0].numpy())
+    return table
+
+
+def _cells(frame: pd.DataFrame) -> Array:
+    """Numbers, NaN and strings: the plots can read neither dates nor pandas' missing values."""
+    if all(dtype.kind in "biuf" for dtype in frame.dtypes) and frame.isna().any(axis=None):
+        return frame.to_numpy(np.float64, copy=True, na_value=np.nan)
+    cells = frame.to_numpy(copy=True)
+    if cells.dtype.kind in "biuf":
+        return cells
+    cells = np.frompyfunc(_plottable, 1, 1)(frame.to_numpy(object))
+    cells[frame.isna().to_numpy()] = np.nan
+    return cells
+
+
+def _plottable(cell: Any) -> Any:
+    return cell if isinstance(cell, Real | str) else str(cell).removesuffix(" 00:00:00")
+
+
+def _by_group(table: Array, players: Array) -> Array:
+    """One column for each group; that of several columns lists their values."""
+    sizes = np.bincount(players)
+    shown = table[:, np.unique(players, return_index=True)[1]]
+    if sizes.max() > 1:
+        shown = shown.astype(object)
+    for player in np.flatnonzero(sizes > 1):
+        shown[:, player] = [_listed(cells) for cells in table[:, players == player]]
+    return shown
+
+
+def _listed(cells: Array) -> str:
+    words = (f"{float(cell):g}" if isinstance(cell, Real) else str(cell) for cell in cells)
+    return textwrap.shorten(", ".join(words), 40, placeholder=" ...")

@@ -1,0 +1,39 @@
+"""`KernelExplainer`'s shapes for rows, values and the expected value."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from captum_gefa.games.table_rows import as_array
+from captum_gefa.result import Result
+from shap_adapters.backgrounds import Background, one_row
+from shap_adapters.explanation import to_explanation
+
+
+def as_batch(rows: Any, background: Background | None) -> tuple[Any, bool]:
+    """The rows with an axis of rows, and whether they came as a single one without it."""
+    if background is None or np.ndim(rows) != len(background.rows.shape) - 1:
+        return rows, False
+    if not isinstance(rows, pd.Series):
+        return (rows if isinstance(rows, Tensor) else as_array("X", rows))[None], True
+    if not isinstance(background.rows, pd.DataFrame):
+        return one_row(rows), True
+    # A Series has lost its columns' dtypes; as a plain row, it takes the background's.
+    columns = background.rows.columns
+    if set(rows.index) != set(columns):
+        return one_row(rows), True
+    return (rows if rows.index.equals(columns) else rows[columns]).to_numpy()[None], True
+
+
+def legacy_values(result: Result) -> Any:
+    """(rows, features[, outputs]); unlike an Explanation, with the axis of a lone output."""
+    values = to_explanation(result).values
+    chosen = "outputs" in result._parts[0].description.data
+    return values[..., None] if result.base_value.shape[1:] == (1,) and not chosen else values
+
+
+def legacy_base(mean: Tensor) -> Any:
+    """A float, or an array with one entry for each output."""
+    return float(mean) if mean.ndim == 0 else mean.flatten().numpy().copy()

@@ -1,0 +1,61 @@
+"""Every kind of model as a function from a batch of rows to numbers."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from captum_gefa.games.batching import device_of
+from captum_gefa.games.table_rows import is_frame
+
+
+def as_function(model: Any) -> tuple[Callable[..., Any], list[str] | None]:
+    """The function to explain, and the names of its outputs if the model has any."""
+    if isinstance(getattr(model, "__self__", model), nn.Module):
+        return partial(_run_module, model), None
+    if "xgboost" in sys.modules and isinstance(model, sys.modules["xgboost"].Booster):
+        return partial(_run_booster, model), None
+    if callable(model):
+        probabilities = getattr(model, "__name__", "") in ("predict_proba", "predict_log_proba")
+        return model, _classes(getattr(model, "__self__", None)) if probabilities else None
+    if hasattr(model, "predict_proba"):
+        return partial(_probabilities, model), _classes(model)
+    if hasattr(model, "decision_function") and hasattr(model, "classes_"):
+        return model.decision_function, None
+    if hasattr(model, "predict"):
+        return model.predict, None
+    raise TypeError(f"model must be callable or have a predict method, not {type(model).__name__}")
+
+
+def _classes(estimator: Any) -> list[str] | None:
+    classes = getattr(estimator, "classes_", None)
+    if isinstance(classes, list) and np.ndim(classes[0]):
+        return [f"{target}: {name}" for target, names in enumerate(classes) for name in names]
+    return None if classes is None else list(map(str, classes))
+
+
+def _probabilities(classifier: Any, rows: Any) -> Any:
+    scores = classifier.predict_proba(rows)
+    return np.hstack(scores) if isinstance(scores, list) else scores  # a list has one per target
+
+
+def _run_booster(booster: Any, rows: Any) -> Any:
+    return booster.predict(sys.modules["xgboost"].DMatrix(rows, enable_categorical=True))
+
+
+def _run_module(model: Any, *batches: Any) -> Any:
+    weights = getattr(model, "__self__", model).parameters()
+    dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), None)
+    tensors = []
+    for batch in batches:
+        if is_frame(batch):
+            whole = all(column.kind in "iu" for column in batch.dtypes)
+            batch = batch.to_numpy(np.int64 if whole else np.float64, copy=True)
+        tensor = torch.as_tensor(batch, device=device_of(model))
+        tensors.append(tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor)
+    outputs = model(*tensors)
+    return getattr(outputs, "logits", outputs)
