@@ -148,7 +148,8 @@ class _Noise:
 
 def _integrate(path: _Path, noise: _Noise, n_pairs: int, bar: tqdm) -> Inputs:
     game: Game = path
-    shape, sums = None, []
+    shape = None
+    sums: list[Tensor] = []
     for start, stop in _chunks(path, n_pairs):
         steps = torch.arange(start, stop, device=path.device).to(sum_dtype(path.device))
         path.steps, path.noise = (steps + 0.5) / n_pairs, noise.draw(stop - start)

@@ -30,8 +30,9 @@ class Forward:
 
     @property
     def same_for_all(self) -> bool:
-        """No extra argument depends on the example."""
-        return not any(map(_has_rows, self.args))
+        """No extra argument can depend on the example. A list or another object might."""
+        plain = Tensor | Real | str | bytes | None
+        return all(isinstance(arg, plain) and not _has_rows(arg) for arg in self.args)
 
     def call(self, inputs: tuple[Tensor, ...], examples: Tensor) -> Any:
         """What the model returns for rows that belong to `examples`."""

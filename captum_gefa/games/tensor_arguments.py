@@ -23,6 +23,7 @@ def check_inputs(inputs: Any) -> Tensors:
             raise TypeError(
                 f"inputs must be a tensor or a tuple of tensors, not {type(tensor).__name__}"
             )
+        _dense("inputs", tensor)
     lengths = {len(tensor) if tensor.ndim else 0 for tensor in tensors}
     if len(lengths) > 1 or 0 in lengths:
         shapes = ", ".join(str(tuple(tensor.shape)) for tensor in tensors)
@@ -105,12 +106,18 @@ def _per_input(name: str, values: Any, inputs: Tensors) -> list[tuple[str, Any, 
 
 def _tensor(name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor):
-        return value.detach()
+        return _dense(name, value).detach()
     if isinstance(value, Number | np.generic | np.ndarray):
         array = np.array(value, order="C")  # keeps a Python float's 64 bits
         if array.dtype.kind in "biufc":
             return torch.from_numpy(array)
     raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+
+
+def _dense(name: str, tensor: Tensor) -> Tensor:
+    if tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, not {tensor.layout}; call .to_dense()")
+    return tensor
 
 
 def _fits(shape: torch.Size, full: torch.Size) -> bool:

@@ -170,6 +170,7 @@ def test_ids_and_floats_in_one_group():
         ({"stochastic": "no"}, "stochastic"),
         ({"inputs": [randn(3, 4)]}, "inputs.*list"),
         ({"inputs": ()}, "inputs"),
+        ({"inputs": torch.eye(3).to_sparse()}, "inputs must be dense"),
         ({"inputs": (randn(3, 4), randn(2, 2))}, "inputs must share a first axis"),
         ({"inputs": randn(0, 4)}, "inputs.*at least one example"),
     ],

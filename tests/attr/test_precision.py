@@ -142,6 +142,15 @@ class TestBackground:
             want = truth(self.net, row[None], torch.where(frozen, row, pool))[0, 0] * scale[i]
             assert_close(result.attributions[i], want.float())
 
+    def test_a_list_with_an_entry_per_example_stays_aligned(self):
+        def forward(x, scales):
+            return self.net(x)[:, 0] * torch.tensor(scales)
+
+        pool, scales = self.pool[:6], [1.0, -2.0, 3.0]
+        result = GEFA(forward).explain(self.x, None, None, (scales,), background=pool)
+        want = truth(self.net, self.x, pool)[:, 0] * torch.tensor(scales)[:, None]
+        assert_close(result.values, want, atol=1e-6, rtol=0)
+
     def test_a_nan_names_the_background_row(self):
         pool = self.pool.clone()
         pool[77, 0] = torch.nan
