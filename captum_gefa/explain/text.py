@@ -7,7 +7,7 @@ from typing import Any
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
 from captum_gefa.games.text_classifier import ClassifierGame
-from captum_gefa.games.text_function import Answers, FunctionGame
+from captum_gefa.games.text_function import FunctionGame
 from captum_gefa.games.text_players import Players, check_text
 from captum_gefa.games.token_models import TokenModel, check_absence, unwrapped
 from captum_gefa.games.tokens import TokenizedText, TooLong, tokenize
@@ -81,17 +81,19 @@ def explain_text(
     model, tokenizer = unwrapped(model, tokenizer)
     texts, pairs = _texts(text, text_pair)
     cuts = _players_of_each(players, len(texts), isinstance(text, str))
-    examples = list(zip(texts, pairs, cuts, _targets(target, len(texts)), strict=True))
+    names = ["text"] if isinstance(text, str) else [f"text {i}" for i in range(len(texts))]
+    examples = list(zip(names, texts, pairs, cuts, _targets(target, len(texts)), strict=True))
+    if not isinstance(truncation, bool):
+        raise TypeError(f"truncation must be True or False, not {truncation!r}")
     if tokenizer is None:
         _check_function(model, absence, mask_token, scale, truncation)
         settings = {"mask_token": mask_token, "batch_size": batch_size, "stochastic": stochastic}
         return _explain_function(model, examples, settings, options, resume)
     token_model = TokenModel(model, tokenizer, absence, mask_token)
     games = []
-    for number, (first, second, cut, label) in enumerate(examples):
-        name = "text" if isinstance(text, str) else f"text {number}"
+    for name, first, second, cut, label in examples:
         tokens = _tokenized(token_model, first, second, cut, truncation, name)
-        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size))
+        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name))
         games[-1].stochastic = stochastic
     return solve_and_finish(model, games, options, resume)
 
@@ -103,10 +105,10 @@ def _explain_function(
     options: Options,
     resume: Result | None,
 ) -> Result:
-    answers: Answers = {}
+    settings = settings | {"answers": {}}  # one cache for all the texts
     games = [
-        FunctionGame(function, text, pair, players, target=target, answers=answers, **settings)
-        for text, pair, players, target in examples
+        FunctionGame(function, text, pair, cut, target=target, name=name, **settings)
+        for name, text, pair, cut, target in examples
     ]
     if isinstance(resume, Result):
         for game, part, n_sent in zip(

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.games.text_players import check_text
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
 
@@ -31,12 +32,11 @@ class Answer:
 def given_answer(model: TokenModel, prompt: TokenizedText, answer: Any) -> Answer:
     """A text, or token ids, that should follow the prompt."""
     separate = bool(model.setting("is_encoder_decoder"))
-    if not isinstance(answer, str):
-        ids = _checked_ids(model, answer)
-    elif separate:
-        ids = model.tokenizer(text_target=answer, add_special_tokens=False, verbose=False).input_ids
+    if isinstance(answer, str):
+        check_text("answer", answer)
+        ids = _encoded(model.tokenizer, None if separate else prompt.players.text, answer)
     else:
-        ids = _continuation(model.tokenizer, prompt.players.text, answer)
+        ids = _checked_ids(model, answer)
     if not ids:
         raise ValueError("answer has no tokens; leave it out to explain the model's own")
     return Answer(ids, _decoder_lead(model) if separate else [])
@@ -68,8 +68,10 @@ def generated_answer(model: TokenModel, input_ids: torch.Tensor, max_new_tokens:
     return Answer(ids[:-1] if len(ids) > 1 and ids[-1] in ends else ids, lead)
 
 
-def _continuation(tokenizer: Any, prompt: str, answer: str) -> list[int]:
-    """The answer's ids as they follow the prompt's: alone, some tokenizers add a space."""
+def _encoded(tokenizer: Any, prompt: str | None, answer: str) -> list[int]:
+    """The ids of a target, or of what follows a prompt: alone, some tokenizers add a space."""
+    if prompt is None:
+        return tokenizer(text_target=answer, add_special_tokens=False, verbose=False).input_ids
     before, both, alone = tokenizer(
         [prompt, prompt + answer, answer], add_special_tokens=False, verbose=False
     ).input_ids

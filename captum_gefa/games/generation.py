@@ -59,6 +59,9 @@ class GenerationGame(TokenGame):
         logs = logs.gather(2, ids[..., None].to(logs.device))[..., 0].to(sum_dtype(logs.device))
         return torch.cat([logs.sum(1, keepdim=True), logs], 1)
 
+    def example_name(self, example: int) -> str:
+        return "prompt"
+
     def fingerprint(self) -> dict[str, str]:
         request = self.request
         answer, most = (request.ids, None) if isinstance(request, Answer) else (None, request)

@@ -65,6 +65,7 @@ def build_prompt(
 
 def _contents(prompt: Any) -> list[str]:
     if isinstance(prompt, str):
+        check_text("prompt", prompt)
         return [prompt]
     is_chat = isinstance(prompt, Sequence) and all(
         isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in prompt

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
@@ -12,10 +11,9 @@ from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description
 from captum_gefa.games.forward import Target
 from captum_gefa.games.masked_ids import TokenGame
+from captum_gefa.games.scales import SCALES, scaled
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
-
-SCALES = ("probability", "log_probability", "logit")
 
 
 @dataclass(frozen=True)
@@ -62,9 +60,10 @@ class ClassifierGame(TokenGame):
         target: Any = None,
         scale: str | None = None,
         batch_size: int | str = "auto",
+        name: str = "text",
     ) -> None:
         super().__init__(model.masked_ids(text), text.players.n_players)
-        self.model, self.text = model, text
+        self.model, self.text, self.name = model, text, name
         labels = model.setting("id2label")
         self.labels = Labels.choose(target, labels and [str(labels[i]) for i in sorted(labels)])
         self.problem = model.setting("problem_type")
@@ -83,8 +82,10 @@ class ClassifierGame(TokenGame):
                 f"the model returned logits of shape {tuple(logits.shape)}, not one row for each "
                 "text; for a language model, use explain_generation"
             )
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return self.labels.select(self._scaled(logits), queries)
+        return self.labels.select(scaled(logits, self.scale, self.problem), queries)
+
+    def example_name(self, example: int) -> str:
+        return self.name
 
     def fingerprint(self) -> dict[str, str]:
         own = {"target": digest(self.labels.index), "scale": digest(self.scale)}
@@ -93,13 +94,3 @@ class ClassifierGame(TokenGame):
     def describe(self) -> Description:
         players = self.text.players
         return Description(players.names, self.labels.shown, notes=players.notes)
-
-    def _scaled(self, logits: Tensor) -> Tensor:
-        """Softmax, or a sigmoid for one logit or several labels, as Hugging Face pipelines do."""
-        if self.scale == "logit":
-            return logits
-        if logits.shape[1:].numel() == 1 or self.problem == "multi_label_classification":
-            logs = nn.functional.logsigmoid(logits)
-        else:
-            logs = logits.log_softmax(-1)
-        return logs.exp() if self.scale == "probability" else logs

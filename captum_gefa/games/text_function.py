@@ -38,12 +38,13 @@ class FunctionGame(ModelGame):
         target: Any = None,
         batch_size: int | str = "auto",
         stochastic: bool = False,
+        name: str = "text",
     ) -> None:
         self.function, self.mask_token, self.stochastic = function, mask_token, stochastic
         self.players = split(text, players, pair)
         self.n_players = self.players.n_players
         self.labels = Labels.choose(target, None)
-        self.answers = answers
+        self.answers, self.name = answers, name
         self.paid: Answers = {}
         #: Questions that really went to the function.
         self.n_sent = 0
@@ -61,6 +62,9 @@ class FunctionGame(ModelGame):
         """The text, or the pair of texts, with only these players."""
         texts = [self._written(pieces, present) for pieces in self._parts]
         return texts[0] if len(texts) == 1 else (texts[0], texts[1])
+
+    def example_name(self, example: int) -> str:
+        return self.name
 
     def fingerprint(self) -> dict[str, str]:
         return {

@@ -32,6 +32,7 @@ _SENTENCE_END = regex.compile(
     r"|\n)",
     regex.VERSION1,
 )
+_SURROGATE = regex.compile(r"\p{Cs}")
 _SPACED_LETTER = regex.compile(rf"(?!{_UNSPACED})\w")
 
 
@@ -84,11 +85,16 @@ def joined(text: str, pair: str | None = None) -> tuple[str, list[Span]]:
 
 
 def check_text(name: str, text: object) -> None:
-    """Refuse what is not a string, or is past the size limit."""
+    """Refuse what is not a string of valid Unicode, or is past the size limit."""
     if not isinstance(text, str):
         raise TypeError(f"{name} must be a string, not {type(text).__name__}")
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"{name} has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
+    if half := _SURROGATE.search(text):
+        raise ValueError(
+            f"{name} is not valid Unicode: character {half.start()} is half of a surrogate pair, "
+            "as when an emoji is cut in two"
+        )
 
 
 def cut(text: str, unit: str, regions: Iterable[Span]) -> list[Span]:
