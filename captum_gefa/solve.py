@@ -19,7 +19,10 @@ from captum_gefa.resuming import identity, restore_runs, resumed_options
 
 
 def solve(
-    games: ModelGame | Sequence[ModelGame], options: Options, resume: Result | None = None
+    games: ModelGame | Sequence[ModelGame],
+    options: Options,
+    resume: Result | None = None,
+    run_type: type[Run] = Run,
 ) -> Result:
     """Estimate the Shapley values of one game, or of several, joined along the examples.
 
@@ -35,7 +38,7 @@ def solve(
     if options.seed is None:
         options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
     assert options.seed is not None
-    runs = [Run(game, options, derive(options.seed, k)) for k, game in enumerate(games)]
+    runs = [run_type(game, options, derive(options.seed, k)) for k, game in enumerate(games)]
     if resume is not None:
         restore_runs(runs, resume, options)
     outcomes: list[Outcome] = []
@@ -94,7 +97,8 @@ def _result(
         **joined,
         _parts=tuple(Part(game.n_examples, game.n_players, game.describe()) for game in games),
         n_background_queries=sum(run.ends.background_rows for run in runs),
-        control_variate=max((run.sweep.control for run in runs), key=CHEAPEST_FIRST.index),
+        kind=runs[0].kind,
+        control_variate=max((run.control for run in runs), key=CHEAPEST_FIRST.index),
         sampling=options.sampling,
         seed=options.seed,
         _runs=[

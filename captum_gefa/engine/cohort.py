@@ -113,17 +113,17 @@ class Cohort:
         observed = self._observed(units, depth - self.n_folded, empty, full)
         name = control(self.n_players, depth // 2)
         if isinstance(self.design, BernoulliDesign):
-            return literal_estimate(self.design, observed, empty.flatten(), name)
+            return literal_estimate(self.design, observed, name)
         if not self.is_exact(depth):
             return paired_estimate(self.design, observed, name, prior)
-        values = even + exact_share(self.design, observed, self.n_folded // 2)
+        values = even + exact_share(self.design, observed.outputs, self.n_folded // 2)
         if self.folded is not None:
             values += self.folded[units].flatten(0, 1)
         return Estimate(values, torch.zeros_like(values))
 
     def _observed(self, units: Tensor, depth: int, empty: Tensor, full: Tensor) -> Observed:
         outputs = self.ledger.outputs[:depth, units].sub_(empty)
-        return Observed(outputs.flatten(1).T, (full - empty).flatten())
+        return Observed(outputs.flatten(1).T, (full - empty).flatten(), empty.flatten())
 
     def _masks(self, start: int, stop: int) -> Tensor:
         assert self.design is not None
@@ -135,7 +135,7 @@ class Cohort:
     def _fold(self, depth: int) -> None:
         assert isinstance(self.design, PairedDesign)
         outputs = self.ledger.outputs[:depth].flatten(1).T
-        share = exact_share(self.design, Observed(outputs, outputs[:, 0]), self.n_folded // 2)
+        share = exact_share(self.design, outputs, self.n_folded // 2)
         share = share.view(len(self.columns), -1, self.n_players)
         self.ledger.drop(depth)
         self.folded = share if self.folded is None else self.folded + share

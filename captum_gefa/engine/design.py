@@ -1,14 +1,16 @@
 """Designs: sequences of coalitions that a seed fixes, made on demand and never stored."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from captum_gefa.engine.hashing import bits, derive, shuffled
+from captum_gefa.engine import balancing
+from captum_gefa.engine.balancing import Balance
+from captum_gefa.engine.coalitions import Coalitions, Ints
+from captum_gefa.engine.hashing import bits, derive
 from captum_gefa.engine.sizes import SizeSchedule
 
 #: Mask entries made at once.
@@ -30,16 +32,21 @@ def n_coalitions(n_players: int) -> int:
 class PairedDesign:
     """Complementary pairs, equally many per size, without replacement.
 
-    Query 2j is the smaller coalition of pair j, and query 2j + 1 its complement.
+    Query 2j is the smaller coalition of pair j, and query 2j + 1 its complement. With `repeats`,
+    a size that has run out of pairs starts again.
     """
 
     def __init__(self, n_players: int, seed: int, device: torch.device, repeats: bool) -> None:
-        self.n_players, self.device, self.repeats = n_players, device, repeats
+        self.n_players, self.seed, self.device, self.repeats = n_players, seed, device, repeats
         self.schedule = SizeSchedule(n_players, derive(seed, "shift") / 2**63, repeats)
-        for attempt in range(16):
-            self.seed = derive(seed, "masks", attempt)
-            if self._separates_players():
-                break
+        self._coalitions = Coalitions(n_players, self.schedule.totals, derive(seed, "masks"))
+        self._balance = None
+        if is_balanced(n_players):
+            n_pairs = min(4 * n_players, 512, n_coalitions(n_players) // 2)
+            sizes, numbers = self.schedule.pairs(0, n_pairs)
+            self._balance = Balance(self._coalitions, sizes[numbers < self._totals(sizes)])
+        #: The first pairs, which the controls read several times.
+        self._head = torch.zeros(0, n_players, dtype=torch.bool, device=device)
 
     def coalitions(self, start: int, stop: int) -> Tensor:
         """(stop - start, players) bool: these queries."""
@@ -49,79 +56,26 @@ class PairedDesign:
 
     def pairs(self, start: int, stop: int) -> Tensor:
         """(stop - start, players) bool: the smaller coalition of these pairs."""
-        return torch.cat([self._pairs(*span) for span in spans(start, stop, self.n_players)])
+        if stop * self.n_players > CHUNK:
+            return torch.cat([self._pairs(*span) for span in spans(start, stop, self.n_players)])
+        if stop > len(self._head):
+            self._head = torch.cat([self._head, self._pairs(len(self._head), stop)])
+        return self._head[start:stop]
 
     def _pairs(self, start: int, stop: int) -> Tensor:
-        sizes, ranks = self.schedule.pairs(start, stop)
-        totals = self.schedule.totals[sizes - 1]
-        counted = np.isfinite(totals)
-        if counted.all():
-            masks = torch.zeros(len(sizes), self.n_players, dtype=torch.bool, device=self.device)
-        else:
-            masks = self._scrambled(np.arange(start, stop)) < self._tensor(sizes)[:, None]
-            masks[self._tensor(np.flatnonzero(counted))] = False
-        if counted.any():
-            total = totals[counted].astype(np.int64)
-            index = shuffled(self.seed, ranks[counted] % total, total)
-            rows, members = _members(index, sizes[counted], self._binomials)
-            masks[self._tensor(np.flatnonzero(counted)[rows]), self._tensor(members)] = True
-        return masks
+        sizes, numbers = self.schedule.pairs(start, stop)
+        ranks = numbers % self._totals(sizes)
+        if self._balance is not None:
+            ranks = self._balance.ranks(sizes, ranks)
+        return self._coalitions.masks(sizes, ranks, self.device)
 
-    def _scrambled(self, pairs: NDArray[np.int64]) -> Tensor:
-        """A permutation of the players per pair: three stored ones, with rotations between.
-
-        This costs O(players) per mask, where sorting random keys would dominate a cheap model.
-        """
-        p, table = self.n_players, self._permutations
-        keys = bits(self.seed, pairs[:, None], np.arange(5))
-        picks, turns = keys[:, :3] % len(table), keys[:, 3:] % p
-        offsets = self._tensor(picks[:, 1:] * 2 * p + turns)
-        order = table[self._tensor(picks[:, 0]), :p]
-        for step in range(2):
-            order = table.take(order.add_(offsets[:, step, None]))
-        return order
-
-    @cached_property
-    def _permutations(self) -> Tensor:
-        """Random permutations, each written twice so that a rotation needs no remainder."""
-        p = self.n_players
-        count = min(max(2**17 // p, 3), 256)
-        table = np.argsort(bits(self.seed + 1, np.arange(count)[:, None], np.arange(p)), axis=1)
-        return self._tensor(np.tile(table, 2))
-
-    @cached_property
-    def _binomials(self) -> NDArray[np.int64]:
-        """Row k holds C(n, k) for n below the number of players, for the countable sizes."""
-        table = [np.ones(self.n_players, dtype=np.int64)]
-        for _ in range(np.isfinite(self.schedule.totals).sum()):
-            table.append(np.cumsum(table[-1]) - table[-1])
-        return np.stack(table)
-
-    def _separates_players(self) -> bool:
-        """Whether four queries per player determine an additive game. Few players may not."""
-        p = self.n_players
-        if not 4 < p < 32:
-            return True
-        masks = self.pairs(0, 2 * p - 1).cpu().numpy()
-        return bool(np.linalg.matrix_rank(masks - masks.mean(1, keepdims=True)) == p - 1)
-
-    def _tensor(self, array: NDArray[np.int64]) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)
+    def _totals(self, sizes: Ints) -> Ints:
+        return np.minimum(self.schedule.totals[sizes - 1], 2**60).astype(np.int64)
 
 
-def _members(
-    index: NDArray[np.int64], sizes: NDArray[np.int64], binomials: NDArray[np.int64]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """(row, player) for the members of the index-th coalition of each size, in colex order.
-
-    The first half of the middle size lacks the last player, so it holds each pair once.
-    """
-    rows, members = [], []
-    for k in range(sizes.max(), 0, -1):
-        rows.append(np.flatnonzero(sizes >= k))
-        members.append(np.searchsorted(binomials[k], index[rows[-1]], side="right") - 1)
-        index[rows[-1]] -= binomials[k][members[-1]]
-    return np.concatenate(rows), np.concatenate(members)
+def is_balanced(n_players: int) -> bool:
+    """Whether the first pairs are chosen to complement each other, rather than independently."""
+    return 3 < n_players <= balancing.MAX_PLAYERS
 
 
 class BernoulliDesign:

@@ -19,9 +19,10 @@ class Observed:
 
     outputs: Tensor  # (games, queries)
     total: Tensor  # (games,): the output with all players, D
+    empty: Tensor  # (games,): what was subtracted
 
     def __getitem__(self, games: slice | Tensor) -> "Observed":
-        return Observed(self.outputs[games], self.total[games])
+        return Observed(self.outputs[games], self.total[games], self.empty[games])
 
     def odd(self, start: int, stop: int) -> Tensor:
         """(v(S) - v(N - S)) / 2 for these pairs: the only part that Shapley values depend on."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.estimate import Estimate
+
 Rows = slice | Tensor
 
 
@@ -54,6 +56,8 @@ class Game(ABC):
     background_weights: Tensor | None = None
     #: Model rows behind one query, for a game that averages a background itself.
     rows_per_query: int = 1
+    #: A guess at the values, (examples, flattened outputs, players), with its error's variance.
+    prior: Estimate | None = None
 
     @abstractmethod
     def evaluate(self, queries: Queries) -> Tensor:

@@ -9,12 +9,10 @@ from captum_gefa.engine.estimate import Estimate, Observed
 _FEWEST_FOR_ERROR = 12
 
 
-def literal_estimate(
-    design: BernoulliDesign, observed: Observed, empty: Tensor, control: str
-) -> Estimate:
+def literal_estimate(design: BernoulliDesign, observed: Observed, control: str) -> Estimate:
     """The mean of v(z) * (z / gamma - (1 - z) / (1 - gamma)), with v less its control."""
     n, p = observed.outputs.shape[1], design.n_players
-    outputs = observed.outputs + empty[:, None]
+    outputs = observed.outputs + observed.empty[:, None]
     if control == "size":
         outputs = _less_size_control(design, observed.outputs)
     total, squares = outputs.new_zeros(2, len(outputs), p)

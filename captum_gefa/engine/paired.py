@@ -1,6 +1,5 @@
 """The bounded estimator on a paired design: phi(v) = phi(g) + estimate(v - g)."""
 
-import torch
 from torch import Tensor
 
 from captum_gefa.engine.controls import make_control
@@ -16,6 +15,8 @@ def paired_estimate(
 ) -> Estimate:
     """Estimate every game. `prior` is a guess at the values, which the control shrinks towards."""
     sample = Sample.first(design, observed.outputs.shape[1] // 2)
+    if control_name == "learned":
+        prior = None  # It needs the outputs as they are, and has pairs enough to find the slopes.
     if prior is not None:
         observed = _less_prior(sample, observed, prior)
     control = make_control(control_name, sample)
@@ -27,13 +28,14 @@ def paired_estimate(
     return Estimate(values if prior is None else values + prior, variance)
 
 
-def exact_share(design: PairedDesign, observed: Observed, start: int) -> Tensor:
+def exact_share(design: PairedDesign, outputs: Tensor, start: int) -> Tensor:
     """What pairs `start` onwards add to D/p in the sum over all coalitions."""
-    n_pairs = observed.outputs.shape[1] // 2
+    odd = (outputs[:, 0::2] - outputs[:, 1::2]) / 2
+    n_pairs = odd.shape[1]
     sample = Sample.of(design, design.schedule.exact_weights(start, start + n_pairs), start)
-    share = observed.total.new_zeros(len(observed.total), design.n_players)
+    share = odd.new_zeros(len(odd), design.n_players)
     for pairs, centred in sample.chunks(0, n_pairs):
-        share += (observed.odd(pairs.start, pairs.stop) * sample.weight[pairs]) @ centred
+        share += (odd[:, pairs] * sample.weight[pairs]) @ centred
     return share
 
 
@@ -44,7 +46,8 @@ def _corrected(sample: Sample, observed: Observed, fit: Fit) -> Estimate:
     n_fitted = fit.residuals.shape[1]
     for pairs, centred in sample.chunks(0, n_fitted):
         weight, seen, held_out = sample.weight[pairs], sample.seen[pairs], fit.held_out[:, pairs]
-        values += (torch.lerp(held_out, fit.residuals[:, pairs], seen) * weight) @ centred
+        residuals = fit.residuals[:, pairs].lerp(held_out, (1 - seen) * fit.correction)
+        values += (residuals * weight) @ centred
         spread.add(held_out, weight, seen, centred)
     for pairs, centred in sample.chunks(n_fitted, len(sample)):
         weight, seen = sample.weight[pairs], sample.seen[pairs]
@@ -52,7 +55,7 @@ def _corrected(sample: Sample, observed: Observed, fit: Fit) -> Estimate:
         residuals = odd - fit.predict(centred, sample.share[pairs])
         values += (residuals * weight) @ centred
         spread.add(residuals, weight, seen, centred)
-    return Estimate(values, spread.variance(len(sample)) * fit.inflation + fit.variance)
+    return Estimate(values, spread.variance(len(sample)) + fit.variance)
 
 
 def _less_prior(sample: Sample, observed: Observed, prior: Tensor) -> Observed:
@@ -61,4 +64,4 @@ def _less_prior(sample: Sample, observed: Observed, prior: Tensor) -> Observed:
         smaller = prior @ centred.T + total * sample.share[pairs]
         outputs[:, 0::2][:, pairs] -= smaller
         outputs[:, 1::2][:, pairs] -= total - smaller
-    return Observed(outputs, observed.total - total[:, 0])
+    return Observed(outputs, observed.total - total[:, 0], observed.empty)

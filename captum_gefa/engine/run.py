@@ -9,11 +9,13 @@ from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.ends import Ends
+from captum_gefa.engine.estimate import Estimate
 from captum_gefa.engine.game import Game
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.history import History
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.prior import posterior
 from captum_gefa.engine.sweep import Sweep
 
 
@@ -31,15 +33,24 @@ class Outcome:
 class Run:
     """End points, one open sweep, and the history of sweeps that were too large to keep."""
 
+    #: What the values are, for `Result.kind`.
+    kind = "shapley"
+
     def __init__(self, game: Game, options: Options, seed: int) -> None:
         self.oracle, self.options, self.seed = Oracle(game), options, seed
         self.cap = budgets.total_budget(self.oracle, options)
         self.ends = Ends(self.oracle)
         self.history: History | None = None
+        self.prior = game.prior and Estimate(**self._copied(vars(game.prior)))
         self.n_closed = 0
         self.sweep = self._new_sweep()
         #: The (total, live examples) of an `extend` that has not finished.
         self.pending: tuple[int, Tensor] | None = None
+
+    @property
+    def control(self) -> str:
+        """The control variate in use."""
+        return self.sweep.control
 
     def everyone(self) -> Tensor:
         return torch.ones_like(self.oracle.spent, dtype=torch.bool)
@@ -91,12 +102,16 @@ class Run:
         if oracle.game.stochastic:
             n_relevant = relevant.sum(2, keepdim=True).clamp_min(1)
             variance = variance + self.ends.variance()[..., None] / n_relevant.square()
+        values = merged.values
+        if self.prior is not None:
+            combined = posterior(self.prior, Estimate(values, variance), relevant)
+            values, variance = combined.values, combined.variance
         # Sampling never proves an error to be zero: report at least the rounding of the sums.
-        scale = torch.maximum(base.abs(), full.abs())[..., None] + merged.values.abs()
+        scale = torch.maximum(base.abs(), full.abs())[..., None] + values.abs()
         floor = (scale * torch.finfo(scale.dtype).eps).clamp_min(torch.finfo(torch.float32).tiny)
         std_error = variance.sqrt().maximum(floor)
         std_error = std_error.masked_fill(~relevant | merged.exact[:, None, None], 0)
-        return Outcome(merged.values, std_error, base, full, merged.exact)
+        return Outcome(values, std_error, base, full, merged.exact)
 
     def state(self) -> dict[str, Any]:
         """Nested dicts and lists of tensors and JSON values, for `restore`."""
@@ -159,7 +174,8 @@ class Run:
         return self.history.merged(self.sweep.budget, estimate, exact)
 
     def _new_sweep(self) -> Sweep:
-        prior = None if self.history is None else self.history.values
+        guess = self.history or self.prior
+        prior = None if guess is None else guess.values
         return Sweep(self.ends, self.options, derive(self.seed, self.n_closed), prior)
 
     def _unknown(self) -> Outcome:

@@ -21,8 +21,8 @@ class Fit:
     held_out: Tensor
     #: The odd part of g, (games, pairs), from the centred masks and shares of later pairs.
     predict: Callable[[Tensor, Tensor], Tensor]
-    #: (games, 1) or a number: how much fitting inflates the variance of the residuals' sum.
-    inflation: Tensor | float = 1.0
+    #: (games, 1) or a number: how far to go from `residuals` to `held_out` for unseen pairs.
+    correction: Tensor | float = 1.0
     #: (games, players) or a number: variance that the residuals do not show.
     variance: Tensor | float = 0.0
 

@@ -34,10 +34,10 @@ class LinearControl:
     The factorisations depend on the design alone, so all games share them.
     """
 
-    def __init__(self, sample: Sample, per_player: bool = True) -> None:
+    def __init__(self, sample: Sample, per_player: bool = True, most: int = _MAX_PAIRS) -> None:
         p = self.n_players = sample.n_players
         self.n_terms = p if per_player else 0
-        n = min(len(sample), _MAX_PAIRS, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
+        n = min(len(sample), most, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
         self.capacity = max(2**21 // max(len(sample), p), 1)
         self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
         self.share, self.weight = sample.share[:n], sample.weight[:n]

@@ -1,0 +1,118 @@
+"""Blending the learned models by their leave-one-out errors."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.controls.base import Fit
+from captum_gefa.engine.controls.learned.direct import DirectModel
+from captum_gefa.engine.controls.learned.warped import WarpedModel
+from captum_gefa.engine.controls.linear import LinearControl
+from captum_gefa.engine.estimate import Observed
+from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.sample import Sample
+
+MAX_PLAYERS = 512
+#: The cost of a fit is cubic in its pairs. Later pairs only correct it.
+_MAX_PAIRS = 2048
+_MAX_WARPED_PAIRS = 1024
+_TUNING_PAIRS = 256
+#: The share of the leave-one-out correction that is applied. The rest would add much variance
+#: to remove little bias. A warped model's bias is the larger, because its link smooths.
+_DIRECT_CORRECTION, _WARPED_CORRECTION = 0.75, 0.9
+
+
+class LearnedControl:
+    """A blend of a direct and a warped Gaussian process, or the linear fit where that is best."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.n_pairs = sample, min(len(sample), _MAX_PAIRS)
+        self.capacity = max(2**19 // self.n_pairs**2, 1) if self.n_pairs <= 600 else 1
+        self.capacity = min(self.capacity, 64)
+        self.centred = sample.centred(0, self.n_pairs)
+        share, seen = sample.share[: self.n_pairs], sample.seen[: self.n_pairs]
+        signs = (2 * (self.centred + share[:, None]) - 1).round()
+        self.signs = torch.cat([-torch.ones_like(signs[:1]), signs])
+        #: What a pair's squared residual adds to the estimate's squared error.
+        self.cost = sample.weight[: self.n_pairs].square() * share * (1 - share) * (1 - seen)
+        self.linear = LinearControl(sample, most=self.n_pairs)
+
+    def fit(self, observed: Observed) -> Fit:
+        linear = self.linear.fit(observed)
+        linear_error = self._error(linear.held_out)
+        if (linear_error <= 1e-12 * self._error(observed.odd(0, self.n_pairs))).all():
+            return linear
+        ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
+        outputs = torch.cat([ends, observed.outputs[:, : 2 * self.n_pairs]], dim=1)
+        learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
+        # Written so that a fit that broke down, and gave NaN, loses.
+        sound = learned.values.isfinite().all(1, keepdim=True)
+        return _blend(linear, learned, sound & (self._error(learned.held_out) < 2 * linear_error))
+
+    def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
+        n, p = self.signs.shape
+        n_tuning = min(n, max(_TUNING_PAIRS, 2 * p))
+        direct = DirectModel(self.signs, outputs, n_tuning)
+        seed = derive(self.sample.design.seed, "values")
+        warped = WarpedModel(self.signs, outputs, observed.empty, n_tuning, seed)
+        n_direct, n_warped = n, min(n, _MAX_WARPED_PAIRS + 1)
+        if n > n_warped:
+            # Only one large fit is affordable: the tuning pairs say which.
+            share = self._share(direct.held_out(n_tuning), warped.held_out(n_tuning))
+            if (share < 0.5).all():
+                return self._finished(direct.fit(n), observed, _DIRECT_CORRECTION)
+            n_direct = n_warped
+        first, second = (
+            self._extended(f, observed) for f in (direct.fit(n_direct), warped.fit(n_warped))
+        )
+        share = self._share(first.held_out, second.held_out)
+        first = self._finished(first, observed, _DIRECT_CORRECTION)
+        return _blend(first, self._finished(second, observed, _WARPED_CORRECTION), share)
+
+    def _extended(self, fit: Fit, observed: Observed) -> Fit:
+        """Add the residuals of pairs that this fit has not seen."""
+        rest = slice(fit.residuals.shape[1], self.n_pairs)
+        if rest.start == rest.stop:
+            return fit
+        later = observed.odd(rest.start, rest.stop)
+        later = later - fit.predict(self.centred[rest], self.sample.share[rest])
+        residuals, held_out = (torch.cat([r, later], 1) for r in (fit.residuals, fit.held_out))
+        return replace(fit, residuals=residuals, held_out=held_out)
+
+    def _finished(self, fit: Fit, observed: Observed, correction: float) -> Fit:
+        gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
+        values = fit.values + gap / self.signs.shape[1]
+        return replace(fit, values=values, correction=correction)
+
+    def _error(self, residuals: Tensor) -> Tensor:
+        return residuals.square() @ self.cost[:, None]
+
+    def _share(self, first: Tensor, second: Tensor) -> Tensor:
+        """(games, 1): the weight of the second model that gives the least held-out error."""
+        cost, change = self.cost[: first.shape[1], None], second - first
+        return (-(first * change) @ cost / (change.square() @ cost)).nan_to_num(0).clamp(0, 1)
+
+
+def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
+    """A convex mix of two fits. A fit without weight may hold anything."""
+    share = share.to(first.values.dtype)
+
+    def mix(a: Tensor | float, b: Tensor | float, power: int = 1) -> Tensor:
+        return (a * (1 - share) ** power).where(share < 1, 0) + (b * share**power).where(
+            share > 0, 0
+        )
+
+    def predict(centred: Tensor, size_share: Tensor) -> Tensor:
+        if (share == 0).all() or (share == 1).all():
+            return (second if share.any() else first).predict(centred, size_share)
+        return mix(first.predict(centred, size_share), second.predict(centred, size_share))
+
+    return Fit(
+        mix(first.values, second.values),
+        mix(first.residuals, second.residuals),
+        mix(first.held_out, second.held_out),
+        predict,
+        correction=mix(first.correction, second.correction),
+        variance=mix(first.variance, second.variance, power=2),
+    )

@@ -1,0 +1,125 @@
+"""A Gaussian process on coalitions, written t in {-1, 1}^p, split by parity.
+
+The kernel exp(sum_j a_j (t_j t'_j - 1)) has interactions of every order, each as likely as the
+product of its players' relevances a_j. On complementary pairs its odd and even parts are
+independent processes. The odd one gets a linear term as well, and the even one a constant.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+ODD, EVEN = 0, 1
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The hyperparameters of each game, up to a scale per parity."""
+
+    relevance: Tensor  # (games, players)
+    #: (games, parities, 3): variances of the linear or constant term, of noise, and of more
+    #: noise at extreme sizes, where models leave their usual range.
+    scales: Tensor
+
+    def __getitem__(self, games: slice | Tensor) -> "Kernel":
+        return Kernel(self.relevance[games], self.scales[games])
+
+    def to(self, dtype: torch.dtype) -> "Kernel":
+        return Kernel(self.relevance.to(dtype), self.scales.to(dtype))
+
+    @property
+    def reach(self) -> Tensor:
+        """(games, 1): the sum of the relevances."""
+        return self.relevance.sum(1, keepdim=True)
+
+    @property
+    def gain(self) -> Tensor:
+        """(games, 1): the factor that gives the odd part unit variance, over 2."""
+        return -1 / torch.expm1(-2 * self.reach)
+
+    def parts(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        """The odd and even interaction kernels, (games, len(left), len(right))."""
+        inner = (left * self.relevance[:, None]) @ right.T
+        shift = (self.gain.log() - self.reach)[..., None]
+        near = (inner + shift).clamp_min_(-40).exp_()
+        far = inner.neg_().add_(shift).clamp_min_(-40).exp_()
+        return near - far, near.add_(far)
+
+    def slopes(self) -> Tensor:
+        """(games, players): the variance of each player's linear term."""
+        return self.scales[:, ODD, :1] * self.relevance / self.reach
+
+    def noise(self, signs: Tensor, parity: int) -> Tensor:
+        """(games, pairs)."""
+        return self.scales[:, parity, 1:] @ noise_shapes(signs)
+
+    def gram(self, signs: Tensor, part: Tensor, parity: int) -> Tensor:
+        """The covariance of one parity's observations, from its interaction kernel."""
+        if parity == ODD:
+            slopes = signs * self.slopes()[:, None]
+            gram = torch.baddbmm(part, slopes, signs.T.expand(len(part), -1, -1))
+        else:
+            gram = part + self.scales[:, EVEN, :1, None]
+        diagonal = gram.diagonal(dim1=1, dim2=2)
+        diagonal += self.noise(signs, parity) + diagonal * jitter(gram.dtype)
+        return gram
+
+
+def noise_shapes(signs: Tensor) -> Tensor:
+    """(2, pairs). The first pair is (empty, full), which is pinned."""
+    shapes = torch.stack([torch.ones_like(signs[:, 0]), signs.mean(1) ** 4])
+    shapes[:, 0] = 0
+    return shapes
+
+
+def jitter(dtype: torch.dtype) -> float:
+    return 1e-10 if dtype == torch.float64 else 3e-5
+
+
+def whitener(gram: Tensor) -> Tensor:
+    """The inverse of the Cholesky factor. Where that fails, NaN, which loses every comparison."""
+    factor, failed = torch.linalg.cholesky_ex(gram)
+    factor[:, 0, 0].masked_fill_(failed > 0, torch.nan)
+    _invert_lower(factor)
+    return factor
+
+
+def _invert_lower(matrix: Tensor) -> None:
+    """In place and by halves, which skips most of the zeros that a plain solve multiplies."""
+    n = matrix.shape[1]
+    if n <= 96:
+        eye = torch.eye(n, dtype=matrix.dtype, device=matrix.device)
+        matrix.copy_(torch.linalg.solve_triangular(matrix, eye, upper=False))
+        return
+    first, second = slice(0, n // 2), slice(n // 2, n)
+    _invert_lower(matrix[:, first, first])
+    _invert_lower(matrix[:, second, second])
+    corner = matrix[:, second, first] @ matrix[:, first, first]
+    matrix[:, second, first] = (matrix[:, second, second] @ corner).neg_()
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """One parity's fit; each field is (games, pairs)."""
+
+    weights: Tensor
+    residuals: Tensor
+    held_out: Tensor
+
+
+def condition(kernel: Kernel, signs: Tensor, targets: list[Tensor]) -> list[Posterior]:
+    """Fit the odd target, and the even one if given. Leave-one-out comes in closed form."""
+    dtype = signs.dtype
+    # A large system with noise well above the rounding is solved twice as fast in float32.
+    noisy = len(signs) > 600 and bool(kernel.scales[:, :, 1].min() > 10 * jitter(torch.float32))
+    work = torch.float32 if noisy else dtype
+    kernel, signs = kernel.to(work), signs.to(work)
+    fits = []
+    for parity, (target, part) in enumerate(zip(targets, kernel.parts(signs, signs), strict=False)):
+        inverse = whitener(kernel.gram(signs, part, parity))
+        weights = ((target.to(work)[:, None] @ inverse.mT) @ inverse)[:, 0]
+        held_out = weights / inverse.square_().sum(1)
+        residuals = weights * kernel.noise(signs, parity)
+        fits.append(Posterior(weights.to(dtype), residuals.to(dtype), held_out.to(dtype)))
+    return fits

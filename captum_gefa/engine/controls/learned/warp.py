@@ -1,0 +1,110 @@
+"""Rising maps that undo an output's saturation, such as the logit for a probability."""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.controls.learned.kernel import Kernel, whitener
+
+_LEVELS = (0.0, 0.1, 0.3, 1.0)
+#: Mixtures of: a line, a log from below, a log from above, a step over a gap, and the logit.
+_MIXTURES = [(*mix, 0.0) for mix in product(_LEVELS, repeat=4) if max(mix[:3]) == 1] + [
+    (line, below, above, 0.0, 1.0) for line, below, above in product(_LEVELS[:3], repeat=3)
+]
+_TABLE = 512
+
+
+class Shapes:
+    """The rising functions that a warp mixes, placed on each game's own outputs."""
+
+    def __init__(self, outputs: Tensor, empty: Tensor) -> None:
+        ordered = outputs.flatten(1).sort(1).values
+        self.ordered, self.empty = ordered, empty[:, None]
+        self.low, self.high = ordered[:, :1], ordered[:, -1:]
+        span = (self.high - self.low).clamp_min(1e-30)
+        # One wide gap between the outputs, as when a score carries the winning class's sign.
+        gap, place = ordered.diff(dim=1).max(1, keepdim=True)
+        self.gap = gap * ((gap > 0.15 * span) & (gap < 0.95 * span))
+        self.gap_start, self.span = ordered.gather(1, place), span - self.gap
+        position = self._position(ordered)[0]
+        self.margins = _least_positive(position), _least_positive(1 - position)
+        self.is_probability = (self.low + self.empty >= -1e-12) & (
+            self.high + self.empty <= 1 + 1e-12
+        )
+        chance = (ordered + self.empty).clamp(0, 1)
+        self.floors = _least_positive(chance) / 2, _least_positive(1 - chance) / 2
+        self.mean, self.spread = 0.0, 1.0
+        self.spread, self.mean = torch.std_mean(self.at(ordered)[0], dim=1, keepdim=True)
+        self.spread = self.spread.clamp_min(1e-6)
+
+    def at(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Standardised heights and slopes, (games, n, shapes), at outputs (games, n)."""
+        x, step = self._position(outputs)
+        below, above = x + self.margins[0], 1 - x + self.margins[1]
+        chance = (outputs + self.empty).clamp(0, 1)
+        yes, no = chance.maximum(self.floors[0]), (1 - chance).maximum(self.floors[1])
+        logit, logit_slope = (yes / no).log(), (1 / yes + 1 / no) * self.span
+        heights = [x, below.log(), -above.log(), step, logit * self.is_probability]
+        slopes = [
+            torch.ones_like(x),
+            1 / below,
+            1 / above,
+            0 * x,
+            logit_slope * self.is_probability,
+        ]
+        return (torch.stack(heights, 2) - self.mean) / self.spread, torch.stack(
+            slopes, 2
+        ) / self.spread
+
+    def _position(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """From 0 to 1 with the gap closed, and from 0 to 1 across the gap."""
+        crossed = (outputs - self.gap_start).clamp_min(0).minimum(self.gap)
+        position = ((outputs - self.low - crossed) / self.span).clamp(0, 1)
+        return position, crossed / self.gap.clamp_min(1e-30)
+
+
+def best_mixture(kernel: Kernel, signs: Tensor, heights: Tensor, slopes: Tensor) -> Tensor:
+    """(games, shapes): the warp under which the outputs are most likely.
+
+    `heights` and `slopes` are (games, 2, pairs, shapes).
+    """
+    mixtures = signs.new_tensor(_MIXTURES).T
+    evidence = (slopes.flatten(1, 2) @ mixtures).log().sum(1)
+    for parity, part in enumerate(kernel.parts(signs, signs)):
+        halves = heights[:, 0] + (2 * parity - 1) * heights[:, 1]
+        whitened = whitener(kernel.gram(signs, part, parity)) @ halves
+        misfit = (whitened.mT @ whitened @ mixtures * mixtures).sum(1)
+        evidence -= len(signs) / 2 * misfit.clamp_min(1e-30).log()
+    return mixtures.T[evidence.nan_to_num(-torch.inf).argmax(1)]
+
+
+class Link:
+    """From a latent mean back to the output that is expected, given the latent's noise."""
+
+    def __init__(self, shapes: Shapes, mixture: Tensor, noise: Tensor) -> None:
+        fractions = torch.linspace(0, 1, _TABLE, dtype=noise.dtype, device=noise.device)
+        outputs = torch.cat([shapes.ordered, shapes.low.lerp(shapes.high, fractions)], dim=1)
+        outputs = outputs.sort(1).values
+        latent = (shapes.at(outputs)[0] @ mixture[..., None])[..., 0].cummax(1).values
+        self.start = latent[:, :1] - 3 * noise
+        self.step = ((latent[:, -1:] + 3 * noise - self.start) / (_TABLE - 1)).clamp_min(1e-12)
+        grid = self.start + self.step * fractions * (_TABLE - 1)
+        quantiles = torch.special.ndtri(fractions[8::16])
+        points = (grid[..., None] + noise[..., None] * quantiles).flatten(1)
+        right = torch.searchsorted(latent, points).clamp(1, latent.shape[1] - 1)
+        before, after = latent.gather(1, right - 1), latent.gather(1, right)
+        between = ((points - before) / (after - before).clamp_min(1e-30)).clamp(0, 1)
+        table = outputs.gather(1, right - 1).lerp(outputs.gather(1, right), between)
+        self.table = table.view(len(table), _TABLE, -1).mean(2)
+
+    def __call__(self, latent: Tensor) -> Tensor:
+        start, step, table = (t.to(latent.dtype) for t in (self.start, self.step, self.table))
+        place = ((latent.flatten(1) - start) / step).nan_to_num_(0).clamp_(0, _TABLE - 1.001)
+        left = place.long()
+        rises = table.diff(dim=1).gather(1, left)
+        return table.gather(1, left).addcmul_(rises, place.frac_()).view(latent.shape)
+
+
+def _least_positive(values: Tensor) -> Tensor:
+    return values.masked_fill(values <= 1e-14, 1).amin(1, keepdim=True)
