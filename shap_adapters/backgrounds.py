@@ -44,17 +44,9 @@ def background_of(masker: Any) -> Background | None:
         return Background(one_row(masker))
     if isinstance(masker, list | tuple) and not any(map(callable, masker)):
         return Background(as_array("masker", masker))
-    if isinstance(masker, pd.DataFrame) or is_sparse(masker) or hasattr(masker, "__array__"):
-        return Background(masker)
-    return None
-
-
-def clustering_of(masker: Any, rows: Any) -> Any:
-    """A `Partition` masker's tree of columns, if the rows have theirs in the same order."""
-    if not isinstance(masker, shap.maskers.Partition):
-        return None
-    named = masker.output_dataframe and isinstance(rows, pd.DataFrame)
-    return None if named and not rows.columns.equals(masker.feature_names) else masker.clustering
+    if is_sparse(masker):
+        return Background(masker.tocsr())
+    return Background(masker) if hasattr(masker, "__array__") else None
 
 
 def in_models_order(rows: Any, model: Any) -> Any:

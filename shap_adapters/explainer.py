@@ -1,5 +1,6 @@
 """GEFA as a `shap.Explainer`."""
 
+import gc
 import pickle
 import time
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 from shap_adapters import budgets, legacy, saving
-from shap_adapters.backgrounds import background_of, clustering_of, in_models_order
+from shap_adapters.backgrounds import background_of, in_models_order
 from shap_adapters.explanation import to_explanation
 from shap_adapters.links import as_link, link_function
 from shap_adapters.models import as_function
@@ -97,7 +98,8 @@ class GEFAExplainer(shap.Explainer):
             )
         # SHAP would cut a table to 100 rows, so it is not shown one.
         super().__init__(model, None if background else masker, link_function(link))
-        self.masker = masker if background else self.masker
+        if background:
+            self.masker = masker
         self.output_names, self.feature_names = output_names, feature_names
         self.linearize_link = our_link is not None and our_link.linearize
         self.result: Result | None = None
@@ -161,14 +163,7 @@ class GEFAExplainer(shap.Explainer):
             raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
         start = time.perf_counter()
         result, tables = self._solve(args, given, resume, l1_reg, "max_evals")
-        explanations = to_explanation(
-            result,
-            *tables,
-            error_bounds=error_bounds,
-            clustering=clustering_of(self.masker, tables[0])
-            if self._setting.groups is None
-            else None,
-        )
+        explanations = to_explanation(result, *tables, error_bounds=error_bounds)
         for explanation in explanations if isinstance(explanations, list) else [explanations]:
             explanation.compute_time = time.perf_counter() - start
         return explanations
@@ -183,12 +178,21 @@ class GEFAExplainer(shap.Explainer):
         `outputs`, `silent`, `seed`, `precision`, `max_rows` and `resume`, as in `__call__`.
         """
         resume = options.pop("resume", None)
+        if options.pop("gc_collect", False):
+            gc.collect()
         if unknown := sorted(set(options) - set(_PER_CALL[1:])):
             raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
         rows, single = legacy.as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
         values = legacy.legacy_values(self._solve((rows,), given, resume, l1_reg, "nsamples")[0])
         return values[0] if single else values
+
+    def explain_row(self, *row_args: Any, **options: Any) -> dict[str, Any]:
+        """One row, in the flat form that `shap.Explainer` defines. `__call__` does not use it."""
+        if isinstance(options.get("main_effects"), list):  # SHAP's loop passes its own results
+            del options["main_effects"]
+        explained = self(*([arg] for arg in row_args), **options)
+        return legacy.flat_row(explained if isinstance(explained, list) else [explained])
 
     @cached_property
     def expected_value(self) -> Any:
@@ -264,5 +268,5 @@ class GEFAExplainer(shap.Explainer):
         """Read after a model call, since a language model renames its outputs for each row."""
         for names in self.output_names, getattr(self.model, "output_names", None), self._classes:
             if names is not None:
-                return list(map(str, names))
+                return [names] if isinstance(names, str) else list(map(str, names))
         return None

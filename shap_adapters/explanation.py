@@ -18,6 +18,8 @@ from shap_adapters.row_names import named_explanation
 
 #: Half the width of a 95% interval, in standard errors.
 Z_95 = 1.96
+#: The most values in one Explanation: 8 GiB, and as much again for their errors.
+MAX_VALUES = 2**30
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,7 @@ class _Block:
     description: Description
 
 
-def to_explanation(
-    result: Result, *data: Any, error_bounds: bool = False, clustering: Any = None
-) -> Any:
+def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> Any:
     """Turn a Result, perhaps a loaded one, into what SHAP's plots take. No model is needed.
 
     Parameters
@@ -44,8 +44,6 @@ def to_explanation(
         A Result of texts holds its own.
     error_bounds : bool
         Also set `lower_bounds` and `upper_bounds` to 95% intervals, which the waterfall draws.
-    clustering : array, optional
-        A linkage matrix of the features, which the bar plot draws.
 
     Returns
     -------
@@ -56,6 +54,7 @@ def to_explanation(
     """
     if not isinstance(result, Result):
         raise TypeError(f"result must be a captum_gefa.Result, not {type(result).__name__}")
+    _check_size(result)
     blocks = _blocks(result)
     n_inputs = len(blocks[0].values)
     if len(data) not in (0, n_inputs):
@@ -71,12 +70,24 @@ def to_explanation(
             data=_data(blocks, which, rows, len(result)),
             feature_names=_feature_names(blocks, which),
             error_std=errors,
-            clustering=None if clustering is None else np.tile(clustering, (len(result), 1, 1)),
             lower_bounds=values - Z_95 * errors if error_bounds else None,
             upper_bounds=values + Z_95 * errors if error_bounds else None,
         )
         explanations.append(explanation)
     return explanations[0] if n_inputs == 1 else explanations
+
+
+def _check_size(result: Result) -> None:
+    size = 0
+    for part in result._parts:
+        layout = part.description.layout
+        width = part.n_players if layout is None else sum(map(math.prod, layout.shapes))
+        size += part.n_examples * width * result.base_value[0].numel()
+    if size > MAX_VALUES:
+        raise ValueError(
+            f"the Explanation would hold {size:,} values, past the limit of {MAX_VALUES:,}; pick "
+            "some with outputs=, or convert one row at a time: to_explanation(explainer.result[i])"
+        )
 
 
 def _blocks(result: Result) -> list[_Block]:

@@ -60,6 +60,8 @@ class MaskerGame(ModelGame):
         self.players = _players(masker, row, groups, names)
         self.n_players = self.players.count
         nobody = self._masked(np.zeros(len(self.players.of_element), dtype=bool))
+        if np.ndim(row[0]) and getattr(nobody[0], "shape", None) == np.shape(row[0]):
+            raise ValueError("masker must return a batch of rows, not one row; add [None]")
         self._n_rows, self._digest = len(nobody[0]), digest(list(map(_plain, nobody)))
         if pooled or self._n_rows > 1:
             self.background_weights = torch.ones(self._n_rows, dtype=torch.float64) / self._n_rows
@@ -83,7 +85,7 @@ class MaskerGame(ModelGame):
         # Only a text's invariants are exact: a table's take near-equal values for equal.
         if not (self._is_text and callable(getattr(self.masker, "invariants", None))):
             return super().active(examples, references)
-        varies = ~np.asarray(self.masker.invariants(*self.row)).all(0, keepdims=True)
+        varies = ~np.all(self.masker.invariants(*self.row), axis=0)[None]
         return self.players.any(varies).repeat(len(examples), 1)
 
     def background_outputs(self) -> tuple[Tensor, int]:
@@ -167,6 +169,8 @@ def _players(masker: Any, row: tuple[Any, ...], groups: Any, names: Any) -> Play
         if groups is None and size > MAX_UNGROUPED:
             groups = math.ceil(math.sqrt(math.prod(pixel_shape(shape))) / GRID)
     players = find_players(groups(row[0]) if callable(groups) else groups, shape, names)
+    if players.group_names and isinstance(row[0], str):
+        raise ValueError("groups of a text are a function that labels each token, not names")
     return replace(players, shapes=shapes)
 
 

@@ -56,6 +56,14 @@ def _run_module(model: Any, *batches: Any) -> Any:
             whole = all(column.kind in "iu" for column in batch.dtypes)
             batch = batch.to_numpy(np.int64 if whole else np.float64, copy=True)
         tensor = torch.as_tensor(batch, device=device_of(model))
-        tensors.append(tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor)
+        floats = tensor.is_floating_point() or _needs_floats(model)
+        tensors.append(tensor.to(dtype) if dtype and floats else tensor)
     outputs = model(*tensors)
     return getattr(outputs, "logits", outputs)
+
+
+def _needs_floats(model: Any) -> bool:
+    """Whether the first layer is known to refuse integers. For any other, they may be ids."""
+    while type(model) is nn.Sequential and len(model):
+        model = next((layer for layer in model if type(layer) is not nn.Flatten), None)
+    return type(model) in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.BatchNorm1d)

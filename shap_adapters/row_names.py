@@ -24,5 +24,5 @@ def named_explanation(values: Any, output_names: Any, **fields: Any) -> shap.Exp
 class _Pinned(shap.Explanation):
     def __copy__(self) -> "_Pinned":
         twin = object.__new__(_Pinned)
-        vars(twin).update(vars(self), _s=self._s[...], op_history=list(self.op_history))
+        twin.__dict__.update(vars(self), _s=self._s[...], op_history=list(self.op_history))
         return twin

@@ -50,7 +50,7 @@ class ArrayTable(Table):
         check_shapes(examples.shape, references.shape)
         self.n_examples, self.n_references = len(examples), len(references)
         self.shape = examples.shape[1:]
-        self._like = inputs[:0] if isinstance(inputs, Tensor) or is_sparse(inputs) else None
+        self._like = inputs if isinstance(inputs, Tensor) or is_sparse(inputs) else None
         pool = np.concatenate(same_dtype(examples, references))
         self._pool = pool.reshape(len(pool), math.prod(self.shape))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 import shap
 import torch
 from hypothesis import given
@@ -278,6 +279,19 @@ def test_nsamples_is_a_cap_and_l1_reg_is_not_passed_over():
         explainer.shap_values(WIDE, nsamples=1)
     with pytest.raises(TypeError, match="nsample'"):
         explainer.shap_values(WIDE, nsample=30)
+
+
+def test_sparse_rows_reach_the_model_sparse():
+    explainer = GEFAExplainer(lambda x: tangled(x.toarray()), scipy.sparse.coo_matrix(BACKGROUND))
+    close(explainer.expected_value, tangled(BACKGROUND).mean())
+    values = explainer.shap_values(scipy.sparse.coo_matrix(X), gc_collect=True)
+    close(values, truth(tangled, X, BACKGROUND))
+
+
+@pytest.mark.parametrize("model", [tangled, probabilities])
+def test_shaps_own_loop_over_explain_row_agrees(model):
+    explainer = GEFAExplainer(model, BACKGROUND)
+    close(shap.Explainer.__call__(explainer, X).values, explainer(X).values)
 
 
 def test_register_adds_one_algorithm(monkeypatch):

@@ -150,6 +150,7 @@ def test_a_large_image_is_cut_into_patches_by_default():
         (shap.maskers.Text, "one text", r"pass \[X\]"),
         (shap.maskers.Text, ["text", None], "row 1 of X must be a text"),
         (shap.maskers.Text, [], "not 0"),
+        (lambda: np.multiply, np.ones((1, 2)), "a batch of rows"),
         (shap.maskers.Text, ["text", ""], "row 1 of X is blank"),
         (lambda: lambda mask, text: [text], ["text"], "shap.maskers.Text"),
         (lambda: lambda mask, x: np.ones((1 + mask.sum(), 2)), np.ones((1, 2)), "same length"),
@@ -159,3 +160,11 @@ def test_a_large_image_is_cut_into_patches_by_default():
 def test_bad_input_is_named(masker, rows, message):
     with pytest.raises((TypeError, ValueError), match=message):
         GEFAExplainer(pytest.fail, masker())(rows)
+
+
+def test_an_explanation_too_large_is_refused_and_its_result_kept(monkeypatch):
+    monkeypatch.setattr("shap_adapters.explanation.MAX_VALUES", 100)
+    explainer = GEFAExplainer(lambda x: x.sum((1, 2, 3)), image_masker(0, (4, 6, 3)), groups=3)
+    with pytest.raises(ValueError, match="144 values, past the limit"):
+        explainer(np.ones((2, 4, 6, 3)))
+    close(to_explanation(explainer.result[1]).values, np.ones((1, 4, 6, 3)))

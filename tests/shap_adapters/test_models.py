@@ -139,6 +139,12 @@ def test_ids_stay_integers():
     close(GEFAExplainer(bag, [[0, 0]])([[3, 4]]).values[0], weights[3:] - weights[0])
 
 
+def test_whole_numbers_become_floats_for_a_layer_that_needs_them():
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(2, 1))
+    weights = module[1].weight.detach().numpy()
+    close(GEFAExplainer(module, [[0, 0]])([[3, 4]]).values, weights * [3, 4])
+
+
 def test_a_module_in_training_mode_is_warned_of_and_left_unchanged():
     norm = torch.nn.BatchNorm1d(3)
     with pytest.warns(UserWarning, match="training mode"):

@@ -67,11 +67,11 @@ def test_the_interactive_force_plot(explanation):
     assert '"age"' in shap.plots.force(explanation[0]).html()
 
 
-def test_a_partition_maskers_tree_reaches_the_bar_plot():
+def test_the_bar_plot_takes_a_partition_maskers_tree():
     masker = shap.maskers.Partition(table(20, 3))
-    np.testing.assert_array_equal(
-        GEFAExplainer(tangled, masker)(table(2, 3))[0].clustering, masker.clustering
-    )
+    ours = GEFAExplainer(tangled, masker)(table(2, 3))
+    shap.plots.bar(ours, clustering=masker.clustering, clustering_cutoff=2, show=False)
+    assert "Clustering cutoff" in labels()
 
 
 def test_legacy_plots():
