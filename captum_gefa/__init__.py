@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from captum_gefa.explain.causal import asymmetric_shapley_values, causal_shapley_values
 from captum_gefa.explain.function import shapley_values
 from captum_gefa.explain.generation import explain_generation
+from captum_gefa.explain.image import explain_image
+from captum_gefa.explain.image_text import explain_image_text
 from captum_gefa.explain.text import explain_text
 from captum_gefa.result import Result
 
@@ -14,7 +17,11 @@ __all__ = [
     "GEEX",
     "GEFA",
     "Result",
+    "asymmetric_shapley_values",
+    "causal_shapley_values",
     "explain_generation",
+    "explain_image",
+    "explain_image_text",
     "explain_text",
     "shapley_values",
 ]

@@ -30,13 +30,17 @@ def overlay(
     grey = _grey(image, values.shape)
     height, width = values.shape
     ax = style.axes(ax, 5.6, float(np.clip(4.4 * height / width, 2, 7)) + 0.3)
-    scale = style.signed_scale(np.abs(values).max())
-    strength = np.abs(values) / scale.norm.vmax
+    # A few extreme pixels would leave all the others white, so they go past the scale's end.
+    sizes = np.abs(values)
+    limit = np.quantile(sizes, 0.995, method="higher") or sizes.max()
+    scale = style.signed_scale(limit)
+    strength = np.minimum(sizes / (limit or 1), 1)
     # The image only shades the colours, so that they still match the colour bar.
     shade = 1 - (0.7 - 0.35 * strength) * (1 - grey)
     ax.imshow(scale.to_rgba(values)[..., :3] * shade[..., None])
     ax.set_axis_off()
-    ax.figure.colorbar(scale, ax=ax, pad=0.03).set_label(label, **style.plain())
+    ends = "both" if limit < sizes.max() else "neither"
+    ax.figure.colorbar(scale, ax=ax, pad=0.03, extend=ends).set_label(label, **style.plain())
     return ax
 
 

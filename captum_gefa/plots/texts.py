@@ -46,13 +46,16 @@ def coloured_text(
     values = style.as_array("values", values, 1)
     cells = list(_cells(text, _owners(text, spans, values)))
     n_lines = cells[-1][0] + 1 if cells else 1
-    columns = max([40, *(column + text_width(piece) for _, column, piece, _ in cells)])
+    used = max((column + text_width(piece) for _, column, piece, _ in cells), default=0)
+    columns = max(used, 40)
+    left = (used - columns) / 2
     inches = np.multiply(_CELL, (columns, n_lines)) * _FONT_SIZE / 72
     ax = style.axes(ax, inches[0] + 0.2, inches[1] + 1.2)
-    ax.set(xlim=(0, columns), ylim=(n_lines, 0), aspect=_CELL[1] / _CELL[0])
+    ax.set(xlim=(left, left + columns), ylim=(n_lines, 0), aspect=_CELL[1] / _CELL[0])
     ax.set_axis_off()
     scale = style.signed_scale(np.abs(values).max(initial=0))
-    bar = ax.inset_axes((0.25 * columns, n_lines + 0.5, 0.5 * columns, 0.4), transform=ax.transData)
+    place = (left + 0.25 * columns, n_lines + 0.5, 0.5 * columns, 0.4)
+    bar = ax.inset_axes(place, transform=ax.transData)
     ax.figure.colorbar(scale, cax=bar, orientation="horizontal").set_label(label, **style.plain())
     _draw_cells(ax, cells, scale.to_rgba(values))
     return ax

@@ -74,7 +74,7 @@ class View:
 
     def change(self, output: int) -> str:
         """An output with no player and with all."""
-        return f"{self.base_value[output]:.4g} to {self.output[output]:.4g}"
+        return f"{self.base_value[output]:.3g} → {self.output[output]:.3g}"
 
     @property
     def has_text(self) -> bool:

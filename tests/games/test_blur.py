@@ -22,9 +22,11 @@ def test_images_smaller_than_the_kernel_match_scipy(height, width, sigma):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32])
-def test_a_flat_image_is_unchanged(dtype):
-    image = torch.full((3, 9, 9), 77.7).to(dtype)
-    assert torch.equal(blur(image), image)
+@pytest.mark.parametrize("level", [0, 77.7])
+def test_a_flat_region_is_unchanged(dtype, level):
+    image = torch.full((3, 9, 41), level).to(dtype)
+    image[..., 0] = 200
+    assert torch.equal(blur(image)[..., 16:], image[..., 16:])
 
 
 @pytest.mark.parametrize("sigma", [0, -1, float("nan")])

@@ -82,6 +82,13 @@ def test_the_overlay_is_red_for_and_blue_against(image, ax):
     assert np.ptp(colours[2, 2]) < 1e-6
 
 
+def test_one_extreme_pixel_does_not_blank_the_overlay(ax):
+    values = np.ones((30, 30))
+    values[0, 0] = 1000
+    red, _, blue = plots.overlay(np.ones((30, 30)), values, ax=ax).images[0].get_array()[9, 9]
+    assert red > blue + 0.3
+
+
 def test_text_is_red_for_and_blue_against(ax):
     plots.coloured_text("good, bad", [(0, 4, 0), (6, 9, 1)], [1, -1], ax=ax)
     boxes = ax.collections[0]

@@ -1,0 +1,139 @@
+"""Shapley values that use causal knowledge."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.asymmetric import AsymmetricRun
+from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.run import Run
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.games.causal import InterventionGame, Order, OrderedFunctionGame
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
+
+#: The default budget of a game whose every answer is a single random draw.
+DRAWS_PER_PLAYER = 1000
+
+
+def asymmetric_shapley_values(
+    value: Callable[[Tensor], Any],
+    n_players: int,
+    order: Order,
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    stochastic: bool = False,
+    precision: float | None = None,
+    resume: Result | None = None,
+    batch_size: int | str = "auto",
+    device: torch.device | str = "cpu",
+    player_names: Sequence[str] | None = None,
+    show_progress: bool = False,
+) -> Result:
+    """Average marginal contributions over only the orders that put causes before effects.
+
+    Parameters
+    ----------
+    value : callable
+        Maps an (n, n_players) bool tensor, True for present, to (n,) or (n, outputs) numbers.
+    n_players : int
+        The number of players.
+    order : sequence of groups
+        Every player once, by number or name, with causes first: in `[[0, 1], 2, [3, 4]]`,
+        players 0 and 1 come before 2, and 2 before 3 and 4. One group gives Shapley values.
+    n_samples : int, optional
+        A hard cap on queries for all groups together; at least one more than there are groups.
+    seed, control_variate, sampling, stochastic, precision, resume, batch_size, device, \
+player_names, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        With one example and `kind="asymmetric"`.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    game = OrderedFunctionGame(
+        value,
+        n_players,
+        order,
+        batch_size=batch_size,
+        device=device,
+        stochastic=stochastic,
+        player_names=player_names,
+    )
+    return solve(game, options, resume, run_type=AsymmetricRun)
+
+
+def causal_shapley_values(
+    model: Callable[[Any], Any],
+    x: Any,
+    sampler: Callable[[Any, Any, Any], Any],
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    target: Any = None,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    precision: float | None = None,
+    resume: Result | None = None,
+    batch_size: int | str = "auto",
+    player_names: Sequence[str] | None = None,
+    show_progress: bool = False,
+) -> Result:
+    """Shapley values of the game `v(S) = E[model | do(features in S = x)]`.
+
+    Each query is one draw from the sampler, and the standard errors include that noise.
+
+    Parameters
+    ----------
+    model : callable
+        Maps (n, features) rows to (n,) or (n, outputs) numbers.
+    x : array or Tensor
+        (features,): the row to explain.
+    sampler : callable
+        `sampler(x, fixed, generator)` returns (n, features) independent draws. Row i has x's
+        values where the (n, features) bool `fixed[i]` is True, and its other features follow
+        from that intervention. It gets tensors and a `torch.Generator` if `x` is a tensor or
+        `model` a module, and otherwise arrays and a `numpy.random.Generator`.
+    n_samples : int, optional
+        A hard cap on the rows sent to the model. The default is 1,000 per feature, or 25 times
+        that with `precision`.
+    target : int or tuple, optional
+        One of the model's outputs; all of them by default.
+    seed, control_variate, sampling, precision, resume, batch_size, player_names, show_progress
+        As in `shapley_values`. The seed also fixes the sampler's generator.
+
+    Returns
+    -------
+    Result
+        With one example and `kind="causal"`.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    game = InterventionGame(model, x, sampler, target, player_names, batch_size)
+    if n_samples is None:
+        default = DRAWS_PER_PLAYER * game.n_players * (1 if precision is None else 25)
+        spent = int(resume.n_queries.max()) if isinstance(resume, Result) else 0
+        options = replace(options, n_samples=max(default, spent))
+    warn_if_training(model, stochastic=True)
+    with keeping_statistics(model):
+        return solve(game, options, resume, run_type=_InterventionRun)
+
+
+class _InterventionRun(Run):
+    """Seeds the sampler anew at each step, so that a resumed run repeats no draw."""
+
+    kind = "causal"
+
+    def extend(self, total: int, live: Tensor) -> None:
+        game = self.oracle.game
+        assert isinstance(game, InterventionGame)
+        game.seed = derive(self.seed, "sampler", int(self.oracle.spent.sum()))
+        super().extend(total, live)

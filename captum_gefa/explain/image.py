@@ -1,0 +1,133 @@
+"""Explaining a model of images in one call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.run import Run
+from captum_gefa.engine.smoothed import SmoothedRun
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.games.image_input import is_batch, named_images
+from captum_gefa.games.image_models import class_names
+from captum_gefa.games.image_players import find_segments
+from captum_gefa.games.images import ImageGame, ImageModel
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
+
+
+def explain_image(
+    model: Callable[..., Any],
+    image: Any,
+    preprocess: Any = None,
+    *,
+    players: Any = "patches",
+    patch_size: int | tuple[int, int] | None = None,
+    n_superpixels: int | None = None,
+    smoothing: float | None = None,
+    baseline: Any = "blur",
+    target: Any = None,
+    scale: str | None = None,
+    n_samples: int | None = None,
+    batch_size: int | str = "auto",
+    seed: int | None = None,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    precision: float | None = None,
+    resume: Result | None = None,
+    stochastic: bool = False,
+    show_progress: bool = False,
+) -> Result:
+    """Shapley values of an image's patches, superpixels or segments, or a ranking of its pixels.
+
+    Parameters
+    ----------
+    model : callable
+        A Hugging Face, timm or torchvision classifier, a Hugging Face pipeline, or a function
+        from an (n, channels, height, width) tensor to a score or a row of scores for each.
+    image : path, PIL image, array or Tensor, or a list or batch of them
+        Grey, RGB or RGBA, of any size; integers up to 255 or floats up to 1.
+    preprocess : callable, image processor, torchvision weights or False, optional
+        From a PIL image to the model's input. By default the model's own; a model from another
+        library gets the image at its own size, from 0 to 1. False: `image` is the model's input.
+    players : {"patches", "superpixels", "pixels"} or segmentation
+        A segmentation is a (height, width) map of integer ids, or an image file of them, at the
+        size of the image or of the model's input. Negative ids are always present. For several
+        images, give one map for all or a list.
+    patch_size : int or (height, width), optional
+        In pixels of the model's input. The default gives 7 patches along the longer side.
+    n_superpixels : int, optional
+        About how many superpixels to cut; 50 by default.
+    smoothing : float, optional
+        For pixels: the blur of the masks, in pixels; by default the paper's 11 per 299.
+        Smoothed masks give a ranking (`kind="ranking"`), and 0 gives Shapley values.
+    baseline : "blur", colour or image
+        What stands in for an absent player. A colour is a name, "#rrggbb", a grey level or
+        (r, g, b). Another image is stretched to this one's size.
+    target : int, str or list, optional
+        The class, by number or name; by default the one predicted. For one image, a list explains
+        several classes from the same queries. For several images, it has one entry for each.
+    scale : {"probability", "log_probability", "logit"}, optional
+        What is made of the model's logits; "logit" leaves its output alone. The default is the
+        probability for the three libraries' classifiers, and any other model's own output.
+    n_samples : int, optional
+        The most queries per image; by default about 20 per player, or 5,000 for a ranking.
+    batch_size : int or "auto"
+        The most images in one call of the model.
+    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        `values` is (images, [classes,] players). `result[i].attributions` repeats them on the
+        pixels of the model's input, and `result.plot()` draws them on the image.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    if all(hasattr(model, name) for name in ("task", "model", "image_processor")):
+        pipeline: Any = model
+        model = pipeline.model
+        preprocess = pipeline.image_processor if preprocess is None else preprocess
+    by_pixel = isinstance(players, str) and players == "pixels"
+    if smoothing is not None and not by_pixel:
+        raise ValueError("smoothing needs players='pixels'")
+    classifier, labels = ImageModel(model, preprocess), class_names(model, preprocess)
+    images = named_images(image)
+    cuts, targets = [players], [target]
+    if is_batch(image):
+        cuts = _for_each("players", players, len(images), rank=2)
+        targets = _for_each("target", target, len(images), rank=0)
+    games = []
+    for (name, one), cut, classes in zip(images, cuts, targets, strict=True):
+        canvas = classifier.canvas(name, one)
+        segments = find_segments(canvas, cut, patch_size, n_superpixels)
+        masked = classifier.masked(canvas, segments, baseline)
+        games.append(ImageGame(classifier, masked, labels, classes, scale, batch_size))
+        games[-1].stochastic = bool(stochastic)
+        games[-1].smooth(smoothing if by_pixel else 0)
+    if len({len(game.target) if isinstance(game.target, list) else 0 for game in games}) > 1:
+        raise ValueError("target must give every image one class, or lists of one length")
+    _keep_classes(games, resume)
+    warn_if_training(model, stochastic)
+    with keeping_statistics(model):
+        return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else Run)
+
+
+def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:
+    """A list as it is, and anything with at most `rank` axes once for each image."""
+    if not isinstance(value, list | tuple) and getattr(value, "ndim", 0) <= rank:
+        return [value] * n_images
+    if n_images == 1 and len(value) > 1:  # a batch of one is one image
+        return [value]
+    if len(value) != n_images:
+        raise ValueError(
+            f"{name} has {len(value)} entries for {n_images} images; give one for each"
+        )
+    return list(value)
+
+
+def _keep_classes(games: list[ImageGame], resume: Result | None) -> None:
+    """A resumed run does not ask about the whole image again, so take its predicted class."""
+    if isinstance(resume, Result):
+        for game, part in zip(games, resume._parts, strict=False):
+            if game.classes is None:
+                game.classes = part.description.notes.get("classes")

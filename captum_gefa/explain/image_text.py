@@ -1,0 +1,118 @@
+"""Explaining the similarity of an image and a text in one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from captum_gefa.engine.options import Options
+from captum_gefa.explain._finishing import solve_and_finish
+from captum_gefa.games.image_input import named_images
+from captum_gefa.games.image_models import load_processor, unwrapped
+from captum_gefa.games.image_players import find_segments
+from captum_gefa.games.image_text import ImageTextGame, StringCaption, TokenCaption
+from captum_gefa.games.images import ImageModel
+from captum_gefa.games.text_players import Players, check_text
+from captum_gefa.result import Result
+
+
+def explain_image_text(
+    model: Any,
+    image: Any,
+    text: str | Sequence[str],
+    processor: Any = None,
+    *,
+    players: Any = "patches",
+    patch_size: int | tuple[int, int] | None = None,
+    n_superpixels: int | None = None,
+    baseline: Any = "blur",
+    text_players: Players = "words",
+    n_samples: int | None = None,
+    batch_size: int | str = "auto",
+    seed: int | None = None,
+    control_variate: str = "auto",
+    sampling: str = "stratified",
+    precision: float | None = None,
+    resume: Result | None = None,
+    show_progress: bool = False,
+) -> Result:
+    """Shapley values of patches and words, in one game, for their cosine similarity.
+
+    Parameters
+    ----------
+    model : Hugging Face model, or (encode_images, encode_texts)
+        A model with `get_image_features` and `get_text_features`, such as CLIP or SigLIP. Or two
+        functions that return one vector per row, from a batch of images and from a list of
+        strings. A masked image or text that recurs is not encoded again.
+    image, text : one each, or lists
+        Lists are paired, and a single image or text goes with each of the other's.
+    processor : optional
+        The Hugging Face processor; by default loaded from where the model was. With two
+        functions, it is what `explain_image` calls `preprocess`.
+    players, patch_size, n_superpixels, baseline
+        The image's players and what stands in for them, as in `explain_image`. Pixels are not
+        smoothed.
+    text_players : {"words", "tokens", "sentences"} or list of (start, end)
+        The text's players. An absent one is removed; special tokens stay.
+    n_samples : int, optional
+        The most queries per pair; by default about 20 per player.
+    batch_size : int or "auto"
+        The most rows in one call of an encoder.
+    seed, control_variate, sampling, precision, resume, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        `values` is (pairs, players): the image's players, then the text's.
+    """
+    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    pairs = _pairs(image, text)
+    if functions := isinstance(model, tuple | list):
+        if len(model) != 2 or not all(map(callable, model)):
+            raise TypeError("model must be two functions: (encode_images, encode_texts)")
+        encode_image = model[0]
+        vision = ImageModel(getattr(encode_image, "__self__", encode_image), processor)
+    else:
+        model = unwrapped(model)
+        processor = _processor(model, processor)
+        encode_image, vision = model.get_image_features, ImageModel(model, processor)
+    games = []
+    for (image_name, one), (text_name, words) in pairs:
+        canvas = vision.canvas(image_name, one)
+        segments = find_segments(canvas, players, patch_size, n_superpixels)
+        caption = (
+            StringCaption(model[1], words, text_players)
+            if functions
+            else TokenCaption(model, processor.tokenizer, words, text_players, text_name)
+        )
+        masked = vision.masked(canvas, segments, baseline)
+        games.append(ImageTextGame(encode_image, masked, caption, batch_size))
+    return solve_and_finish(vision.model, games, options, resume)
+
+
+def _processor(model: Any, processor: Any) -> Any:
+    if not all(hasattr(model, f"get_{side}_features") for side in ("image", "text")):
+        raise TypeError(
+            "model must have get_image_features and get_text_features, as CLIPModel does, or be "
+            f"two functions (encode_images, encode_texts), not {type(model).__name__}"
+        )
+    if processor is None:
+        processor = load_processor(model, "AutoProcessor", "processor")
+    if not all(hasattr(processor, part) for part in ("image_processor", "tokenizer")):
+        raise TypeError(
+            "processor must hold an image processor and a tokenizer, as AutoProcessor's does, "
+            f"not {type(processor).__name__}"
+        )
+    return processor
+
+
+def _pairs(image: Any, text: Any) -> list[tuple[tuple[str, Any], tuple[str, str]]]:
+    """Named images with named texts."""
+    images = named_images(image)
+    several = isinstance(text, list | tuple)
+    texts = [(f"text {i}", one) for i, one in enumerate(text)] if several else [("text", text)]
+    for name, one in texts:
+        check_text(name, one)
+    count = max(len(images), len(texts))
+    if not {len(images), len(texts)} <= {1, count}:
+        raise ValueError(f"text has {len(texts)} entries for {len(images)} images")
+    return [(images[i % len(images)], texts[i % len(texts)]) for i in range(count)]
