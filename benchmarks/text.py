@@ -184,7 +184,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("GEFA_DATA", "../shared"))
     parser.add_argument("--cache", type=Path, default=Path("output/text_benchmark"))
-    parser.add_argument("--reviews", type=int, default=4)
+    parser.add_argument("--reviews", type=int, default=3)
     parser.add_argument("--tokens", type=int, nargs=2, default=(20, 30), metavar=("MIN", "MAX"))
     parser.add_argument("--permutations", type=int, nargs="+", default=(8, 32))
     parser.add_argument("--seeds", type=int, default=4)

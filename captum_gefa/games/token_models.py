@@ -37,7 +37,8 @@ class TokenModel:
         self.device = device_of(model)
         self.mask_id = _mask_id(tokenizer, mask_token) if absence == "mask" else None
         self.embeddings = token_embeddings(model) if absence == "zero" else ()
-        self._parameters = inspect.signature(getattr(model, "forward", model)).parameters
+        self._names, self._takes_any = _keywords(model)
+        self._is_transformer = self.setting("model_type") is not None
 
     def setting(self, name: str) -> Any:
         """A value of the model's configuration, or None."""
@@ -59,7 +60,8 @@ class TokenModel:
     @property
     def pad_id(self) -> int | None:
         """What fills short rows, or None if padding could change the model's output."""
-        if self.setting("model_type") in _SEE_PADDING or not self._ignores_padding:
+        takes_mask = "attention_mask" in self._names or (self._is_transformer and self._takes_any)
+        if not takes_mask or self.setting("model_type") in _SEE_PADDING:
             return None
         return _first(self.setting("pad_token_id"), self.tokenizer.pad_token_id, 0)
 
@@ -82,7 +84,7 @@ class TokenModel:
         given: dict[str, Any] = {name: rows for name, rows in others.items() if self._takes(name)}
         if self.setting("use_cache") and self._takes("use_cache"):
             given["use_cache"] = False
-        if self._takes("input_ids") and next(iter(self._parameters.values())).kind in _STARRED:
+        if "input_ids" in self._names or self._is_transformer or not self._names:
             output = self.model(input_ids=input_ids, **given)
         else:
             output = self.model(input_ids, **given)
@@ -103,20 +105,18 @@ class TokenModel:
             "mask_token": digest(self.mask_id),
         }
 
-    @property
-    def _ignores_padding(self) -> bool:
-        is_transformer = self.setting("model_type") is not None
-        return "attention_mask" in self._parameters or (is_transformer and self._takes_any)
-
-    @property
-    def _takes_any(self) -> bool:
-        return any(p.kind is p.VAR_KEYWORD for p in self._parameters.values())
-
     def _takes(self, name: str) -> bool:
-        return name in self._parameters or self._takes_any
+        return name in self._names or self._takes_any
 
 
-_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+def _keywords(model: Any) -> tuple[set[str], bool]:
+    """The names of a model's parameters, and whether it takes other keywords too."""
+    forward = getattr(model, "forward", model)
+    if hasattr(forward, "schema"):  # TorchScript
+        return {argument.name for argument in forward.schema.arguments}, False
+    parameters = inspect.signature(forward).parameters.values()
+    names = {p.name for p in parameters if p.kind is not p.VAR_KEYWORD}
+    return names, len(names) < len(parameters)
 
 
 def check_absence(absence: str, mask_token: str | None) -> None:
