@@ -144,7 +144,7 @@ class GEFAExplainer(shap.Explainer):
         seed : int, optional
             None draws one from torch's global generator.
         precision : float, optional
-            Stop each row at this relative error, as in `captum_gefa.shapley_values`.
+            Stop a row once its largest standard error is below this share of its largest value.
         max_rows : int, optional
             A cap on model rows for each row explained. A large background is then sampled, and
             the standard errors include that noise. The base value still uses every row.

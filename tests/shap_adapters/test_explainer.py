@@ -125,7 +125,9 @@ def test_precision_stops_early():
     ours = explainer(WIDE, max_evals=2000)
     assert explainer.result.converged.all()
     assert explainer.result.n_queries.max() < 5000
-    assert relative_error(ours.values, truth(tangled, WIDE, WIDE_BACKGROUND)) < 0.15**2
+    allowed = 0.1 * abs(ours.values).max(1)
+    assert (ours.error_std.max(1) < allowed).all()
+    assert (abs(ours.values - truth(tangled, WIDE, WIDE_BACKGROUND)).max(1) < 4 * allowed).all()
 
 
 def test_silent_hides_the_progress_bar(capsys):
@@ -179,20 +181,35 @@ def test_a_mean_is_a_background():
     close(GEFAExplainer(tangled, {"mean": mean})(X).values, truth(tangled, X, mean[None]))
 
 
+class LargestTensor(torch.overrides.TorchFunctionMode):
+    """tracemalloc sees NumPy's memory, but not torch's."""
+
+    size = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        made = function(*args, **(kwargs or {}))
+        if isinstance(made, torch.Tensor):
+            self.size = max(self.size, made.untyped_storage().nbytes())
+        return made
+
+
 @pytest.mark.parametrize("link", ["identity", "logit"])
 def test_a_huge_background_goes_through_in_batches(link):
     background, weights = table(20_000, 345), np.linspace(-0.05, 0.05, 345)
     model = Counted(lambda x: 1 / (1 + np.exp(-x @ weights)))
     explainer = GEFAExplainer(model, background, link=link, seed=0, batch_size=1000)
-    peaks = []
+    arrays, tensors = [], []
     for max_evals in 4, 16:
         tracemalloc.start()
-        ours = explainer(table(1, 345, seed=1), max_evals=max_evals)
-        peaks.append(tracemalloc.get_traced_memory()[1])
+        with LargestTensor() as largest:
+            ours = explainer(table(1, 345, seed=1), max_evals=max_evals)
+        arrays.append(tracemalloc.get_traced_memory()[1])
+        tensors.append(largest.size)
         tracemalloc.stop()
     assert max(model.batches) == 1000
     assert explainer.result.n_queries > 14 * 20_000
-    assert peaks[1] < 1.5 * peaks[0]
+    assert arrays[1] < 1.5 * arrays[0]
+    assert tensors[1] < 1.5 * tensors[0]
     close(ours.values.sum() + ours.base_values, explainer.result.output)
 
 
