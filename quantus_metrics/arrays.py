@@ -1,0 +1,76 @@
+"""Bringing what users pass to tensors, with errors that name the argument."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    """Real numbers on the CPU. It may share the caller's memory, so it is never written to."""
+    if isinstance(value, Tensor) and not value.is_complex():
+        return value.detach().cpu()
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be one array of numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{name} must be an array of real numbers, not {type(value).__name__} of {array.dtype}"
+        )
+    dtype = array.dtype.newbyteorder("=")
+    if dtype.kind == "u" and dtype.itemsize > 1:  # torch has few operations on these
+        dtype = np.dtype(np.int64)
+    return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+
+
+def as_numpy(tensor: Tensor) -> np.ndarray:
+    """A copy that the receiver may change."""
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+
+
+def as_rows(name: str, value: Any) -> Tensor:
+    """A batch: at least one example, of at least one element."""
+    rows = as_tensor(name, value)
+    if rows.ndim < 2 or not rows.numel():
+        raise ValueError(
+            f"{name} must be (examples, features, ...) and not empty; its shape is "
+            f"{tuple(rows.shape)}"
+        )
+    return rows
+
+
+def as_classes(name: str, value: Any, n_examples: int) -> Tensor:
+    """(examples,) long: one class number for each example."""
+    classes = as_tensor(name, value)
+    if classes.shape not in ((n_examples,), (n_examples, 1)):
+        raise ValueError(
+            f"{name} must hold one class for each of the {n_examples} examples, not shape "
+            f"{tuple(classes.shape)}"
+        )
+    if (classes != classes.long()).any() or (classes < 0).any():
+        raise ValueError(f"{name} must hold class numbers 0, 1, 2, ...")
+    return classes.reshape(-1).long()
+
+
+def as_shares(name: str, value: Any) -> tuple[float, ...]:
+    """One number or several, each from 0 to 1."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    shares = tuple(value) if isinstance(value, list | tuple) else (value,)
+    numbers = all(isinstance(share, Real) and not isinstance(share, bool) for share in shares)
+    if not shares or not numbers or not all(0 <= share <= 1 for share in shares):
+        raise ValueError(f"{name} must be shares from 0 to 1, such as 0.1 for 10%, not {value!r}")
+    return tuple(map(float, shares))
+
+
+def rows_of(tensor: Tensor, rows: slice | Tensor) -> Tensor:
+    """Some rows, or the only one, which stands for all."""
+    return tensor if len(tensor) == 1 else tensor[rows]
+
+
+def chunks(length: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))

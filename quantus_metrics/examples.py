@@ -1,0 +1,205 @@
+"""A data set's features, and what takes the place of a removed one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.options import one_of, whole_number
+from captum_gefa.games import tensor_arguments as arguments
+from captum_gefa.games.blur import blur
+from quantus_metrics.arrays import as_rows, as_tensor, rows_of
+from quantus_metrics.classifier import Classifier
+
+#: Ways to take out a token, and the games' names for them.
+ABSENCES = {"remove": "remove", "zero_embedding": "zero"}
+_LEVELS = {"mean": torch.mean, "black": torch.amin, "white": torch.amax}
+BASELINES = ("blur", *_LEVELS, *ABSENCES)
+
+
+@dataclass(frozen=True)
+class Removal:
+    """The user's settings; see `quantus_metrics.NAOPC`."""
+
+    baseline: Any = 0.0
+    feature_mask: Any = None
+    frozen: Any = None
+    pad_id: int | None = None
+    special_ids: Sequence[int] = ()
+    #: What the user calls `baseline`, for error messages.
+    baseline_name: str = "perturb_baseline"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.baseline, str):
+            one_of(self.baseline_name, self.baseline, BASELINES)
+        else:
+            as_tensor(self.baseline_name, self.baseline)
+        if self.pad_id is not None:
+            whole_number("pad_id", self.pad_id, minimum=0)
+        as_tensor("special_ids", list(self.special_ids))
+
+    @property
+    def absence(self) -> str | None:
+        return ABSENCES.get(self.baseline) if isinstance(self.baseline, str) else None
+
+    @property
+    def needs_tokens(self) -> bool:
+        return bool(self.absence or self.pad_id is not None or len(self.special_ids))
+
+
+class Examples:
+    """Checked inputs, on the CPU, each element of which belongs to one feature or to none.
+
+    Parameters
+    ----------
+    classifier : Classifier or None
+        The model, which tells whether integers are token ids, and how they are padded.
+    keywords : mapping, optional
+        For the model. An array with one row per example goes with its example.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        removal: Removal,
+        classifier: Classifier | None,
+        channel_first: bool | None = None,
+        keywords: Mapping[str, Any] | None = None,
+        name: str = "x_batch",
+    ) -> None:
+        self.inputs, self.removal, self._channel_first = (
+            as_rows(name, inputs),
+            removal,
+            channel_first,
+        )
+        self.is_tokens = holds_tokens(self.inputs, removal, classifier)
+        self.keywords, self.row_keywords = _split_keywords(keywords or {}, len(self))
+        self.pad_id = removal.pad_id
+        if self.is_tokens and self.pad_id is None and classifier is not None:
+            self.pad_id = classifier.pad_id
+        #: Like the inputs, False on padding. None unless they are token ids.
+        self.real = self._real() if self.is_tokens else None
+        groups, fixed = torch.broadcast_tensors(self._groups(), self._fixed())
+        ids, numbers = groups[~fixed].unique(return_inverse=True)
+        self.n_features = len(ids)
+        #: Each element's feature, or -1; it broadcasts to the inputs.
+        self.features = torch.full_like(groups, -1).masked_scatter(~fixed, numbers)
+        self._baseline = self._given_baseline()
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def channel_axis(self) -> int | None:
+        """As told, or else the shorter of the second and the last axis."""
+        shape, first = self.inputs.shape, self._channel_first
+        if len(shape) == 2:
+            return None
+        if first is None and len(shape) == 3 and shape[1] == shape[2] > 1:
+            raise ValueError(
+                f"in inputs of shape {tuple(shape)}, either axis could hold the channels; pass "
+                "channel_first, or give grey images a channel axis of size 1"
+            )
+        if first is None:
+            first = len(shape) > 4 or shape[-1] >= min(shape[1:-1])
+        return 1 if first else len(shape) - 1
+
+    def baseline(self, rows: slice) -> Tensor:
+        """What these rows become when all is removed; it broadcasts to them."""
+        if self._baseline is not None:
+            return rows_of(self._baseline, rows)
+        inputs = self.inputs[rows]
+        if self.removal.baseline == "blur":
+            return self._blurred(inputs)
+        level = _LEVELS[self.removal.baseline](inputs.double().flatten(1), 1)
+        level = level if inputs.is_floating_point() else level.round()
+        return level.to(inputs.dtype).view(-1, *[1] * (inputs.ndim - 1))
+
+    def _blurred(self, inputs: Tensor) -> Tensor:
+        axis = self.channel_axis or 1
+        first = inputs.movedim(axis, 1)
+        blurred = blur(first[:, :, None])[:, :, 0] if first.ndim == 3 else blur(first)
+        return blurred.movedim(1, axis)
+
+    def _given_baseline(self) -> Tensor | None:
+        name, baseline = self.removal.baseline_name, self.removal.baseline
+        if not isinstance(baseline, str):
+            try:
+                return arguments.check_baselines(as_tensor(name, baseline), (self.inputs,))[0]
+            except ValueError as error:
+                message = str(error).replace("baselines", name, 1).partition("; pass a pool")[0]
+                raise ValueError(message) from None
+        if self.is_tokens and not self.removal.absence:
+            raise ValueError(
+                f"{name}={baseline!r} has no meaning for token ids; use 'remove', "
+                "'zero_embedding' or a token's id"
+            )
+        if baseline == "blur" and self.inputs.ndim == 2:
+            raise ValueError(f"{name}='blur' needs images or series with a channel axis")
+        return None
+
+    def _groups(self) -> Tensor:
+        if self.removal.feature_mask is not None:
+            mask = as_tensor("feature_mask", self.removal.feature_mask)
+            return arguments.check_feature_mask(self._with_channels(mask), (self.inputs,))[0]
+        shape = [1, *self.inputs.shape[1:]]
+        shape[self.channel_axis or 0] = 1
+        return torch.arange(math.prod(shape)).view(shape)
+
+    def _fixed(self) -> Tensor:
+        frozen = self.removal.frozen
+        frozen = None if frozen is None else self._with_channels(as_tensor("frozen", frozen))
+        fixed = arguments.check_frozen(frozen, (self.inputs,))[0]
+        if self.real is None:
+            return fixed
+        special = torch.tensor(list(self.removal.special_ids), dtype=torch.long)
+        return fixed | ~self.real | torch.isin(self.inputs.long(), special)
+
+    def _with_channels(self, mask: Tensor) -> Tensor:
+        """An image's (height, width) or (examples, height, width) map, with a channel axis."""
+        if self.inputs.ndim != 4 or mask.ndim not in (2, 3):
+            return mask
+        axis = self.channel_axis or 1
+        plane = self.inputs.select(axis, 0).shape
+        if mask.shape == plane[1:]:
+            return mask[None].unsqueeze(axis)
+        return mask.unsqueeze(axis) if mask.shape == plane else mask
+
+    def _real(self) -> Tensor:
+        given = self.row_keywords.get("attention_mask")
+        if given is None and self.pad_id is None:
+            return torch.ones_like(self.inputs, dtype=torch.bool)
+        if given is None:
+            return self.inputs != self.pad_id
+        if given.shape != self.inputs.shape:
+            raise ValueError(
+                f"attention_mask has shape {tuple(given.shape)}, and the ids "
+                f"{tuple(self.inputs.shape)}"
+            )
+        return given.bool()
+
+
+def holds_tokens(inputs: Tensor, removal: Removal, classifier: Classifier | None) -> bool:
+    """Rows of integers are ids if the settings or the model say so."""
+    ids = inputs.ndim == 2 and not inputs.is_floating_point() and inputs.dtype != torch.bool
+    if removal.needs_tokens and not ids:
+        raise ValueError(
+            f"pad_id, special_ids and {removal.baseline_name}='remove' or 'zero_embedding' need "
+            f"integer token ids of shape (examples, tokens), not {inputs.dtype} of shape "
+            f"{tuple(inputs.shape)}"
+        )
+    return ids and (removal.needs_tokens or (classifier is not None and classifier.embeds))
+
+
+def _split_keywords(
+    keywords: Mapping[str, Any], n_examples: int
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    by_row = {
+        name: as_tensor(name, value)
+        for name, value in keywords.items()
+        if name == "attention_mask" or tuple(getattr(value, "shape", ()))[:1] == (n_examples,)
+    }
+    return {name: value for name, value in keywords.items() if name not in by_row}, by_row

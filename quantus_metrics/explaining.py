@@ -1,0 +1,223 @@
+"""GEFA, GEEX and trained explainers, in the form in which Quantus calls an explainer."""
+
+import functools
+import math
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import captum_gefa
+from captum_gefa.engine.options import Options
+from captum_gefa.games.batching import (
+    auto_batch_size,
+    keeping_statistics,
+    row_size_of,
+    warn_if_training,
+)
+from captum_gefa.games.scales import scaled
+from captum_gefa.solve import solve
+from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
+from quantus_metrics.classifier import Classifier, as_table, check_classes
+from quantus_metrics.examples import Examples, Removal, holds_tokens
+from quantus_metrics.games import removal_game
+from quantus_metrics.identity import check_same_model
+
+#: By default, an image with more elements than this is cut into a grid of patches.
+MAX_ELEMENTS, PATCHES_PER_SIDE = 4096, 14
+
+_BY_ROW = ("baselines", "feature_mask", "frozen")
+# Parts of the names of other methods, under which GEFA's values would mislead.
+_OTHERS = re.compile(
+    "fastshap|vitshap|kernelshap|deepshap|gradient|gradcam|saliency|deeplift|occlusion|ablation"
+    "|permutation|deconv|lrp|^lime|smoothgrad|conductance|activation|influence|controlvar"
+)
+
+
+def explain_func(
+    model: Any,
+    inputs: Any,
+    targets: Any,
+    *,
+    method: str | None = None,
+    explainer: Any = None,
+    softmax: bool = False,
+    device: Any = None,
+    channel_first: bool | None = None,
+    **options: Any,
+) -> np.ndarray:
+    """Attributions for any Quantus metric: pass it as `explain_func`, or among `xai_methods`.
+
+    Parameters
+    ----------
+    model : torch module, Hugging Face model or function of a tensor
+    inputs, targets : array
+        The examples, and the class to explain for each.
+    method : str, optional
+        A name with "GEEX" in it selects GEEX; otherwise it is GEFA. `quantus.evaluate` passes
+        the key of its dictionary here. The name of another known method is refused.
+    explainer : Captum attribution, optional
+        A trained instance, such as a FastSHAP, which refuses a model other than its own; or a
+        class, which is built on `model`.
+    softmax : bool, default False
+        Explain the class's probability, instead of the model's own output.
+    device, channel_first : optional
+        As in Quantus.
+    **options
+        For the method's `attribute`, with arrays in place of tensors if you like. `baselines`
+        also takes the names that `NAOPC`'s `perturb_baseline` does, and token ids take its
+        `pad_id` and `special_ids`. GEFA and GEEX default to `seed=0`, so that robustness metrics
+        compare like with like, and to `perturbations_per_eval="auto"`.
+
+    Returns
+    -------
+    ndarray
+        Shaped like `inputs`. A group's value is repeated on each of its elements.
+    """
+    x = as_rows("inputs", inputs)
+    classes = as_classes("targets", targets, len(x))
+    options = {k: _converted(k, v) for k, v in options.items()}
+    explainer = _chosen(method, explainer)
+    classifier = Classifier(_own_model(explainer) if model is None else model, device)
+    if not isinstance(explainer, type):
+        if softmax:
+            raise ValueError("softmax: a trained explainer's scale was fixed by its training")
+        check_same_model(explainer, model)
+    elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier):
+        return _of_tokens(classifier, x, classes, softmax, options)
+    else:
+        options = _defaults(explainer, x, channel_first) | options
+        explainer = explainer(functools.partial(_forward, classifier, softmax, classes))
+    parts = []
+    size = auto_batch_size(classifier.device, row_size_of(x), model)
+    warn_if_training(model, options.get("stochastic"))
+    with keeping_statistics(model):
+        for rows in chunks(len(x), size):
+            given = _for_rows(options, x, rows, classifier, channel_first)
+            target = classes[rows].to(classifier.device)
+            parts.append(explainer.attribute(classifier.place(x[rows]), target=target, **given))
+    return as_numpy(torch.cat(parts))
+
+
+def _chosen(method: str | None, explainer: Any) -> Any:
+    name = re.sub("[^a-z]", "", str(method or "").lower())
+    named = next((own for own in ("GEEX", "GEFA") if own.lower() in name), None)
+    if explainer is None:
+        if named is None and _OTHERS.search(name):
+            raise ValueError(
+                f"method={method!r} is neither GEFA nor GEEX; pass a trained explainer or a "
+                "Captum class, as in functools.partial(explain_func, explainer=...)"
+            )
+        return getattr(captum_gefa, named or "GEFA")
+    if not callable(getattr(explainer, "attribute", None)):
+        raise TypeError(f"explainer must be a Captum attribution, not {explainer!r:.80}")
+    kind = explainer if isinstance(explainer, type) else type(explainer)
+    if named is not None and kind.__name__ != named:
+        raise ValueError(
+            f"method={method!r} does not name the explainer, a {kind.__name__}; give each method "
+            "its own keywords with functools.partial(explain_func, explainer=...)"
+        )
+    return explainer
+
+
+def _own_model(explainer: Any) -> Any:
+    """Metrics that need no model may pass None, which only a trained explainer can do without."""
+    if isinstance(explainer, type):
+        return None
+    return getattr(explainer, "forward_func", None) or torch.nn.Identity()
+
+
+def _converted(name: str, value: Any) -> Any:
+    return as_tensor(name, value) if isinstance(value, np.ndarray) else value
+
+
+def _forward(classifier: Classifier, softmax: bool, classes: Tensor, *inputs: Any) -> Tensor:
+    """One column per class, also for a binary model with one output."""
+    return _columns(classifier(*inputs), classifier, softmax, classes)
+
+
+def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor) -> Tensor:
+    scores = as_table(scores)
+    check_classes("targets", classes, scores.shape[1])
+    if softmax and not classifier.ends_in_probabilities:
+        scores = scaled(scores, "probability", classifier.problem_type)
+    if scores.shape[1] > 1:
+        return scores
+    # Class 0 gains what class 1 loses; a constant changes no attribution.
+    return torch.cat([-scores, scores], 1)
+
+
+def _defaults(kind: type, x: Tensor, channel_first: bool | None) -> dict[str, Any]:
+    if kind not in (captum_gefa.GEFA, captum_gefa.GEEX):
+        return {}
+    defaults: dict[str, Any] = {"seed": 0, "perturbations_per_eval": "auto"}
+    if kind is captum_gefa.GEFA and x.ndim == 4 and x[0].numel() > MAX_ELEMENTS:
+        axis = Examples(x[:1], Removal(), None, channel_first).channel_axis or 1
+        down, across = (
+            torch.arange(side) // math.ceil(side / PATCHES_PER_SIDE)
+            for side in x.select(axis, 0).shape[1:]
+        )
+        patches = down[:, None] * (across[-1] + 1) + across
+        defaults["feature_mask"] = patches[None].unsqueeze(axis)
+    return defaults
+
+
+def _for_rows(
+    options: dict[str, Any], x: Tensor, rows: slice, model: Classifier, channel_first: bool | None
+) -> dict[str, Any]:
+    """The options that go with some of the examples, on the model's device."""
+
+    def cut(value: Any, by_row: bool) -> Any:
+        if isinstance(value, tuple):
+            return tuple(cut(entry, by_row) for entry in value)
+        if not isinstance(value, Tensor):
+            return value
+        return model.place(value[rows] if by_row and value.shape[:1] == x.shape[:1] else value)
+
+    given = {
+        name: cut(value, name in _BY_ROW and getattr(value, "ndim", 0) == x.ndim)
+        for name, value in options.items()
+    }
+    if "additional_forward_args" in options:
+        given["additional_forward_args"] = cut(options["additional_forward_args"], True)
+    if isinstance(given.get("baselines"), str):
+        removal = Removal(given["baselines"], baseline_name="baselines")
+        if removal.absence:
+            raise ValueError(f"baselines={removal.baseline!r} is for GEFA alone")
+        baseline = Examples(x[rows], removal, None, channel_first).baseline(slice(None))
+        given["baselines"] = model.place(baseline.expand_as(x[rows]))
+    return given
+
+
+def _removal(options: dict[str, Any], default: Any = 0) -> Removal:
+    """Takes its settings out of `options`."""
+    baseline = options.pop("baselines", None)
+    names = ("feature_mask", "frozen", "pad_id", "special_ids")
+    settings = {name: options.pop(name) for name in names if name in options}
+    return Removal(default if baseline is None else baseline, baseline_name="baselines", **settings)
+
+
+def _of_tokens(
+    classifier: Classifier, ids: Tensor, classes: Tensor, softmax: bool, options: dict[str, Any]
+) -> np.ndarray:
+    """GEFA on the metrics' own game, in which padding is no player."""
+    removal = _removal(options, "remove" if classifier.is_transformer else 0)
+    examples = Examples(ids, removal, classifier, name="inputs")
+    batch_size = options.pop("perturbations_per_eval", "auto")
+    known = ("n_samples", "seed", "control_variate", "sampling", "show_progress")
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"explain_func does not take {', '.join(unknown)} for token ids")
+    settings = Options(**{"seed": 0} | options)
+
+    def read(scores: Tensor, rows: Tensor) -> Tensor:
+        table = _columns(scores, classifier, softmax, classes)
+        return table.gather(1, classes.to(table.device)[rows.to(table.device), None])[:, 0]
+
+    game = removal_game(examples, slice(0, len(ids)), classifier, read, batch_size)
+    warn_if_training(classifier.model)
+    with keeping_statistics(classifier.model):
+        values = solve(game, settings).values.cpu().float()
+    features = examples.features.expand_as(ids)
+    return as_numpy(torch.nn.functional.pad(values, (1, 0)).gather(1, features + 1))

@@ -1,0 +1,162 @@
+"""The games of a batch of examples, which do a metric's masking and batching."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.game import Queries
+from captum_gefa.games.batching import row_size_of, set_batch_size
+from captum_gefa.games.forward import with_rows
+from captum_gefa.games.masked_ids import MaskedIds, TokenGame, token_embeddings
+from captum_gefa.games.tensors import TensorGame
+from quantus_metrics.arrays import rows_of
+from quantus_metrics.classifier import Classifier
+from quantus_metrics.examples import Examples
+
+#: From the model's scores, and each row's example within the batch, to the game's outputs.
+Read = Callable[[Tensor, Tensor], Tensor]
+
+
+class _Batch:
+    """What both kinds of game know of their rows."""
+
+    examples: Examples
+    rows: slice
+    #: (players,): the feature that each player is.
+    ids: Tensor
+
+    def example_name(self, example: int) -> str:
+        return f"example {self.rows.start + example}"
+
+
+class ValueGame(_Batch, TensorGame):
+    """Removed elements take the baseline's values.
+
+    With `shows_mask`, the model's second input is a bool tensor that is True where they stay.
+    """
+
+    def __init__(
+        self,
+        examples: Examples,
+        rows: slice,
+        classifier: Classifier,
+        read: Read,
+        batch_size: int | str,
+        shows_mask: bool = False,
+    ) -> None:
+        self.examples, self.rows = examples, rows
+        inputs = examples.inputs[rows].to(classifier.device)
+        by_row = {k: v[rows].to(inputs.device) for k, v in examples.row_keywords.items()}
+        if examples.real is not None and _pad_id(classifier) is not None:
+            by_row["attention_mask"] = examples.real[rows].to(inputs.device, torch.long)
+
+        def forward(*given: Tensor) -> Tensor:
+            *tensors, numbers = given
+            keywords = examples.keywords | {k: v[numbers] for k, v in by_row.items()}
+            return read(with_rows(classifier(*tensors, **keywords), len(numbers)), numbers)
+
+        features = rows_of(examples.features, rows)
+        mask = (inputs.new_ones(len(inputs), *features.shape[1:], dtype=torch.bool),) * shows_mask
+        super().__init__(
+            forward,
+            (inputs, *mask),
+            (examples.baseline(rows), *[False] * shows_mask),
+            args=(torch.arange(len(inputs), device=inputs.device),),
+            feature_mask=(features,) * (1 + shows_mask),
+            frozen=(features < 0,) * (1 + shows_mask),
+            aligned=False,
+        )
+        set_batch_size(self, batch_size, "batch_size", row_size_of(inputs), classifier.model)
+        if examples.is_tokens and _takes_one_row(classifier):
+            self.batch_size = 1
+
+
+class IdGame(_Batch, TokenGame):
+    """Removed tokens are dropped, or embedded as zeros."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        rows: slice,
+        classifier: Classifier,
+        read: Read,
+        batch_size: int | str,
+    ) -> None:
+        self.examples, self.rows, self.classifier, self.read = examples, rows, classifier, read
+        super().__init__(masked_ids(examples, rows, classifier), examples.n_features)
+        self.ids = torch.arange(self.n_players, device=self.device)
+        self.set_batching(batch_size)
+        self._takes_mask = _pad_id(classifier) is not None
+        self._takes_mask |= "attention_mask" in examples.row_keywords
+        if _takes_one_row(classifier):
+            self.batch_size = 1
+
+    def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
+        if not self._takes_mask:
+            del inputs["attention_mask"]
+        scores = self.classifier(inputs.pop("input_ids"), **inputs, **self.examples.keywords)
+        return self.read(with_rows(scores, len(queries)), queries.examples)
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"inputs": digest(self.tokens.ids, self.tokens.owners, self.tokens.absence)}
+
+
+def removal_game(
+    examples: Examples, rows: slice, classifier: Classifier, read: Read, batch_size: int | str
+) -> ValueGame | IdGame:
+    """The game that removes features in the way that `examples.removal` asks for."""
+    kind = IdGame if examples.removal.absence else ValueGame
+    return kind(examples, rows, classifier, read, batch_size)
+
+
+def edited(examples: Examples, rows: slice, kept: Tensor) -> Tensor:
+    """These rows with only the features in `kept`, (rows, features) bool, in their own shape."""
+    numbers = torch.arange(len(kept))
+    if examples.removal.absence:
+        return masked_ids(examples, rows, None).inputs(Queries(kept, numbers, 0 * numbers))[
+            "input_ids"
+        ]
+    features = rows_of(examples.features, rows)
+    game = TensorGame(
+        torch.nn.Identity(),
+        examples.inputs[rows],
+        examples.baseline(rows),
+        feature_mask=features,
+        frozen=features < 0,
+    )
+    return game.masked(Queries(kept[:, game.ids], numbers, 0 * numbers))[0]
+
+
+def masked_ids(examples: Examples, rows: slice, classifier: Classifier | None) -> MaskedIds:
+    """A transformer's rows are trimmed; any other model's keep their width if they can."""
+    assert examples.real is not None
+    device = "cpu" if classifier is None else classifier.device
+    ids, absence = examples.inputs[rows].to(device), examples.removal.absence or ""
+    extras = {k: v[rows].to(device) for k, v in examples.row_keywords.items()}
+    extras.pop("attention_mask", None)
+    if odd := [name for name, value in extras.items() if value.shape != ids.shape]:
+        raise ValueError(f"{odd[0]} must have the shape of the ids, to follow their tokens")
+    layout: dict[str, Any] = {"pad_id": examples.pad_id, "keep_width": examples.pad_id is not None}
+    if classifier is not None and classifier.is_transformer:
+        start = getattr(classifier.config, "bos_token_id", None)
+        pad_id = _pad_id(classifier)
+        layout = {"pad_id": pad_id, "empty_id": (pad_id or 0) if start is None else start}
+    if classifier is not None and absence == "zero":
+        layout["embeddings"] = token_embeddings(classifier.model)
+    owners = rows_of(examples.features, rows).to(device).expand_as(ids)
+    real = examples.real[rows].to(device)
+    return MaskedIds(ids, owners, absence, real=real, extras=extras, **layout)
+
+
+def _pad_id(classifier: Classifier) -> int | None:
+    """None unless the model takes an attention mask that hides its padding."""
+    model = classifier.token_model()
+    return None if model is None else model.pad_id
+
+
+def _takes_one_row(classifier: Classifier) -> bool:
+    """GPT-like classifiers refuse a batch when they have no padding token."""
+    return classifier.is_transformer and classifier.pad_id is None
