@@ -18,19 +18,27 @@ class Balance:
     """
 
     def __init__(self, coalitions: Coalitions, sizes: Ints) -> None:
-        self.totals = coalitions.totals
+        self.totals, self._sizes = coalitions.totals, sizes.tolist()
         self.n_chosen = np.bincount(sizes - 1, minlength=len(self.totals))
         #: The candidates of a size are its first coalitions, this many.
         self.n_pooled = np.minimum(self.n_chosen * _CANDIDATES, self.totals).astype(np.int64)
         self.starts = np.cumsum(self.n_pooled) - self.n_pooled
         pool_sizes = np.repeat(np.arange(1, len(self.totals) + 1), self.n_pooled)
-        ranks = np.arange(len(pool_sizes)) - self.starts[pool_sizes - 1]
-        masks = coalitions.masks(pool_sizes, ranks, torch.device("cpu")).numpy()
-        #: For each size, the ranks of its pool: the chosen ones, then those passed over.
-        self.order = ranks[self._choose(masks, sizes)]
+        #: For each size, the ranks of its pool: those chosen so far, then the candidates.
+        self.order = np.arange(len(pool_sizes)) - self.starts[pool_sizes - 1]
+        self._pool = coalitions.masks(pool_sizes, self.order, torch.device("cpu")).numpy()
+        self._inverse = np.eye(coalitions.n_players)
+        self._next = self.starts.tolist()
+        self._n_done = 0
 
-    def ranks(self, sizes: Ints, numbers: Ints) -> Ints:
-        """The coalition for each size's n-th pair: chosen ones, fresh ones, then passed-over ones."""
+    def ranks(self, sizes: Ints, numbers: Ints, stop: int) -> Ints:
+        """The coalition for each size's n-th pair, all among the design's first `stop` pairs.
+
+        The chosen ones come first, then fresh ones, and last those that were passed over.
+        """
+        while self._n_done < min(stop, len(self._sizes)):
+            self._choose(self._sizes[self._n_done])
+            self._n_done += 1
         chosen, pooled = self.n_chosen[sizes - 1], self.n_pooled[sizes - 1]
         n_fresh = np.minimum(self.totals[sizes - 1], 2**60).astype(np.int64) - pooled
         ranks = numbers - chosen + pooled
@@ -39,25 +47,19 @@ class Balance:
         ranks[listed] = self.order[places[listed]]
         return ranks
 
-    def _choose(self, masks: np.ndarray, sizes: Ints) -> Ints:
-        directions = masks - masks.mean(1, keepdims=True)
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-        inverse = np.eye(masks.shape[1])
-        starts, counts = self.starts.tolist(), self.n_pooled.tolist()
-        queues = [list(range(a, a + n)) for a, n in zip(starts, counts, strict=True)]
-        chosen: list[list[int]] = [[] for _ in queues]
-        for size in sizes.tolist():
-            queue = queues[size - 1]
-            candidates = queue[:_CANDIDATES]
-            rows = directions[candidates]
-            solved = rows @ inverse
-            leverage = np.einsum("ij,ij->i", solved, rows)
-            # Ties are common. The margin settles them alike on every machine.
-            best = int((leverage >= leverage.max() * (1 - 1e-6)).argmax())
-            inverse -= solved[best, :, None] * (solved[best] / (1 + leverage[best]))
-            chosen[size - 1].append(candidates.pop(best))
-            queues[size - 1] = queue[_CANDIDATES:] + candidates
-        order = [
-            row for own, rest in zip(chosen, queues, strict=True) for row in own + sorted(rest)
-        ]
-        return np.array(order, dtype=np.int64)
+    def _choose(self, size: int) -> None:
+        """Move the best of this size's next candidates to the end of its chosen ones."""
+        p, place = len(self._inverse), self._next[size - 1]
+        start, count = int(self.starts[size - 1]), int(self.n_pooled[size - 1])
+        end = start + count
+        first = max(min(start + (place - start) * _CANDIDATES, end - _CANDIDATES), place)
+        rows = self._pool[start + self.order[first : min(first + _CANDIDATES, end)]] - size / p
+        solved = rows @ self._inverse
+        leverage = (solved * rows).sum(1).tolist()
+        # Ties are common. The margin settles them alike on every machine.
+        enough = max(leverage) * (1 - 1e-6)
+        best = next(k for k, own in enumerate(leverage) if own >= enough)
+        scaled = solved[best] / (size * (p - size) / p + leverage[best])
+        self._inverse -= solved[best, :, None] * scaled
+        self.order[place], self.order[first + best] = self.order[first + best], self.order[place]
+        self._next[size - 1] += 1

@@ -66,7 +66,7 @@ class PairedDesign:
         sizes, numbers = self.schedule.pairs(start, stop)
         ranks = numbers % self._totals(sizes)
         if self._balance is not None:
-            ranks = self._balance.ranks(sizes, ranks)
+            ranks = self._balance.ranks(sizes, ranks, stop)
         return self._coalitions.masks(sizes, ranks, self.device)
 
     def _totals(self, sizes: Ints) -> Ints:

@@ -28,17 +28,19 @@ def bits(seed: int, *counters: ArrayLike) -> NDArray[np.int64]:
 def shuffled(seed: int, ranks: NDArray[np.int64], totals: NDArray[np.int64]) -> NDArray[np.int64]:
     """Entry `rank` of a random order of range(total), with one order for each total.
 
-    A Feistel network permutes a power of two; results past the total are permuted again.
+    A Feistel network permutes a rectangle just larger than the total; the few results past the
+    total are permuted again.
     """
-    half = np.maximum(np.ceil(np.log2(totals) / 2).astype(np.int64), 1)
+    side = np.sqrt(totals).astype(np.int64) + 1
+    other = -(-totals // side)
     result = ranks.copy()
     todo = np.arange(len(ranks))
     while len(todo):
-        width, total = half[todo], totals[todo]
-        low = (1 << width) - 1
-        left, right = result[todo] >> width, result[todo] & low
-        for step in range(4):
-            left, right = right, left ^ (bits(seed + step, (total << 21) + right) & low)
-        result[todo] = (left << width) | right
+        rows, columns, total = side[todo], other[todo], totals[todo]
+        row, column = np.divmod(result[todo], columns)
+        for step in (0, 2):
+            row = (row + (bits(seed + step, (total << 21) + column) >> 1)) % rows
+            column = (column + (bits(seed + step + 1, (total << 21) + row) >> 1)) % columns
+        result[todo] = row * columns + column
         todo = todo[result[todo] >= total]
     return result

@@ -14,7 +14,7 @@ _IN_FLIGHT = 2**22
 
 
 class Ledger:
-    """A grid of outputs: a row per query, a column per (example, reference), filled in any order."""
+    """Outputs with a row per query and a column per (example, reference), filled in any order."""
 
     def __init__(self, oracle: Oracle, examples: Tensor, references: Tensor) -> None:
         self.oracle, self.examples, self.references = oracle, examples, references

@@ -63,7 +63,7 @@ class Oracle:
         return outputs.reshape(len(outputs), -1)
 
     def ask(self, queries: Queries, keep: Callable[[Tensor, Tensor], None]) -> None:
-        """Hand `keep` the row numbers and outputs of all finite answers, even if the model raises."""
+        """Hand `keep` the row numbers and outputs of finite answers, even if the model raises."""
         batches = []
         try:
             for batch in answers(self.game, queries):

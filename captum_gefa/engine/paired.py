@@ -42,20 +42,19 @@ def exact_share(design: PairedDesign, outputs: Tensor, start: int) -> Tensor:
 def _corrected(sample: Sample, observed: Observed, fit: Fit) -> Estimate:
     """Add the estimate of v - g: known on the queried pairs, held out for the unseen ones."""
     values = fit.values.clone()
-    spread = Spread(values)
+    spread = Spread(sample, fit)
     n_fitted = fit.residuals.shape[1]
     for pairs, centred in sample.chunks(0, n_fitted):
         weight, seen, held_out = sample.weight[pairs], sample.seen[pairs], fit.held_out[:, pairs]
         residuals = fit.residuals[:, pairs].lerp(held_out, (1 - seen) * fit.correction)
         values += (residuals * weight) @ centred
-        spread.add(held_out, weight, seen, centred)
+        spread.add(pairs, held_out, centred)
     for pairs, centred in sample.chunks(n_fitted, len(sample)):
-        weight, seen = sample.weight[pairs], sample.seen[pairs]
         odd = observed.odd(pairs.start, pairs.stop)
         residuals = odd - fit.predict(centred, sample.share[pairs])
-        values += (residuals * weight) @ centred
-        spread.add(residuals, weight, seen, centred)
-    return Estimate(values, spread.variance(len(sample)) + fit.variance)
+        values += (residuals * sample.weight[pairs]) @ centred
+        spread.add(pairs, residuals, centred)
+    return Estimate(values, spread.variance())
 
 
 def _less_prior(sample: Sample, observed: Observed, prior: Tensor) -> Observed:

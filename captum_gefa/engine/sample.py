@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -38,6 +39,16 @@ class Sample:
     @property
     def n_players(self) -> int:
         return self.design.n_players
+
+    @cached_property
+    def part(self) -> Tensor:
+        """Each pair's part in the mean over sizes."""
+        return self.weight * self.share * (1 - self.share) * self.n_players / (self.n_players - 1)
+
+    @cached_property
+    def cost(self) -> Tensor:
+        """In proportion to what a pair's squared residual adds to the squared error."""
+        return self.weight * self.part * (1 - self.seen)
 
     def centred(self, start: int, stop: int) -> Tensor:
         """(pairs, players): masks less their means."""

@@ -23,6 +23,8 @@ class Fit:
     predict: Callable[[Tensor, Tensor], Tensor]
     #: (games, 1) or a number: how far to go from `residuals` to `held_out` for unseen pairs.
     correction: Tensor | float = 1.0
+    #: (games, 1) or a number: by how much tuning makes the held-out errors look too small.
+    inflation: Tensor | float = 1.0
     #: (games, players) or a number: variance that the residuals do not show.
     variance: Tensor | float = 0.0
 

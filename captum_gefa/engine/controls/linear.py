@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.controls.base import Fit
+from captum_gefa.engine.design import is_balanced
 from captum_gefa.engine.estimate import Observed
 from captum_gefa.engine.sample import Sample
 
@@ -43,16 +44,17 @@ class LinearControl:
         self.share, self.weight = sample.share[:n], sample.weight[:n]
         centred = sample.centred(0, n) if per_player else self.share.new_zeros(n, 0)
         self.features = self._features(centred, self.share)
-        #: Each pair's part in the sum over sizes, where the pair stands for unseen ones.
-        self.part = (
-            self.weight * self.share * (1 - self.share) * p / (p - 1) * (1 - sample.seen[:n])
-        )
+        self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n, None]
         self.solvers = self._solvers(_ridges(n, p) if per_player else [1.0])
+        self.corrections = self.share.new_ones(len(self.solvers))
+        if per_player and is_balanced(p):
+            for k in range(1, len(self.solvers)):
+                self.corrections[k] = self._unbiased_correction(k, centred, sample.seen[:n])
 
     def fit(self, observed: Observed) -> Fit:
         total = observed.total[:, None]
         target = observed.odd(0, len(self.share)) - total * (self.share - 0.5)
-        coefficients, left_out, residuals, held_out = self._best_ridge(target)
+        coefficients, left_out, residuals, held_out, correction = self._best_ridge(target)
         values = (total / self.n_players).expand(-1, self.n_players)
         if self.n_terms:
             slopes = left_out[:, : self.n_terms]
@@ -62,23 +64,39 @@ class LinearControl:
             features = self._features(centred[:, : self.n_terms], share)
             return total * (share - 0.5) + coefficients @ features.T
 
-        return Fit(values, residuals, held_out, predict)
+        return Fit(values, residuals, held_out, predict, correction)
 
     def _best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
         best: list[Tensor] = []
         least = torch.full_like(target[:, :1], torch.inf)
-        for solver, slack in self.solvers:
-            coefficients = target @ solver
-            residuals = target - coefficients @ self.features.T
-            held_out = residuals / slack
-            # The mean of the leave-one-out fits, which is what makes the estimate unbiased.
-            left_out = coefficients - (held_out * self.part) @ solver
-            error = held_out.square() @ (self.weight * self.part)[:, None]
-            fit = [coefficients, left_out, residuals, held_out]
-            best = [a.where(error < least, b) for a, b in zip(fit, best or fit, strict=True)]
-            least = torch.minimum(error, least)
+        for k, correction in enumerate(self.corrections):
+            fit = [*self._regress(k, target), correction.expand_as(least)]
+            error = fit[3].square() @ self.cost
+            if best:
+                fit = [a.where(error < least, b) for a, b in zip(fit, best, strict=True)]
+            best, least = fit, torch.minimum(error, least)
         return best
+
+    def _regress(self, k: int, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Coefficients, their mean over the leave-one-out fits, and both kinds of residual."""
+        solver, slack = self.solvers[k]
+        coefficients = target @ solver
+        residuals = target - coefficients @ self.features.T
+        held_out = residuals / slack
+        return coefficients, coefficients - (held_out * self.unseen) @ solver, residuals, held_out
+
+    def _unbiased_correction(self, k: int, centred: Tensor, seen: Tensor) -> Tensor:
+        """The share of the correction that leaves additive games without bias.
+
+        In a balanced design each pair is unlike the others, so held-out residuals overstate what
+        a ridge has left of the slopes.
+        """
+        _, left_out, residuals, held_out = self._regress(k, centred.T)
+        weighted = centred.T * self.weight
+        plain = left_out.diagonal().sum() + (residuals * weighted).sum()
+        extra = ((held_out - residuals) * weighted * (1 - seen)).sum()
+        return ((self.n_players - 1 - plain) / extra).nan_to_num(1).clamp(0, 1)
 
     def _features(self, centred: Tensor, share: Tensor) -> Tensor:
         knots = torch.arange(1, self.n_knots + 1, device=share.device)
@@ -105,7 +123,7 @@ class LinearControl:
 
 def _ridges(n_pairs: int, n_players: int) -> list[float]:
     """Penalties to choose among. With few pairs the choice itself would be a bias."""
-    if n_pairs <= n_players:
+    if n_pairs < n_players:
         return [0.5 * n_players / n_pairs]
     if n_pairs >= 6 * n_players:
         return [0.0]

@@ -17,25 +17,26 @@ MAX_PLAYERS = 512
 #: The cost of a fit is cubic in its pairs. Later pairs only correct it.
 _MAX_PAIRS = 2048
 _MAX_WARPED_PAIRS = 1024
-_TUNING_PAIRS = 256
+_BOTH_PAIRS = 600
 #: The share of the leave-one-out correction that is applied. The rest would add much variance
 #: to remove little bias. A warped model's bias is the larger, because its link smooths.
 _DIRECT_CORRECTION, _WARPED_CORRECTION = 0.75, 0.9
+#: A tuned model's held-out error flatters it, beside that of the linear fit.
+_DOUBT = 0.2
 
 
 class LearnedControl:
-    """A blend of a direct and a warped Gaussian process, or the linear fit where that is best."""
+    """A blend of a direct and a warped Gaussian process, and the linear fit."""
 
     def __init__(self, sample: Sample) -> None:
         self.sample, self.n_pairs = sample, min(len(sample), _MAX_PAIRS)
-        self.capacity = max(2**19 // self.n_pairs**2, 1) if self.n_pairs <= 600 else 1
-        self.capacity = min(self.capacity, 64)
+        room = 2**19 if sample.share.is_cpu else 2**24
+        self.capacity = min(room // self.n_pairs**2, 32) if self.n_pairs < _BOTH_PAIRS else 1
         self.centred = sample.centred(0, self.n_pairs)
-        share, seen = sample.share[: self.n_pairs], sample.seen[: self.n_pairs]
+        share = sample.share[: self.n_pairs]
         signs = (2 * (self.centred + share[:, None]) - 1).round()
         self.signs = torch.cat([-torch.ones_like(signs[:1]), signs])
-        #: What a pair's squared residual adds to the estimate's squared error.
-        self.cost = sample.weight[: self.n_pairs].square() * share * (1 - share) * (1 - seen)
+        self.cost = sample.cost[: self.n_pairs]
         self.linear = LinearControl(sample, most=self.n_pairs)
 
     def fit(self, observed: Observed) -> Fit:
@@ -46,29 +47,27 @@ class LearnedControl:
         ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
         outputs = torch.cat([ends, observed.outputs[:, : 2 * self.n_pairs]], dim=1)
         learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
-        # Written so that a fit that broke down, and gave NaN, loses.
-        sound = learned.values.isfinite().all(1, keepdim=True)
-        return _blend(linear, learned, sound & (self._error(learned.held_out) < 2 * linear_error))
+        share = self._share(linear.held_out, learned.held_out, _DOUBT)
+        return _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
 
     def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
-        n, p = self.signs.shape
-        n_tuning = min(n, max(_TUNING_PAIRS, 2 * p))
-        direct = DirectModel(self.signs, outputs, n_tuning)
+        direct = DirectModel(self.signs, outputs)
         seed = derive(self.sample.design.seed, "values")
-        warped = WarpedModel(self.signs, outputs, observed.empty, n_tuning, seed)
+        warped = WarpedModel(self.signs, outputs, observed.empty, seed)
+        n, p = self.signs.shape
         n_direct, n_warped = n, min(n, _MAX_WARPED_PAIRS + 1)
-        if n > n_warped:
-            # Only one large fit is affordable: the tuning pairs say which.
-            share = self._share(direct.held_out(n_tuning), warped.held_out(n_tuning))
-            if (share < 0.5).all():
-                return self._finished(direct.fit(n), observed, _DIRECT_CORRECTION)
-            n_direct = n_warped
-        first, second = (
-            self._extended(f, observed) for f in (direct.fit(n_direct), warped.fit(n_warped))
-        )
-        share = self._share(first.held_out, second.held_out)
-        first = self._finished(first, observed, _DIRECT_CORRECTION)
-        return _blend(first, self._finished(second, observed, _WARPED_CORRECTION), share)
+        if n > _BOTH_PAIRS:
+            # Large fits are costly, so a small one says which model is worth it.
+            few = max(256, 2 * p)
+            share = float(self._share(direct.held_out(few), warped.held_out(few)))
+            n_direct, n_warped = (n, 0) if share < 0.5 else (min(few, n), n_warped)
+        if n_direct == n:
+            direct.tune_further()
+        fit = self._finished(direct.fit(n_direct), observed, _DIRECT_CORRECTION)
+        if not n_warped:
+            return fit
+        other = self._finished(warped.fit(n_warped, self.cost), observed, _WARPED_CORRECTION)
+        return _blend(fit, other, self._share(fit.held_out, other.held_out))
 
     def _extended(self, fit: Fit, observed: Observed) -> Fit:
         """Add the residuals of pairs that this fit has not seen."""
@@ -83,15 +82,21 @@ class LearnedControl:
     def _finished(self, fit: Fit, observed: Observed, correction: float) -> Fit:
         gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
         values = fit.values + gap / self.signs.shape[1]
-        return replace(fit, values=values, correction=correction)
+        inflation = 1 + 0.5 * (self.signs.shape[1] / self.n_pairs) ** 3
+        fit = self._extended(fit, observed)
+        return replace(fit, values=values, correction=correction, inflation=inflation)
 
     def _error(self, residuals: Tensor) -> Tensor:
         return residuals.square() @ self.cost[:, None]
 
-    def _share(self, first: Tensor, second: Tensor) -> Tensor:
-        """(games, 1): the weight of the second model that gives the least held-out error."""
+    def _share(self, first: Tensor, second: Tensor, doubt: float = 0.0) -> Tensor:
+        """(games, 1): the second model's weight for the least held-out error; 0 if it gave NaN.
+
+        `doubt` counts that share of the second model's own error again.
+        """
         cost, change = self.cost[: first.shape[1], None], second - first
-        return (-(first * change) @ cost / (change.square() @ cost)).nan_to_num(0).clamp(0, 1)
+        curvature = (change.square() + doubt * second.square()) @ cost
+        return (-(first * change) @ cost / curvature).nan_to_num(0).clamp(0, 1)
 
 
 def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
@@ -114,5 +119,6 @@ def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
         mix(first.held_out, second.held_out),
         predict,
         correction=mix(first.correction, second.correction),
+        inflation=mix(first.inflation, second.inflation),
         variance=mix(first.variance, second.variance, power=2),
     )

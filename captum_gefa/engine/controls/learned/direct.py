@@ -11,16 +11,21 @@ from captum_gefa.engine.controls.learned.evidence import fit_kernel, starting_ke
 from captum_gefa.engine.controls.learned.kernel import ODD, Kernel, condition
 from captum_gefa.engine.controls.learned.surface import Surface
 
-_STEPS = 6
-
 
 class DirectModel:
     """`outputs` is (games, 2, pairs): each pair's smaller coalition, then its complement."""
 
-    def __init__(self, signs: Tensor, outputs: Tensor, n_tuning: int) -> None:
+    def __init__(self, signs: Tensor, outputs: Tensor) -> None:
         self.signs, self.odd = signs, (outputs[:, 0] - outputs[:, 1]) / 2
+        few = max(128, 2 * signs.shape[1])
         start = starting_kernel(signs, self.odd, n_parities=1)
-        self.kernel = fit_kernel(start, signs[:n_tuning], [self.odd[:, :n_tuning]], _STEPS)
+        self.kernel = fit_kernel(start, signs, [self.odd], [few] * 3 + [max(few, 256)] * 2)
+
+    def tune_further(self) -> None:
+        """Weak interactions show only in many pairs."""
+        n = len(self.signs)
+        schedule = [] if n < 320 else [384] if n < 800 else [512, 768]
+        self.kernel = fit_kernel(self.kernel, self.signs, [self.odd], schedule)
 
     def held_out(self, n: int) -> Tensor:
         return condition(self.kernel, self.signs[:n], [self.odd[:, :n]])[ODD].held_out[:, 1:]

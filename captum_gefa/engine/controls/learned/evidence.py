@@ -5,11 +5,12 @@ is the average information matrix, which comes almost free with the gradient.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls.learned.kernel import ODD, Kernel, noise_shapes, whitener
+from captum_gefa.engine.controls.learned.kernel import ODD, Kernel, factorise, noise_shapes
 
 # Log-normal priors: the relevances lie around their common mean, whose sum is about _REACH.
 _REACH = 1.5
@@ -29,22 +30,25 @@ def starting_kernel(signs: Tensor, odd: Tensor, n_parities: int) -> Kernel:
     return Kernel(relevance * (_REACH / 1.3 / p), scales)
 
 
-def fit_kernel(kernel: Kernel, signs: Tensor, targets: list[Tensor], steps: int) -> Kernel:
-    """Improve the kernel for the odd target, and the even one if given."""
+def fit_kernel(
+    kernel: Kernel, signs: Tensor, targets: list[Tensor], schedule: Sequence[int]
+) -> Kernel:
+    """Improve the kernel for the odd target, and the even one if given.
+
+    Each step uses as many of the first pairs as `schedule` says, so early steps can be cheap.
+    """
     p = signs.shape[1]
     centre, precision = _prior(signs, len(targets))
     logs = torch.cat([kernel.relevance, kernel.scales.flatten(1)], dim=1).log()
-    for _ in range(steps):
+    own = torch.arange(len(centre), device=signs.device)
+    places = [torch.cat([own[:p], own[p + 3 * k :][:3]]) for k in range(len(targets))]
+    for n in schedule:
         gradient, curvature = (centre - logs) @ precision, precision.repeat(len(logs), 1, 1)
-        parts = kernel.parts(signs, signs)
-        for parity, target in enumerate(targets):
-            slope, information = _derivatives(kernel, signs, parts, parity, target)
-            own = slice(p + 3 * parity, p + 3 * parity + 3)
-            blocks = ((slice(0, p), slice(0, p)), (own, slice(p, None)))
-            for rows, source_rows in blocks:
-                gradient[:, rows] += slope[:, source_rows]
-                for columns, source_columns in blocks:
-                    curvature[:, rows, columns] += information[:, source_rows, source_columns]
+        parts = kernel.parts(signs[:n], signs[:n])
+        for parity, (target, place) in enumerate(zip(targets, places, strict=True)):
+            slope, information = _derivatives(kernel, signs[:n], parts, parity, target[:, :n])
+            gradient[:, place] += slope
+            curvature[:, place[:, None], place] += information
         logs = logs + torch.linalg.solve_ex(curvature, gradient)[0].nan_to_num(0).clamp(-2, 2)
         logs[:, :p].clamp_(-14, 0.7)
         logs[:, p:].clamp_(-18, 8)
@@ -71,8 +75,7 @@ def _derivatives(
     of inverse @ dK. The overall scale is profiled out.
     """
     own, other = parts[parity], parts[1 - parity]
-    root = whitener(kernel.gram(signs, own, parity))
-    inverse = root.mT @ root
+    inverse = torch.cholesky_inverse(factorise(kernel.gram(signs, own, parity))).mT
     weights = inverse @ target[..., None]
     relevance, scales = kernel.relevance, kernel.scales[:, parity]
     # d own / d a_j = t_j t'_j * other - coth(reach) * own
@@ -97,11 +100,10 @@ def _derivatives(
     variance = (target[:, None] @ weights / len(signs)).clamp_min(1e-30)
     fits = weights.mT @ moved / variance
     gradient = (fits[:, 0] - traces) / 2
-    whitened = root @ moved
-    information = (whitened.mT @ whitened / variance - fits.mT @ fits / len(signs)) / 2
+    information = (moved.mT @ (inverse @ moved) / variance - fits.mT @ fits / len(signs)) / 2
     # Damping by the gradient keeps steps sensible where a parameter heads for zero.
     return gradient, information + (gradient.abs() / 2).diag_embed()
 
 
 def _inner(left: Tensor, right: Tensor) -> Tensor:
-    return (left * right).sum((1, 2))[:, None]
+    return (left.flatten(1)[:, None] @ right.flatten(1)[..., None])[:, 0]

@@ -68,7 +68,8 @@ class Kernel:
 
 def noise_shapes(signs: Tensor) -> Tensor:
     """(2, pairs). The first pair is (empty, full), which is pinned."""
-    shapes = torch.stack([torch.ones_like(signs[:, 0]), signs.mean(1) ** 4])
+    shapes = signs.mean(1).square_().square_().repeat(2, 1)
+    shapes[0] = 1
     shapes[:, 0] = 0
     return shapes
 
@@ -77,18 +78,17 @@ def jitter(dtype: torch.dtype) -> float:
     return 1e-10 if dtype == torch.float64 else 3e-5
 
 
-def whitener(gram: Tensor) -> Tensor:
-    """The inverse of the Cholesky factor. Where that fails, NaN, which loses every comparison."""
+def factorise(gram: Tensor) -> Tensor:
+    """The Cholesky factor. Where that fails, NaN, which loses every comparison."""
     factor, failed = torch.linalg.cholesky_ex(gram)
-    factor[:, 0, 0].masked_fill_(failed > 0, torch.nan)
-    _invert_lower(factor)
+    factor.diagonal(dim1=1, dim2=2).masked_fill_(failed[:, None] > 0, torch.nan)
     return factor
 
 
 def _invert_lower(matrix: Tensor) -> None:
     """In place and by halves, which skips most of the zeros that a plain solve multiplies."""
     n = matrix.shape[1]
-    if n <= 96:
+    if n <= 160:
         eye = torch.eye(n, dtype=matrix.dtype, device=matrix.device)
         matrix.copy_(torch.linalg.solve_triangular(matrix, eye, upper=False))
         return
@@ -110,16 +110,23 @@ class Posterior:
 
 def condition(kernel: Kernel, signs: Tensor, targets: list[Tensor]) -> list[Posterior]:
     """Fit the odd target, and the even one if given. Leave-one-out comes in closed form."""
-    dtype = signs.dtype
-    # A large system with noise well above the rounding is solved twice as fast in float32.
-    noisy = len(signs) > 600 and bool(kernel.scales[:, :, 1].min() > 10 * jitter(torch.float32))
-    work = torch.float32 if noisy else dtype
-    kernel, signs = kernel.to(work), signs.to(work)
+    factors = None
+    if len(signs) > 400 and signs.dtype == torch.float64:
+        # float32 is twice as fast, and will do unless some pair is almost fixed by the others.
+        factors = _factors(kernel.to(torch.float32), signs.float(), len(targets))
+        pivots = torch.cat([factor.diagonal(dim1=1, dim2=2) for factor in factors]).square()
+        if not (pivots.median(1).values > 8 * jitter(torch.float32) * pivots[:, 0]).all():
+            factors = None
     fits = []
-    for parity, (target, part) in enumerate(zip(targets, kernel.parts(signs, signs), strict=False)):
-        inverse = whitener(kernel.gram(signs, part, parity))
-        weights = ((target.to(work)[:, None] @ inverse.mT) @ inverse)[:, 0]
+    for parity, inverse in enumerate(factors or _factors(kernel, signs, len(targets))):
+        _invert_lower(inverse)
+        target = targets[parity].to(inverse.dtype)
+        weights = ((target[:, None] @ inverse.mT) @ inverse)[:, 0].to(signs.dtype)
         held_out = weights / inverse.square_().sum(1)
-        residuals = weights * kernel.noise(signs, parity)
-        fits.append(Posterior(weights.to(dtype), residuals.to(dtype), held_out.to(dtype)))
+        fits.append(Posterior(weights, weights * kernel.noise(signs, parity), held_out))
     return fits
+
+
+def _factors(kernel: Kernel, signs: Tensor, n_parities: int) -> list[Tensor]:
+    parts = kernel.parts(signs, signs)
+    return [factorise(kernel.gram(signs, parts[k], k)) for k in range(n_parities)]

@@ -5,7 +5,7 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls.learned.kernel import Kernel, whitener
+from captum_gefa.engine.controls.learned.kernel import Kernel, factorise
 
 _LEVELS = (0.0, 0.1, 0.3, 1.0)
 #: Mixtures of: a line, a log from below, a log from above, a step over a gap, and the logit.
@@ -28,12 +28,13 @@ class Shapes:
         self.gap = gap * ((gap > 0.15 * span) & (gap < 0.95 * span))
         self.gap_start, self.span = ordered.gather(1, place), span - self.gap
         position = self._position(ordered)[0]
-        self.margins = _least_positive(position), _least_positive(1 - position)
+        # Outputs that differ only by a model's rounding must not set the scale of a log.
+        self.margins = tuple(_least_above(x, 1e-5) for x in (position, 1 - position))
         self.is_probability = (self.low + self.empty >= -1e-12) & (
             self.high + self.empty <= 1 + 1e-12
         )
         chance = (ordered + self.empty).clamp(0, 1)
-        self.floors = _least_positive(chance) / 2, _least_positive(1 - chance) / 2
+        self.floors = tuple(_least_above(x, 1e-14) / 2 for x in (chance, 1 - chance))
         self.mean, self.spread = 0.0, 1.0
         self.spread, self.mean = torch.std_mean(self.at(ordered)[0], dim=1, keepdim=True)
         self.spread = self.spread.clamp_min(1e-6)
@@ -73,7 +74,8 @@ def best_mixture(kernel: Kernel, signs: Tensor, heights: Tensor, slopes: Tensor)
     evidence = (slopes.flatten(1, 2) @ mixtures).log().sum(1)
     for parity, part in enumerate(kernel.parts(signs, signs)):
         halves = heights[:, 0] + (2 * parity - 1) * heights[:, 1]
-        whitened = whitener(kernel.gram(signs, part, parity)) @ halves
+        factor = factorise(kernel.gram(signs, part, parity))
+        whitened = torch.linalg.solve_triangular(factor, halves, upper=False)
         misfit = (whitened.mT @ whitened @ mixtures * mixtures).sum(1)
         evidence -= len(signs) / 2 * misfit.clamp_min(1e-30).log()
     return mixtures.T[evidence.nan_to_num(-torch.inf).argmax(1)]
@@ -96,15 +98,20 @@ class Link:
         before, after = latent.gather(1, right - 1), latent.gather(1, right)
         between = ((points - before) / (after - before).clamp_min(1e-30)).clamp(0, 1)
         table = outputs.gather(1, right - 1).lerp(outputs.gather(1, right), between)
-        self.table = table.view(len(table), _TABLE, -1).mean(2)
+        self.spreads, self.means = torch.var_mean(table.view(len(table), _TABLE, -1), dim=2)
 
     def __call__(self, latent: Tensor) -> Tensor:
-        start, step, table = (t.to(latent.dtype) for t in (self.start, self.step, self.table))
-        place = ((latent.flatten(1) - start) / step).nan_to_num_(0).clamp_(0, _TABLE - 1.001)
-        left = place.long()
+        return self._look_up(self.means, latent)
+
+    def variance(self, latent: Tensor) -> Tensor:
+        return self._look_up(self.spreads, latent)
+
+    def _look_up(self, table: Tensor, latent: Tensor) -> Tensor:
+        place = ((latent.flatten(1) - self.start) / self.step).nan_to_num_(0)
+        left = place.clamp_(0, _TABLE - 1.001).long()
         rises = table.diff(dim=1).gather(1, left)
         return table.gather(1, left).addcmul_(rises, place.frac_()).view(latent.shape)
 
 
-def _least_positive(values: Tensor) -> Tensor:
-    return values.masked_fill(values <= 1e-14, 1).amin(1, keepdim=True)
+def _least_above(values: Tensor, threshold: float) -> Tensor:
+    return values.masked_fill(values <= threshold, 1).amin(1, keepdim=True)

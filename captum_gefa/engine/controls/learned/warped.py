@@ -14,32 +14,33 @@ from captum_gefa.engine.design import spans
 
 #: Up to this many players, g is valued on every coalition; above, by sampling.
 _ENUMERATED = 16
-_STEPS = (2, 3)
 
 
 class WarpedModel:
     """`outputs` is (games, 2, pairs): each pair's smaller coalition, then its complement."""
 
-    def __init__(
-        self, signs: Tensor, outputs: Tensor, empty: Tensor, n_tuning: int, seed: int
-    ) -> None:
+    def __init__(self, signs: Tensor, outputs: Tensor, empty: Tensor, seed: int) -> None:
         self.signs, self.outputs, self.seed = signs, outputs, seed
         self.shapes = Shapes(outputs, empty)
         heights, slopes = (t.unflatten(1, (2, -1)) for t in self.shapes.at(outputs.flatten(1)))
-        tuning = signs[:n_tuning], heights[:, :, :n_tuning], slopes[:, :, :n_tuning]
+        few = max(128, 2 * signs.shape[1])
+        tuning = signs[:few], heights[:, :, :few], slopes[:, :, :few]
         self.kernel = starting_kernel(signs, torch.zeros_like(outputs[:, 0]), n_parities=2)
-        for turn, steps in enumerate(_STEPS):
+        # The warp and the kernel depend on each other, so they are chosen in turn.
+        for turn, schedule in enumerate(([few], [few, max(few, 256)])):
             self.mixture = best_mixture(self.kernel, *tuning)
             self.latent = (heights @ self.mixture[:, None, :, None])[..., 0]
+            halves = self._halves(len(signs))
             if turn == 0:
-                self.kernel = starting_kernel(signs, self._halves(len(signs))[0], n_parities=2)
-            self.kernel = fit_kernel(self.kernel, tuning[0], self._halves(n_tuning), steps)
+                self.kernel = starting_kernel(signs, halves[0], n_parities=2)
+            rough = self.kernel.to(torch.float32), signs.float(), [h.float() for h in halves]
+            self.kernel = fit_kernel(*rough, schedule).to(signs.dtype)
 
     def held_out(self, n: int) -> Tensor:
         return self._condition(n)[3]
 
-    def fit(self, n: int) -> Fit:
-        surface, link, residuals, held_out = self._condition(n)
+    def fit(self, n: int, cost: Tensor) -> Fit:
+        surface, link, residuals, held_out, expected = self._condition(n)
         if self.signs.shape[1] <= _ENUMERATED:
             values, variance = (
                 _table_values(link(surface.everywhere())),
@@ -47,6 +48,11 @@ class WarpedModel:
             )
         else:
             values, variance = _sampled_values(surface, link, self.seed)
+
+        # A steep link errs rarely but widely, so a run may show none of the errors it expects.
+        variance = (
+            variance + ((expected - held_out.square()) @ cost[: n - 1, None]).clamp_min(0) / 2
+        )
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
             odd, even = surface.halves(2 * (centred + share[:, None]) - 1)
@@ -58,19 +64,25 @@ class WarpedModel:
         smaller, larger = self.latent[:, :, :n].unbind(1)
         return [(smaller - larger) / 2, (smaller + larger) / 2]
 
-    def _condition(self, n: int) -> tuple[Surface, Link, Tensor, Tensor]:
+    def _condition(self, n: int) -> tuple[Surface, Link, Tensor, Tensor, Tensor]:
+        """The fit, its residuals, its held-out ones, and the squares that it expects of those."""
         odd, even = condition(self.kernel, self.signs[:n], self._halves(n))
         noise = (odd.held_out.square() + even.held_out.square()).mean(1, keepdim=True).sqrt()
         link = Link(self.shapes, self.mixture, noise)
 
-        def misses(odd: Tensor, even: Tensor) -> Tensor:
-            latent = self.latent[:, :, :n] - torch.stack([even + odd, even - odd], dim=1)
-            errors = self.outputs[:, :, :n] - link(latent)
-            return (errors[:, 0, 1:] - errors[:, 1, 1:]) / 2
+        def predicted(odd: Tensor, even: Tensor) -> Tensor:
+            return (self.latent[:, :, :n] - torch.stack([even + odd, even - odd], dim=1))[..., 1:]
 
+        def misses(latent: Tensor) -> Tensor:
+            errors = self.outputs[:, :, 1:n] - link(latent)
+            return (errors[:, 0] - errors[:, 1]) / 2
+
+        fitted = predicted(odd.residuals, even.residuals)
+        held_out = predicted(odd.held_out, even.held_out)
         surface = Surface(self.kernel, self.signs[:n], odd.weights, even.weights)
-        residuals = misses(odd.residuals, even.residuals)
-        return surface, link, residuals, misses(odd.held_out, even.held_out)
+        odd_share = odd.held_out.square().mean(1, keepdim=True) / noise.square()
+        expected = link.variance(held_out).mean(1) * odd_share.nan_to_num(0).clamp_max(0.5)
+        return surface, link, misses(fitted), misses(held_out), expected
 
 
 def _table_values(table: Tensor) -> Tensor:
