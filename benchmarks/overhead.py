@@ -47,14 +47,15 @@ def measure_time(args):
     network, image, baseline, target = resnet_problem(224, args.device)
     index = torch.arange(224) // 16
     patches, queries = index[:, None] * 14 + index, args.queries or 1000
-    batch, sizes = image.repeat(args.batch, 1, 1, 1), []
+    batch, sizes, inside = image.repeat(args.batch, 1, 1, 1), [], []
 
     def forward(images):
+        outputs = []
         sizes.append(len(images))
-        return network(images)
+        inside.append(seconds(lambda: outputs.append(network(images)), args.device))
+        return outputs[0]
 
     def explain():
-        sizes.clear()
         GEFA(forward).attribute(image, baseline, target, None, patches, queries, args.batch, seed=0)
 
     @torch.no_grad()
@@ -66,12 +67,15 @@ def measure_time(args):
         network(batch)
     ratios = []
     for _ in range(args.repeats):
+        sizes.clear()
+        inside.clear()
         ours, floor = seconds(explain, args.device), seconds(bare, args.device)
-        ratios.append(ours / floor)
-        print(
-            f"  {sum(sizes)} queries in batches of {args.batch}: {ours:.2f} s, bare {floor:.2f} s"
-        )
-    print(f"time: {statistics.median(ratios):.3f} times the bare passes (target: at most 1.10)")
+        # The second ratio is not disturbed by a machine whose speed drifts between two runs.
+        ratios.append((ours / floor, ours / sum(inside)))
+        print(f"  {sum(sizes)} queries: {ours:.2f} s, {sum(inside):.2f} in model; bare {floor:.2f}")
+    to_bare, to_own = map(statistics.median, zip(*ratios, strict=True))
+    print(f"time: {to_bare:.3f} times the bare passes (target: at most 1.10)")
+    print(f"      {to_own:.3f} times its own forward passes")
 
 
 def peak_megabytes():

@@ -40,6 +40,12 @@ def model_behind(forward_func: Callable[..., Any]) -> object:
     return owner.model if isinstance(owner, LLMAttribution) else forward_func
 
 
+def returns_total_and_tokens(forward_func: Callable[..., Any]) -> bool:
+    """The first output is the sum of the others: `LLMAttribution`'s log-probabilities."""
+    owner = getattr(forward_func, "__self__", None)
+    return isinstance(owner, LLMAttribution) and owner.attr_target == "log_prob"
+
+
 def _baselines(inputs: Any, baselines: Any) -> Any:
     """Captum's forms, and two more: one number for all inputs, and NumPy's numbers."""
     if baselines is None or isinstance(baselines, Number):

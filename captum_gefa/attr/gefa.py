@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa._warn import warn
-from captum_gefa.attr._captum import game_arguments, model_behind
+from captum_gefa.attr._captum import game_arguments, model_behind, returns_total_and_tokens
 from captum_gefa.attr.futures import FutureGame, in_background
 from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import Options
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.result import Result
+from captum_gefa.result.totals import adding_up
 from captum_gefa.solve import solve
 
 Inputs = Tensor | tuple[Tensor, ...]
@@ -165,7 +166,8 @@ class GEFA(ShapleyValueSampling):
             stochastic=stochastic,
         )
         self._warn_of_mistakes(game, options.n_samples if resume is None else None)
-        return _solve(game, options, resume)
+        result = _solve(game, options, resume)
+        return adding_up(result) if returns_total_and_tokens(self.forward_func) else result
 
     def attribute_future(
         self,

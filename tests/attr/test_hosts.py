@@ -20,7 +20,7 @@ from torch.testing import assert_close
 
 from captum_gefa import GEEX, GEFA
 from tests.attr.models import Counter, network, randn, truth
-from tests.reference import exact_shapley
+from tests.reference import exact_shapley, relative_error
 
 NET, X = network(4), randn(2, 4)
 WANT = truth(NET, X, torch.zeros(1, 4)).float()
@@ -219,6 +219,21 @@ class TestLLMAttribution:
         want = answer_values(model, prompt_of, 4, "a mat ran")
         assert_close(result.token_attr, want, atol=1e-4, rtol=0)
         assert_close(result.seq_attr, want.sum(0), atol=1e-4, rtol=0)
+
+    def test_sampled_tokens_add_up_to_the_sequence(self, gpt2):
+        model, tokenizer = gpt2
+        prompt = ["the", "cat", "sat", "on", "a", "log", "the", "dog"]
+        result = LLMAttribution(GEFA(model), tokenizer).attribute(
+            TextTokenInput(" ".join(prompt), tokenizer), "ran on", forward_in_tokens=False, seed=0
+        )
+
+        def prompt_of(present):
+            return [word if kept else "[UNK]" for word, kept in zip(prompt, present, strict=True)]
+
+        want = answer_values(model, prompt_of, 8, "ran on")
+        assert 0 < relative_error(result.token_attr, want) < 0.05
+        assert_close(result.token_attr.sum(0), result.seq_attr)
+        assert_close(result.token_attr.sum(1), want.sum(1), atol=1e-4, rtol=0)
 
     def test_template(self, gpt2):
         model, tokenizer = gpt2
