@@ -27,10 +27,10 @@ def as_tensor(name: str, value: Any) -> Tensor:
     return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
 
 
-def as_numpy(tensor: Tensor) -> np.ndarray:
-    """A copy that the receiver may change."""
-    tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().copy()
+def as_numpy(tensor: Tensor, copy: bool = True) -> np.ndarray:
+    """By default a copy, which the receiver may change."""
+    dtype = torch.float32 if tensor.dtype == torch.bfloat16 else None
+    return tensor.detach().to("cpu", dtype, copy=copy).numpy()
 
 
 def as_rows(name: str, value: Any) -> Tensor:

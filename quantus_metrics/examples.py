@@ -107,6 +107,13 @@ class Examples:
             first = len(shape) > 4 or shape[-1] >= min(shape[1:-1])
         return 1 if first else len(shape) - 1
 
+    @property
+    def mask_id(self) -> int | None:
+        """The one id that replaces every removed token, if that is the baseline."""
+        if self.is_tokens and self._baseline is not None and self._baseline.numel() == 1:
+            return int(self._baseline)
+        return None
+
     def baseline(self, rows: slice) -> Tensor:
         """What these rows become when all is removed; it broadcasts to them."""
         if self._baseline is not None:

@@ -49,9 +49,7 @@ class ValueGame(_Batch, TensorGame):
     ) -> None:
         self.examples, self.rows = examples, rows
         inputs = examples.inputs[rows].to(classifier.device)
-        by_row = {k: v[rows].to(inputs.device) for k, v in examples.row_keywords.items()}
-        if examples.real is not None and _pad_id(classifier) is not None:
-            by_row["attention_mask"] = examples.real[rows].to(inputs.device, torch.long)
+        by_row = row_keywords(examples, rows, classifier)
 
         def forward(*given: Tensor) -> Tensor:
             *tensors, numbers = given
@@ -75,7 +73,7 @@ class ValueGame(_Batch, TensorGame):
 
 
 class IdGame(_Batch, TokenGame):
-    """Removed tokens are dropped, or embedded as zeros."""
+    """Removed tokens are dropped, embedded as zeros, or replaced by one id."""
 
     def __init__(
         self,
@@ -89,8 +87,7 @@ class IdGame(_Batch, TokenGame):
         super().__init__(masked_ids(examples, rows, classifier), examples.n_features)
         self.ids = torch.arange(self.n_players, device=self.device)
         self.set_batching(batch_size)
-        self._takes_mask = _pad_id(classifier) is not None
-        self._takes_mask |= "attention_mask" in examples.row_keywords
+        self._takes_mask = _takes_mask(classifier) or "attention_mask" in examples.row_keywords
         if _takes_one_row(classifier):
             self.batch_size = 1
 
@@ -108,17 +105,27 @@ def removal_game(
     examples: Examples, rows: slice, classifier: Classifier, read: Read, batch_size: int | str
 ) -> ValueGame | IdGame:
     """The game that removes features in the way that `examples.removal` asks for."""
-    kind = IdGame if examples.removal.absence else ValueGame
+    trims = examples.is_tokens and classifier.is_transformer and examples.mask_id is not None
+    kind = IdGame if examples.removal.absence or trims else ValueGame
     return kind(examples, rows, classifier, read, batch_size)
+
+
+def row_keywords(
+    examples: Examples, rows: slice | Tensor, classifier: Classifier
+) -> dict[str, Tensor]:
+    """The keywords that go with these rows, and an attention mask if the model takes one."""
+    by_row = {name: value[rows] for name, value in examples.row_keywords.items()}
+    if examples.real is not None and _takes_mask(classifier):
+        by_row.setdefault("attention_mask", examples.real[rows].long())
+    return {name: classifier.place(value) for name, value in by_row.items()}
 
 
 def edited(examples: Examples, rows: slice, kept: Tensor) -> Tensor:
     """These rows with only the features in `kept`, (rows, features) bool, in their own shape."""
     numbers = torch.arange(len(kept))
     if examples.removal.absence:
-        return masked_ids(examples, rows, None).inputs(Queries(kept, numbers, 0 * numbers))[
-            "input_ids"
-        ]
+        tokens = masked_ids(examples, rows, None)
+        return tokens.inputs(Queries(kept, numbers, 0 * numbers))["input_ids"]
     features = rows_of(examples.features, rows)
     game = TensorGame(
         torch.nn.Identity(),
@@ -134,7 +141,7 @@ def masked_ids(examples: Examples, rows: slice, classifier: Classifier | None) -
     """A transformer's rows are trimmed; any other model's keep their width if they can."""
     assert examples.real is not None
     device = "cpu" if classifier is None else classifier.device
-    ids, absence = examples.inputs[rows].to(device), examples.removal.absence or ""
+    ids, absence = examples.inputs[rows].to(device), examples.removal.absence or "mask"
     extras = {k: v[rows].to(device) for k, v in examples.row_keywords.items()}
     extras.pop("attention_mask", None)
     if odd := [name for name, value in extras.items() if value.shape != ids.shape]:
@@ -148,13 +155,17 @@ def masked_ids(examples: Examples, rows: slice, classifier: Classifier | None) -
         layout["embeddings"] = token_embeddings(classifier.model)
     owners = rows_of(examples.features, rows).to(device).expand_as(ids)
     real = examples.real[rows].to(device)
-    return MaskedIds(ids, owners, absence, real=real, extras=extras, **layout)
+    return MaskedIds(ids, owners, absence, examples.mask_id, real=real, extras=extras, **layout)
 
 
 def _pad_id(classifier: Classifier) -> int | None:
     """None unless the model takes an attention mask that hides its padding."""
     model = classifier.token_model()
     return None if model is None else model.pad_id
+
+
+def _takes_mask(classifier: Classifier) -> bool:
+    return classifier.is_transformer or _pad_id(classifier) is not None
 
 
 def _takes_one_row(classifier: Classifier) -> bool:

@@ -20,8 +20,9 @@ _DEPTH = 4
 
 
 def architecture(model: nn.Module) -> str:
-    """A hash of the names and shapes of a module's weights."""
-    return digest([(k, getattr(v, "shape", None)) for k, v in model.state_dict().items()])
+    """A hash of the kinds of a module's layers, and the names and shapes of its weights."""
+    shapes = [(name, getattr(value, "shape", None)) for name, value in model.state_dict().items()]
+    return digest(shapes, [type(layer).__name__ for layer in model.modules()])
 
 
 def weights(model: nn.Module) -> str:

@@ -1,0 +1,188 @@
+"""nAOPC, and inclusion and exclusion AUC, as Quantus metrics."""
+
+import copy
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from quantus_metrics.arrays import as_shares
+from quantus_metrics.classifier import Classifier
+from quantus_metrics.curves import Curve, Ranked, area, naopc
+from quantus_metrics.metric import Call, RemovalMetric, enums
+from quantus_metrics.plots import plot_curves
+from quantus_metrics.store import Store
+
+#: Those of BONES.
+SHARES = (0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99)
+
+
+class _CurveMetric(RemovalMetric):
+    _axes: ClassVar[tuple[str, str]]
+
+    def __init__(self, perturb_baseline: Any, **options: Any) -> None:
+        super().__init__(perturb_baseline, **options)
+        self.curves: list[Curve] = []
+
+    def evaluate_batch(
+        self, model: Any, x_batch: Any, y_batch: Any, a_batch: Any, **kwargs: Any
+    ) -> list[float]:
+        """One score per example, of attributions as they are. It keeps nothing."""
+        plain = copy.copy(self)
+        plain.abs = plain.normalise = plain.return_aggregate = False
+        plain.all_evaluation_scores = []
+        if hasattr(model, "get_model"):  # Quantus's wrapper
+            names = ("softmax", "device", "channel_first", "model_predict_kwargs")
+            kwargs = {name: getattr(model, name) for name in names} | kwargs
+            model = model.get_model()
+        return plain(model, x_batch, y_batch, a_batch, **kwargs)
+
+    @abstractmethod
+    def _curves(self, ranked: Ranked, call: Call) -> list[Curve]: ...
+
+    @abstractmethod
+    def _summary(self, curve: Curve) -> float: ...
+
+    def _score(self, call: Call) -> list[float]:
+        if call.classifier is None:
+            raise TypeError(f"{self.name} needs a model")
+        warn_if_training(call.model)
+        judging = (call.classifier, self.seed, call.batch_size or "auto")
+        curves = []
+        with keeping_statistics(call.model):
+            for rows, scores in self._batches(call, Store()):
+                curves += self._curves(Ranked(call.examples, rows, scores, *judging), call)
+        self.curves = curves
+        return [self._summary(curve) for curve in curves]
+
+    def _plot(self, ax: Any = None) -> Any:
+        if not self.curves:
+            raise ValueError("there is nothing to plot yet; call the metric first")
+        return plot_curves(self.curves, self._axes, ax)
+
+
+class NAOPC(_CurveMetric):
+    """The normalised area over the perturbation curve. Higher is better.
+
+    Features go from the highest signed attribution down. The score is the mean, over the
+    features, of `1 - f(x_k) / f(x)`, where f is the probability of the class in `y_batch` and
+    `x_k` has k features removed. Random order is the floor, and the score can be negative.
+
+    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
+    Gradient Estimation" (ICML 2025), which scores the predicted classes.
+
+    Parameters
+    ----------
+    features_in_step : int, default 1
+        Features removed between queries. A last, shorter step is weighted by its size.
+    perturb_baseline : number, array or str, default 0.0
+        What takes a removed feature's place: a value, a token's id, or an array that broadcasts
+        to `x_batch`; "blur"; the example's "mean", least ("black") or greatest ("white") value;
+        or, for token ids, "remove" or "zero_embedding".
+    feature_mask : array of int, optional
+        A group id for each element; it broadcasts to `x_batch`. By default a feature is a
+        column, a token, or a pixel or time step with all its channels.
+    frozen : array of bool, optional
+        Elements that are neither removed nor counted.
+    pad_id : int, optional
+        The padding token, which is neither removed nor counted. By default the model's own.
+    special_ids : sequence of int, optional
+        Other tokens to leave alone, such as a tokenizer's `all_special_ids`.
+    seed : int, default 0
+        Fixes the random order of tied features.
+    **options
+        Those of every Quantus metric, such as `abs`, `return_aggregate` and
+        `display_progressbar`. `normalise` is False by default.
+
+    Attributes
+    ----------
+    curves : list of (shares, values)
+        Per example of the last call, the probability against the share of features removed,
+        from intact to empty.
+    """
+
+    name = "nAOPC"
+    score_direction = enums.ScoreDirection.HIGHER
+    _axes = ("share of features removed", "probability of the class")
+
+    def __init__(
+        self, features_in_step: int = 1, perturb_baseline: Any = 0.0, **options: Any
+    ) -> None:
+        super().__init__(perturb_baseline, **options)
+        self.features_in_step = whole_number("features_in_step", features_in_step, minimum=1)
+
+    def _curves(self, ranked: Ranked, call: Call) -> list[Curve]:
+        classes = call.classes[ranked.rows]
+        return ranked.deletion_curves(classes, self.features_in_step, call.softmax)
+
+    def _summary(self, curve: Curve) -> float:
+        return naopc(curve)
+
+
+class _AgreementAUC(_CurveMetric):
+    _keeps: ClassVar[bool]
+
+    def __init__(
+        self,
+        shares: Any = SHARES,
+        perturb_baseline: Any = 0.0,
+        *,
+        evaluator: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(perturb_baseline, **options)
+        self.shares = tuple(sorted(set(as_shares("shares", shares))))
+        if len(self.shares) < 2:
+            raise ValueError(f"shares must hold at least two different shares, not {shares!r}")
+        if evaluator is not None and not callable(evaluator):
+            raise TypeError(f"evaluator must be callable, not {type(evaluator).__name__}")
+        if evaluator is not None and self._removal().absence:
+            raise ValueError(f"an evaluator needs a value in place of {perturb_baseline!r}")
+        self.evaluator = evaluator
+
+    def _curves(self, ranked: Ranked, call: Call) -> list[Curve]:
+        judge = None if self.evaluator is None else Classifier(self.evaluator)
+        warn_if_training(self.evaluator)
+        with keeping_statistics(self.evaluator):
+            return ranked.agreement_curves(self.shares, self._keeps, call.softmax, judge)
+
+    def _summary(self, curve: Curve) -> float:
+        return area(curve)
+
+
+class InclusionAUC(_AgreementAUC):
+    """How long the prediction holds with only the top features kept. Higher is better.
+
+    An example's curve is 1 at the shares where the top class is still the one predicted for the
+    intact example. The score is its area, divided by the span of the shares; the mean score is
+    the area under the mean curve. `y_batch` only tells `explain_func` what to explain.
+
+    From Napolitano and Cagliero, "BONES: a Benchmark fOr Neural Estimation of Shapley values".
+
+    Parameters
+    ----------
+    shares : sequence of float
+        By default 1, 5, 10, 15, 25, 50, 75, 85, 90, 95 and 99%, each rounded to whole features.
+    evaluator : callable, optional
+        Judges the masked examples in the model's place, as `evaluator(inputs, present)`.
+        `present` is a bool tensor that broadcasts to `inputs`.
+
+    The other parameters, and `curves`, are as in `NAOPC`.
+    """
+
+    name = "Inclusion AUC"
+    score_direction = enums.ScoreDirection.HIGHER
+    _axes = ("share of features kept", "agreement with the first prediction")
+    _keeps = True
+
+
+class ExclusionAUC(_AgreementAUC):
+    """How long the prediction holds with the top features removed. Lower is better.
+
+    Otherwise it is `InclusionAUC`, with the same parameters.
+    """
+
+    name = "Exclusion AUC"
+    score_direction = enums.ScoreDirection.LOWER
+    _axes = ("share of features removed", "agreement with the first prediction")
+    _keeps = False

@@ -1,0 +1,213 @@
+"""What the metrics share as Quantus metrics: the call, the attributions and the aggregation.
+
+Quantus's own call refuses all-negative or tied attributions, values per group and functions as
+models, and casts token ids to floats. So it is replaced whole, as its MPRT does.
+"""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from captum_gefa._digest import digest
+from captum_gefa._extras import require
+from captum_gefa.engine.options import whole_number
+from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
+from quantus_metrics.classifier import Classifier
+from quantus_metrics.examples import Examples, Removal
+from quantus_metrics.identity import describe
+from quantus_metrics.ranking import check_attributions, feature_scores
+from quantus_metrics.store import Store
+
+if TYPE_CHECKING:
+    import quantus
+    from quantus.helpers import enums
+else:
+    quantus, enums = (require(name, "quantus") for name in ("quantus", "quantus.helpers.enums"))
+
+_EXAMPLES_AT_ONCE = 64
+_QUANTUS_DEFAULTS = {
+    "abs": False,
+    "normalise": False,
+    "normalise_func": None,
+    "normalise_func_kwargs": None,
+    "return_aggregate": False,
+    "aggregate_func": None,
+    "default_plot_func": None,
+    "disable_warnings": False,
+    "display_progressbar": False,
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """The checked arguments of one call."""
+
+    model: Any
+    classifier: Classifier | None
+    examples: Examples
+    classes: Tensor
+    attributions: Tensor | None
+    softmax: bool | None
+    batch_size: int | None
+
+
+class RemovalMetric(quantus.Metric):
+    """A metric that removes features in the order of their attributions."""
+
+    data_applicability = frozenset(enums.DataType)
+    model_applicability = frozenset({enums.ModelType.TORCH})
+    evaluation_category = enums.EvaluationCategory.FAITHFULNESS
+
+    def __init__(
+        self,
+        perturb_baseline: Any = 0.0,
+        *,
+        feature_mask: Any = None,
+        frozen: Any = None,
+        pad_id: int | None = None,
+        special_ids: Any = (),
+        seed: int = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(**_QUANTUS_DEFAULTS | options)
+        if self.default_plot_func is None:  # type: ignore[has-type]
+            self.default_plot_func = self._plot
+        self.perturb_baseline = perturb_baseline
+        self.feature_mask, self.frozen = feature_mask, frozen
+        self.pad_id, self.special_ids = pad_id, tuple(special_ids)
+        self.seed = whole_number("seed", seed, minimum=0)
+        self._removal()
+
+    def __call__(
+        self,
+        model: Any,
+        x_batch: Any,
+        y_batch: Any,
+        a_batch: Any = None,
+        s_batch: Any = None,
+        channel_first: bool | None = None,
+        explain_func: Callable[..., Any] | None = None,
+        explain_func_kwargs: dict[str, Any] | None = None,
+        model_predict_kwargs: dict[str, Any] | None = None,
+        softmax: bool | None = None,
+        device: Any = None,
+        batch_size: int | None = None,
+        custom_batch: Any = None,
+        **unknown: Any,
+    ) -> list[Any]:
+        """Score the attributions, with the arguments of any Quantus metric.
+
+        Parameters
+        ----------
+        model : torch module, Hugging Face model, scikit-learn classifier or function of a tensor
+        x_batch, y_batch : array or Tensor
+            The examples, as the model takes them, and a class for each.
+        a_batch : array or Tensor, optional
+            Shaped like `x_batch`, with or without its channels, or (examples, features).
+        explain_func, explain_func_kwargs : optional
+            Make the attributions, batch by batch, if `a_batch` is None.
+        channel_first : bool, optional
+            By default, the channels are on the shorter of the second and the last axis.
+        model_predict_kwargs : dict, optional
+            Keywords for the model. An array with a row per example goes with its example.
+        softmax : bool, optional
+            True: the model returns logits, unless it is a Sequential that ends in Softmax or
+            Sigmoid. False: it returns probabilities. By default, rows that add up to 1 are
+            probabilities, and others are logits.
+        device : str, optional
+            Where inputs go. By default, to the model's weights.
+        batch_size : int, optional
+            The most examples that are explained, and the most rows that the model gets, at once.
+            By default 64 examples, and as many rows as suit the device.
+        s_batch, custom_batch
+            `quantus.evaluate` hands these to every metric; they mean nothing here.
+        """
+        if unknown:  # a ValueError, as in Quantus
+            raise ValueError(f"{self.name} got unexpected keywords: {', '.join(unknown)}")
+        if softmax not in (None, True, False) or channel_first not in (None, True, False):
+            raise TypeError("softmax and channel_first must each be True, False or None")
+        if batch_size is not None:
+            batch_size = whole_number("batch_size", batch_size, minimum=1)
+        if a_batch is None and not callable(explain_func):
+            raise ValueError("give the attributions as a_batch, or an explain_func to make them")
+        self.explain_func = explain_func
+        self.explain_func_kwargs = {"device": device} if device is not None else {}
+        self.explain_func_kwargs |= explain_func_kwargs or {}
+        classifier = None if model is None else Classifier(model, device)
+        examples = Examples(
+            x_batch, self._removal(), classifier, channel_first, model_predict_kwargs
+        )
+        classes = as_classes("y_batch", y_batch, len(examples))
+        if a_batch is not None:
+            a_batch = check_attributions("a_batch", a_batch, examples, len(examples))
+            a_batch = self._prepared(a_batch)
+        softmax = None if softmax is None else bool(softmax)
+        scores = self._score(
+            Call(model, classifier, examples, classes, a_batch, softmax, batch_size)
+        )
+        self.evaluation_scores = [self.aggregate_func(scores)] if self.return_aggregate else scores
+        self.all_evaluation_scores.extend(self.evaluation_scores)
+        return self.evaluation_scores
+
+    @property
+    def get_params(self) -> dict[str, Any]:
+        """The settings, without the results."""
+        results = ("curves", "report", "all_reports", "_controls")
+        return {name: value for name, value in super().get_params.items() if name not in results}
+
+    def interpret_scores(self) -> None:
+        """Print what the score means."""
+        print("\n\n".join((inspect.getdoc(type(self)) or "").split("\n\n")[:2]))
+
+    @abstractmethod
+    def _score(self, call: Call) -> list[float]:
+        """The scores, before aggregation."""
+
+    @abstractmethod
+    def _plot(self, ax: Any = None) -> Any:
+        """Draw the last call."""
+
+    def _removal(self) -> Removal:
+        return Removal(
+            self.perturb_baseline, self.feature_mask, self.frozen, self.pad_id, self.special_ids
+        )
+
+    def _batches(self, call: Call, store: Store) -> Iterator[tuple[slice, Tensor]]:
+        """Rows and their features' scores, under the progress bar."""
+        examples = call.examples
+        maker = None
+        if call.attributions is None and store.folder is not None:
+            makers = [call.model, self.explain_func, self.explain_func_kwargs]
+            maker = digest(describe(makers, code=True))
+        with tqdm(total=len(examples), unit="example", disable=not self.display_progressbar) as bar:
+            for rows in chunks(len(examples), call.batch_size or _EXAMPLES_AT_ONCE):
+                if call.attributions is None:
+                    attributions = self._prepared(self._explained(call, rows, store, maker))
+                else:
+                    attributions = call.attributions[rows]
+                yield rows, feature_scores(examples, rows, attributions)
+                bar.update(rows.stop - rows.start)
+
+    def _explained(self, call: Call, rows: slice, store: Store, maker: str | None) -> Tensor:
+        def explain() -> Tensor:
+            assert self.explain_func is not None
+            inputs, targets = as_numpy(call.examples.inputs[rows]), as_numpy(call.classes[rows])
+            made = self.explain_func(
+                model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
+            )
+            checked = check_attributions("explain_func's result", made, call.examples, len(inputs))
+            feature_scores(call.examples, rows, checked)  # so that no NaN is saved
+            return checked
+
+        return store.fetch("attributions", lambda: digest(maker, rows.start, rows.stop), explain)
+
+    def _prepared(self, attributions: Tensor) -> Tensor:
+        if self.normalise:
+            normalised = self.normalise_func(as_numpy(attributions))
+            attributions = as_tensor("normalise_func's result", normalised)
+        return attributions.abs() if self.abs and attributions.dtype.is_signed else attributions

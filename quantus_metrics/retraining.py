@@ -1,0 +1,225 @@
+"""Editing a data set by its attributions, training on it anew, and taking the accuracy."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from captum_gefa._digest import digest
+from captum_gefa._warn import warn
+from captum_gefa.engine.hashing import derive
+from captum_gefa.games.batching import auto_batch_size, row_size_of
+from captum_gefa.games.forward import with_rows
+from quantus_metrics.arrays import as_numpy, as_tensor, chunks
+from quantus_metrics.classifier import Classifier, as_table, in_unit_range
+from quantus_metrics.examples import Examples, Removal
+from quantus_metrics.games import edited, row_keywords
+from quantus_metrics.identity import architecture, describe
+from quantus_metrics.ranking import count_features, random_scores, rank, share_of
+from quantus_metrics.report import Report
+from quantus_metrics.store import Store
+from quantus_metrics.training import Trainer
+
+Train = Callable[[np.ndarray, np.ndarray, int], Any]
+
+_ELEMENTS_AT_ONCE = 2**22
+
+
+def split(held_out: Any, labels: Tensor, seed: int) -> Tensor:
+    """(examples,) bool, True on the rows to test on: as given, or a share of every class."""
+    if isinstance(held_out, Real) and 0 < float(held_out) < 1:
+        generator = torch.Generator().manual_seed(derive(seed, "split"))
+        shuffled = torch.randperm(len(labels), generator=generator)
+        by_class = shuffled[labels[shuffled].argsort(stable=True)]
+        tested = torch.zeros(len(labels), dtype=torch.bool)
+        tested[by_class] = share_of(torch.arange(len(labels) + 1), float(held_out)).diff() > 0
+    else:
+        tested = as_tensor("held_out", held_out)
+    if tested.dtype != torch.bool or tested.shape != labels.shape:
+        raise ValueError(
+            f"held_out must be a share between 0 and 1, or {len(labels)} booleans that are True "
+            "on the rows to test on"
+        )
+    if not tested.any() or len(labels[~tested].unique()) < 2:
+        raise ValueError(
+            f"held_out leaves {int(tested.sum())} of {len(labels)} rows to test on, and "
+            f"{len(labels[~tested].unique())} classes to train on; at least 1 and 2 are needed"
+        )
+    return tested
+
+
+@dataclass
+class Retraining:
+    """A labelled data set with its split and its training function."""
+
+    examples: Examples
+    labels: Tensor
+    #: From `split`.
+    tested: Tensor
+    train: Train
+    seed: int = 0
+    #: The explained model, which `train` must leave alone.
+    model: Any = None
+    batch_size: int | None = None
+    store: Store = field(default_factory=Store)
+    #: Accuracies of the random control, which serves every method of the same job.
+    controls: dict[tuple[float, int], float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        absence = self.examples.removal.absence
+        if absence == "zero" or (absence == "remove" and self.examples.pad_id is None):
+            raise ValueError(
+                "an edited data set holds ids: use perturb_baseline='remove' with a pad_id, or "
+                "the id of a mask token"
+            )
+
+    def job(self) -> dict[str, str]:
+        """A digest of all that an accuracy depends on, but for the features kept."""
+        examples, removal = self.examples, self.examples.removal
+        baseline = removal.baseline
+        baseline = baseline if isinstance(baseline, str) else as_tensor("", baseline).double()
+        return {
+            "x_batch": digest([examples.inputs[rows] for rows in self._chunks()]),
+            "y_batch": digest(self.labels),
+            "held_out": digest(self.tested),
+            "perturb_baseline": digest(baseline, examples.pad_id),
+            "features": digest(examples.features),
+            "model_predict_kwargs": digest(describe(examples.keywords), examples.row_keywords),
+            "train": digest(describe(_settings(self.train))),
+            "seed": digest(self.seed),
+        }
+
+    def run(
+        self,
+        batches: Iterable[tuple[slice, Tensor]],
+        keep: Sequence[float],
+        repeats: int,
+        top: bool,
+        progress: bool = False,
+    ) -> Report:
+        """Keep each share of the top features, or of the bottom ones, and of random ones.
+
+        `batches` gives all rows in order, with their `ranking.feature_scores`.
+        """
+        ranked = [(count_features(s), rank(s, self.seed, rows.start)) for rows, s in batches]
+        sizes, ranks = (torch.cat(parts) for parts in zip(*ranked, strict=True))
+        del ranked
+        accuracies = np.empty((2, len(keep), repeats))
+        with tqdm(total=accuracies.size, unit="model", disable=not progress) as bar:
+            for i, share in enumerate(keep):
+                counts = share_of(sizes, share).clamp(min=int(share > 0))[:, None]
+                kept = ranks < counts if top else ranks >= sizes[:, None] - counts
+                for repeat in range(repeats):
+                    accuracies[0, i, repeat] = self._accuracy(kept, repeat)
+                    bar.update()
+                    if (share, repeat) not in self.controls:
+                        chosen = self._random_ranks(repeat) < counts
+                        self.controls[share, repeat] = self._accuracy(chosen, repeat)
+                    accuracies[1, i, repeat] = self.controls[share, repeat]
+                    bar.update()
+        return Report(tuple(keep), *accuracies)
+
+    def _chunks(self) -> Iterator[slice]:
+        size = max(_ELEMENTS_AT_ONCE // self.examples.inputs[0].numel(), 1)
+        return chunks(len(self.examples), size)
+
+    def _random_ranks(self, repeat: int) -> Tensor:
+        seed = derive(self.seed, "control", repeat)
+        return torch.cat(
+            [rank(random_scores(self.examples, rows), seed, rows.start) for rows in self._chunks()]
+        )
+
+    def _accuracy(self, kept: Tensor, repeat: int) -> float:
+        def measure() -> Tensor:
+            return torch.tensor(self._retrain(kept, repeat), dtype=torch.float64)
+
+        return float(self.store.fetch("accuracy", lambda: digest(kept, repeat), measure))
+
+    def _retrain(self, kept: Tensor, repeat: int) -> float:
+        """Each repeat edits anew, since `train` may write to its arrays."""
+        inputs = torch.empty_like(self.examples.inputs)
+        for rows in self._chunks():
+            inputs[rows] = edited(self.examples, rows, kept[rows])
+        x, y = (as_numpy(t[~self.tested], copy=False) for t in (inputs, self.labels))
+        inputs = inputs[self.tested]
+        seed = derive(self.seed, "train", repeat) % 2**31
+        with _untouched(self.model):
+            trained = self.train(x, y, seed)
+        if trained is not None and trained is self.model:
+            warn("train returned the explained model itself; it must return a new one")
+        return float((self._predict(trained, inputs) == self.labels[self.tested]).double().mean())
+
+    def _predict(self, trained: Any, inputs: Tensor) -> Tensor:
+        if hasattr(trained, "predict") and not isinstance(trained, nn.Module):
+            return _classes(
+                as_tensor("predictions", trained.predict(as_numpy(inputs))), len(inputs)
+            )
+        if not callable(trained):
+            raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
+        classifier = Classifier(trained)
+        by_row = {name: rows[self.tested] for name, rows in self.examples.row_keywords.items()}
+        removal = Removal(feature_mask=0, pad_id=self.examples.pad_id)
+        test = Examples(inputs, removal, classifier, keywords=by_row)
+        size = self.batch_size or auto_batch_size(classifier.device, row_size_of(inputs), trained)
+        scores = []
+        with torch.no_grad(), _evaluating(classifier.layers):
+            for rows in chunks(len(inputs), size):
+                keywords = self.examples.keywords | row_keywords(test, rows, classifier)
+                scores.append(classifier(classifier.place(inputs[rows]), **keywords).cpu())
+        return _classes(torch.cat(scores), len(inputs))
+
+
+def _settings(train: Train) -> Any:
+    """Weights that are drawn anew are no part of the job."""
+    if isinstance(train, Trainer) and not train.pretrained:
+        return vars(train) | {"network": architecture(train.network)}
+    return train
+
+
+def _classes(output: Tensor, n_rows: int) -> Tensor:
+    """From class scores, labels, or a binary model's one probability or logit."""
+    scores = as_table(with_rows(output, n_rows))
+    if scores.isnan().any():
+        raise ValueError("the model that train returned gives NaN; its training may have diverged")
+    if scores.shape[1] > 1:
+        return scores.double().argmax(1)
+    if (scores == scores.long()).all() and (scores >= 0).all():
+        return scores[:, 0].long()
+    return (scores[:, 0] > (0.5 if in_unit_range(scores).all() else 0)).long()
+
+
+@contextmanager
+def _evaluating(layers: list[nn.Module]) -> Iterator[None]:
+    modes = [layer.training for layer in layers]
+    for layer in layers:
+        layer.training = False
+    try:
+        yield
+    finally:
+        for layer, mode in zip(layers, modes, strict=True):
+            layer.training = mode
+
+
+@contextmanager
+def _untouched(model: Any) -> Iterator[None]:
+    """Undo and refuse any training of the user's own model."""
+    state = model.state_dict() if isinstance(model, nn.Module) else {}
+    before = {k: v.to("cpu", copy=True) for k, v in state.items() if isinstance(v, Tensor)}
+    try:
+        yield
+    finally:
+        state = model.state_dict() if before else {}
+        changed = [k for k, v in before.items() if digest(state[k]) != digest(v)]
+        for name in changed:
+            state[name].copy_(before[name])
+    if changed:
+        raise ValueError(
+            "train changed the explained model's weights, which are now put back; it must build "
+            "and train a new model"
+        )

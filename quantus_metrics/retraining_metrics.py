@@ -1,0 +1,143 @@
+"""KEAR and ROAR, as Quantus metrics."""
+
+from typing import Any, ClassVar
+
+from torch import nn
+
+from captum_gefa._digest import digest
+from captum_gefa._files import PathLike
+from captum_gefa.engine.options import whole_number
+from quantus_metrics.arrays import as_shares
+from quantus_metrics.identity import weights
+from quantus_metrics.metric import Call, RemovalMetric, enums
+from quantus_metrics.plots import plot_report
+from quantus_metrics.report import Report
+from quantus_metrics.retraining import Retraining, Train, split
+from quantus_metrics.store import Store
+from quantus_metrics.training import Trainer
+
+
+class _RetrainingMetric(RemovalMetric):
+    _keeps_top: ClassVar[bool]
+
+    def __init__(
+        self,
+        train: Train | None = None,
+        keep: Any = 0.1,
+        repeats: int = 5,
+        perturb_baseline: Any = 0.0,
+        *,
+        held_out: Any = 0.2,
+        folder: PathLike | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(perturb_baseline, **options)
+        if isinstance(train, nn.Module) or not (train is None or callable(train)):
+            raise TypeError(
+                f"train must be a function train(x, y, seed), not a {type(train).__name__}; for "
+                "a torch network, pass Trainer(network)"
+            )
+        as_shares("keep", keep)
+        self.train, self.keep, self.held_out, self.folder = train, keep, held_out, folder
+        self.repeats = whole_number("repeats", repeats, minimum=1)
+        self.report: Report | None = None
+        self.all_reports: list[Report] = []
+        self._controls: dict[str, dict[tuple[float, int], float]] = {}
+
+    def evaluate_batch(self, *args: Any, **kwargs: Any) -> list[float]:
+        raise TypeError(f"{self.name} retrains on all rows at once; call the metric itself")
+
+    def _score(self, call: Call) -> list[float]:
+        keep, tested = as_shares("keep", self.keep), split(self.held_out, call.classes, self.seed)
+        train = self._train(call.model)
+        retraining = Retraining(
+            call.examples, call.classes, tested, train, self.seed, call.model, call.batch_size
+        )
+        job = retraining.job()
+        retraining.store = Store(self.folder, job)
+        # Two functions may have one description, so the function itself is part of this key.
+        retraining.controls = self._controls.setdefault(digest(job, id(self.train)), {})
+        batches = self._batches(call, retraining.store)
+        self.report = retraining.run(
+            batches, keep, self.repeats, self._keeps_top, self.display_progressbar
+        )
+        self.all_reports.append(self.report)
+        return self.report.mean.tolist()
+
+    def _train(self, model: Any) -> Train:
+        if self.train is None:
+            return Trainer(model)
+        start = (
+            self.train.network
+            if isinstance(self.train, Trainer) and self.train.pretrained
+            else None
+        )
+        if start is not None and isinstance(model, nn.Module) and weights(start) == weights(model):
+            raise ValueError(
+                "train would start from the explained model's weights, which know the unedited "
+                "data; give Trainer a generic pretrained network, or leave out pretrained=True"
+            )
+        return self.train
+
+    def _plot(self, ax: Any = None) -> Any:
+        if self.report is None:
+            raise ValueError("there is nothing to plot yet; call the metric first")
+        return plot_report(self.report, self.name, ax)
+
+
+class KEAR(_RetrainingMetric):
+    """Keep and retrain: the accuracy that the top features alone allow. Higher is better.
+
+    Every example keeps the features with its highest signed attributions. New models are trained
+    on the edited rows and tested on edited rows that were held out. The scores are the mean
+    accuracy for each kept share; `report` has their spread and the random control.
+
+    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
+    Gradient Estimation" (ICML 2025). `x_batch` is the whole data set, and `y_batch` its labels.
+
+    Parameters
+    ----------
+    train : callable, optional
+        `train(x, y, seed)` gets arrays and returns a new model: a torch module, a function of a
+        tensor, or an object with `predict`. By default `Trainer(model)`, from fresh weights.
+    keep : float or sequence of float, default 0.1
+        The share of each example's features that is left, rounded to at least one feature.
+    repeats : int, default 5
+        Models trained per share, and as many again for the random control.
+    held_out : float or array of bool, default 0.2
+        The share of every class to test on, or True on each such row.
+    folder : path, optional
+        Keeps `explain_func`'s attributions and finished repeats, so that the same call goes on
+        where it stopped. It serves any methods, shares and repeats of one data set and `train`.
+    seed : int, default 0
+        Fixes the split, ties, the random control and the seeds that `train` gets.
+
+    The other parameters are those of `NAOPC`.
+
+    Attributes
+    ----------
+    report : Report
+        Of the last call: `mean`, `std`, `random_mean` and `random_std` for each share in `keep`,
+        from `accuracies` and `random_accuracies`, (shares, repeats).
+    all_reports : list of Report
+        One per call; under `quantus.evaluate`, one per method.
+    """
+
+    name = "KEAR"
+    score_direction = enums.ScoreDirection.HIGHER
+    _keeps_top = True
+
+
+class ROAR(_RetrainingMetric):
+    """Remove and retrain: the accuracy that is left without the top features. Lower is better.
+
+    It removes all but the share `keep`, by signed attribution, or by magnitude with `abs=True`.
+    The signed form leaves the most negative features, which can be enough to learn from.
+
+    From Hooker, Erhan, Kindermans and Kim, "A Benchmark for Interpretability Methods in Deep
+    Neural Networks". The parameters and attributes are those of `KEAR`.
+    """
+
+    name = "ROAR"
+    score_direction = enums.ScoreDirection.LOWER
+    _keeps_top = False

@@ -1,0 +1,196 @@
+"""The default way to train a torch classifier on edited data."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.games.scales import scaled
+from quantus_metrics.arrays import as_classes, as_rows
+from quantus_metrics.classifier import Classifier, as_table, check_classes, is_distribution
+from quantus_metrics.examples import Examples, Removal
+from quantus_metrics.games import row_keywords
+
+_LEAST_EPOCHS, _LEAST_STEPS = 10, 400
+#: Fewer validation rows than this would choose an epoch by chance.
+_LEAST_VALIDATION = 10
+_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Reshape", "Clone", "ToCopy")
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A `train(x, y, seed)` for `KEAR` and `ROAR`, which fits copies of a torch classifier.
+
+    It minimises cross-entropy by AdamW, with warm-up and cosine decay, and keeps the epoch that
+    does best on a tenth of the rows that it is given. Global generators are left as they were.
+
+    Parameters
+    ----------
+    network : nn.Module
+        It is copied, and never changed.
+    pretrained : bool, default False
+        Fine-tune the network's weights, which must not have been fitted to the data at hand.
+        By default, every weight is drawn anew.
+    epochs : int, optional
+        By default 10, or as many as make 400 steps.
+    learning_rate : float, optional
+        By default 1e-2 up to 100,000 weights, 1e-3 up to 30 million and 2e-4 beyond; a tenth of
+        that if `pretrained`.
+    batch_size : int, default 32
+    """
+
+    network: nn.Module
+    pretrained: bool = False
+    epochs: int | None = None
+    learning_rate: float | None = None
+    batch_size: int = 32
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.network, nn.Module) or not list(self.network.parameters()):
+            raise TypeError(
+                f"the default training needs a torch module with weights, not "
+                f"{type(self.network).__name__}; pass your own train(x, y, seed)"
+            )
+        whole_number("batch_size", self.batch_size, minimum=1)
+        if self.epochs is not None:
+            whole_number("epochs", self.epochs, minimum=1)
+        if self.learning_rate is not None and not 0 < self.learning_rate < math.inf:
+            raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")
+
+    def __call__(self, x: Any, y: Any, seed: int) -> nn.Module:
+        """A new model, in evaluation mode."""
+        inputs = as_rows("x", x)
+        classes = as_classes("y", y, len(inputs))
+        network = copy.deepcopy(self.network)
+        if any(weight.dtype == torch.float16 for weight in network.parameters()):
+            network.float()  # Adam's moments underflow in half precision
+        with _seeded(seed, next(network.parameters()).device), torch.enable_grad():
+            if not self.pretrained:
+                _draw_weights(network)
+            if not self.pretrained or not any(p.requires_grad for p in network.parameters()):
+                network.requires_grad_(True)
+            self._fit(network, _Loss(network, inputs, classes), torch.randperm(len(inputs)))
+        network.zero_grad()
+        return network.eval()
+
+    def _fit(self, network: nn.Module, loss: "_Loss", rows: Tensor) -> None:
+        spare = len(rows) // 10 if len(rows) // 10 >= _LEAST_VALIDATION else 0
+        validation, training = rows[:spare], rows[spare:]
+        # Even batches, since batch norm cannot take a last one of a single row.
+        n_batches = max(min(math.ceil(len(training) / self.batch_size), len(training) // 2), 1)
+        epochs = self.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches))
+        optimiser = torch.optim.AdamW(network.parameters(), self._rate(network))
+        steps = epochs * n_batches
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _pace(step, steps))
+        least, best = math.inf, None
+        for _ in range(epochs):
+            network.train()
+            for batch in training[torch.randperm(len(training))].tensor_split(n_batches):
+                optimiser.zero_grad()
+                loss(batch).mean().backward()
+                nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+                optimiser.step()
+                schedule.step()
+            network.eval()
+            if spare and (found := loss.total(validation, self.batch_size)) < least:
+                least, best = found, copy.deepcopy(network.state_dict())
+        if best is not None:
+            network.load_state_dict(best)
+
+    def _rate(self, network: nn.Module) -> float:
+        count = sum(weight.numel() for weight in network.parameters())
+        rate = 1e-2 if count <= 10**5 else 1e-3 if count <= 3 * 10**7 else 2e-4
+        return self.learning_rate or (rate / 10 if self.pretrained else rate)
+
+
+class _Loss:
+    """Each row's cross-entropy, whether the network returns logits or probabilities."""
+
+    def __init__(self, network: nn.Module, inputs: Tensor, classes: Tensor) -> None:
+        self.classifier, self.classes = Classifier(network), classes
+        self.examples = Examples(inputs, Removal(feature_mask=0), self.classifier, name="x")
+        network.eval()
+        scores = self._scores(torch.arange(min(len(inputs), 8)))
+        check_classes("y", classes, scores.shape[1])
+        several = scores.shape[1] > 1 and bool(is_distribution(scores).all())
+        self.probabilities = several or _ends_in_sigmoid(scores)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        scores = self._scores(rows).float()
+        if scores.shape[1] == 1:
+            scores = torch.cat([1 - scores if self.probabilities else 0 * scores, scores], 1)
+        scores = scores.clamp(min=1e-12).log() if self.probabilities else scores
+        classes = self.classes[rows, None].to(scores.device)
+        return -scaled(scores, "log_probability").gather(1, classes)
+
+    @torch.no_grad()
+    def total(self, rows: Tensor, batch_size: int) -> float:
+        return float(torch.cat([self(batch) for batch in rows.split(batch_size)]).sum())
+
+    def _scores(self, rows: Tensor) -> Tensor:
+        keywords = row_keywords(self.examples, rows, self.classifier)
+        inputs = self.classifier.place(self.examples.inputs[rows])
+        return as_table(self.classifier(inputs, **keywords))
+
+
+def _ends_in_sigmoid(scores: Tensor) -> bool:
+    """A fresh network's logits may lie between 0 and 1 too, so this asks the autograd graph."""
+    node: Any = scores.grad_fn
+    while node is not None and node.name().removeprefix("Unsafe").startswith(_RESHAPES):
+        node = node.next_functions[0][0]
+    return node is not None and node.name().startswith("Sigmoid")
+
+
+def _pace(step: int, steps: int) -> float:
+    return min((step + 1) / math.ceil(steps / 10), (1 + math.cos(math.pi * step / steps)) / 2)
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Layers draw weights and dropout from the global generators, so those are borrowed."""
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
+        torch.default_generator.manual_seed(whole_number("seed", seed, minimum=0))
+        for other in others:
+            state = torch.Generator(other).manual_seed(seed).get_state()
+            getattr(torch, other.type).set_rng_state(state, other)
+        yield
+
+
+@torch.no_grad()
+def _draw_weights(network: nn.Module) -> None:
+    """Leave nothing of the old weights: mark them all, let the layers reset, and fill the rest."""
+    for weight in network.parameters():
+        weight.fill_(math.nan)
+    layers = list(network.modules())[::-1]  # a parent may overrule its children
+    for layer in layers:
+        reset = getattr(layer, "reset_parameters", getattr(layer, "_reset_parameters", None))
+        if callable(reset):
+            reset()
+    spread = getattr(getattr(network, "config", None), "initializer_range", None)
+    for layer in layers:
+        if isinstance(layer, nn.Linear | nn.Embedding) and isinstance(spread, float):
+            layer.weight.normal_(0, spread)  # what Hugging Face's transformers start from
+        if isinstance(layer, nn.Embedding) and layer.padding_idx is not None:
+            layer.weight[layer.padding_idx] = 0
+        for name, tensor in chain(
+            layer.named_parameters("", False), layer.named_buffers("", False)
+        ):
+            if name in ("running_mean", "running_var") or tensor.isnan().any():
+                _fill(name, tensor)
+
+
+def _fill(name: str, tensor: Tensor) -> None:
+    if tensor.ndim < 2 and name in ("running_var", "weight", "gamma", "scale", "original0"):
+        tensor.fill_(1)
+    elif name == "running_mean" or "bias" in name:
+        tensor.zero_()
+    else:
+        tensor.normal_(0, math.prod(tensor.shape[1:]) ** -0.5 if tensor.ndim == 2 else 0.02)
