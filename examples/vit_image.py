@@ -22,7 +22,10 @@ def main(argv=None):
 
     model = AutoModelForImageClassification.from_pretrained(args.model)
     image = args.image or data.chelsea()
-    result = explain_image(model, image, patch_size=48, n_samples=args.queries, seed=0)
+    # This ViT still recognises a blurred cat, which would leave little to share out.
+    result = explain_image(
+        model, image, patch_size=48, baseline="grey", n_samples=args.queries, seed=0
+    )
     print(result)
 
     args.output.parent.mkdir(parents=True, exist_ok=True)

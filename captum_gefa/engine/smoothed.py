@@ -89,8 +89,8 @@ class SmoothedRun(Run):
         return "none" if self.options.control_variate == "none" else "size"
 
     def least_total(self) -> int:
-        begun = self.sums["known"].nonzero() if self.sums else ()
-        pairs = self.n_pairs + (int(begun[-1]) // 2 + 1 if len(begun) else 0)
+        begun = self.sums["known"].nonzero()[:, 0].tolist() if self.sums else []
+        pairs = self.n_pairs + (begun[-1] // 2 + 1 if begun else 0)
         return 2 + 2 * pairs
 
     def finish_pending(self) -> None:

@@ -69,7 +69,7 @@ def explain_image_text(
     if functions := isinstance(model, tuple | list):
         if len(model) != 2 or not all(map(callable, model)):
             raise TypeError("model must be two functions: (encode_images, encode_texts)")
-        encode_image = model[0]
+        encode_image: Any = model[0]
         vision = ImageModel(getattr(encode_image, "__self__", encode_image), processor)
     else:
         model = unwrapped(model)

@@ -1,5 +1,6 @@
 """An image as the model receives it, and the baselines and segmentations that go with it."""
 
+import math
 import os
 from functools import cached_property
 from numbers import Integral, Real
@@ -172,7 +173,7 @@ def _colour(baseline: Any, as_is: bool) -> Tensor | None:
     if isinstance(baseline, os.PathLike) or not isinstance(baseline, Real | list | tuple):
         return None
     levels = list(baseline) if isinstance(baseline, list | tuple) else [baseline]
-    if not levels or not all(isinstance(level, Real) and np.isfinite(level) for level in levels):
+    if not levels or not all(isinstance(level, Real) and math.isfinite(level) for level in levels):
         raise ValueError("baseline: a colour is one finite number, or one for each channel")
     colour = torch.tensor([float(level) for level in levels], dtype=torch.float64)[:, None, None]
     if as_is:

@@ -27,7 +27,8 @@ def bars(
     Parameters
     ----------
     values, std_error : array or Tensor
-        (players,). An infinite error is drawn as a dotted line across the picture.
+        (players,). An infinite error is drawn as a dotted line across the picture, and NaN
+        as nothing.
     names : sequence of str, optional
         The players' names; their numbers by default.
     top : int
@@ -71,9 +72,9 @@ def _draw_intervals(ax: "Axes", values: np.ndarray, errors: np.ndarray) -> str:
             values[known], known.nonzero()[0], xerr=widths, fmt="none", color="k", capsize=3
         )
         words = ", with 95% intervals"
-    for row in (~known).nonzero()[0]:
+    for row in np.isinf(errors).nonzero()[0]:
         ax.axhline(row, color="k", linestyle=":", linewidth=1)
-    return words if known.all() else f"{words} (dotted: error unknown)"
+    return f"{words} (dotted: error unknown)" if np.isinf(errors).any() else words
 
 
 def heat_map(
@@ -112,8 +113,9 @@ def heat_map(
     ax = style.axes(ax, max(width, 4.5), max(height, 2.4))
     scale = style.signed_scale(np.abs(values).max(initial=0))
     if values.size:
-        ax.imshow(values[np.ix_(rows, columns)], scale.cmap, scale.norm, aspect="auto")
-    slanted = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
+        low, high = scale.get_clim()
+        ax.imshow(values[np.ix_(rows, columns)], scale.cmap, aspect="auto", vmin=low, vmax=high)
+    slanted: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(columns)), column_labels, **slanted, **style.plain())
     ax.set_yticks(range(len(rows)), row_labels, **style.plain())
     if len(columns) < len(prompt):
@@ -145,7 +147,7 @@ def error_curves(curves: Mapping[str, tuple[Any, Any]], ax: "Axes | None" = None
         drawn = np.where(np.isfinite(errors) & (errors > 0), errors, np.nan)
         lines += ax.plot(queries, drawn, marker=marker, markersize=4)
         if len(exact := queries[errors == 0]):
-            on_edge = {"transform": ax.get_xaxis_transform(), "clip_on": False}
+            on_edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(exact, 0 * exact, "v", color=lines[-1].get_color(), **on_edge)
     # Named afterwards, because a legend drops labels that start with an underscore.
     legend = ax.legend(lines, ["name"] * len(lines), frameon=False)

@@ -3,17 +3,20 @@
 from typing import Any
 
 from matplotlib.backend_bases import RendererBase
+from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
 
 class ScaledText(Text):
-    """Text whose font size is `size` units of the x axis."""
+    """Text whose characters, `advance` font sizes wide, each fill one unit of the x axis."""
 
-    def __init__(self, x: float, y: float, text: str, size: float, **font: Any) -> None:
+    def __init__(self, x: float, y: float, text: str, advance: float, **font: Any) -> None:
         super().__init__(x, y, text, color="black", in_layout=False, **font)
-        self._size_in_units = size
+        self._advance = advance
 
     def draw(self, renderer: RendererBase) -> None:
-        (left, _), (right, _) = self.get_transform().transform([(0, 0), (self._size_in_units, 0)])
-        self.set_fontsize(max((right - left) / renderer.points_to_pixels(1.0), 1.0))
+        (left, _), (right, _) = self.get_transform().transform([(0, 0), (1, 0)])
+        # Raster glyphs advance by whole pixels, and must not overrun their cells.
+        cell = int(right - left) if isinstance(renderer, RendererAgg) else right - left
+        self.set_fontsize(max(cell / self._advance / renderer.points_to_pixels(1.0), 1.0))
         super().draw(renderer)

@@ -70,7 +70,7 @@ def _draw_cells(ax: "Axes", cells: list[tuple[int, int, str, int]], colours: np.
     boxes, fills = [], []
     for line, column, piece, player in cells:
         if piece.strip():
-            ax.add_artist(ScaledText(column, line + 0.7, piece, 1 / _CELL[0], **font))
+            ax.add_artist(ScaledText(column, line + 0.7, piece, _CELL[0], **font))
         if player >= 0:
             right, top, bottom = column + text_width(piece), line + 0.08, line + 0.92
             boxes.append([(column, top), (right, top), (right, bottom), (column, bottom)])

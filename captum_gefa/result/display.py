@@ -70,8 +70,9 @@ def _first_views(result: Result) -> list[View]:
 
 def _headline(result: Result) -> str:
     queries = int(result.n_queries.sum()) + result.n_background_queries
+    errors = "" if result.std_error.isnan().any() else " ± standard error"
     return (
-        f"Result: {value_label(result)} ± standard error; {_count(len(result), 'example')}, "
+        f"Result: {value_label(result)}{errors}; {_count(len(result), 'example')}, "
         f"{_count(queries, 'query', 'queries')}"
     )
 
@@ -108,7 +109,7 @@ def _table(view: View) -> list[list[str]]:
     if view.n_players > PLAYERS:
         players = style.strongest(view.values[outputs[0]], PLAYERS)
     rows = [["player", *(style.one_line(view.output_names[row], 24) for row in outputs)]]
-    for player in players:
+    for player in players.tolist():
         cells = (_cell(view.values[row, player], view.std_error[row, player]) for row in outputs)
         rows.append([style.one_line(view.player_name(player)), *cells])
     if (left := view.n_players - len(players)) > 0:
@@ -121,9 +122,9 @@ def _table(view: View) -> list[list[str]]:
 
 def _cell(value: float, error: float) -> str:
     """A value, to the second digit of its error."""
-    if not math.isfinite(error):
+    if math.isinf(error):
         return f"{value:+#.4g} ± unknown"
-    if error <= 0:
+    if error <= 0 or math.isnan(error):
         return f"{value:+#.4g}"
     decimals = 1 - math.floor(math.log10(error))
     if decimals > 7 or abs(value) >= 1e7 or decimals < -5:

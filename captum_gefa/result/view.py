@@ -13,6 +13,7 @@ _LABELS = {
     "shapley": "Shapley value",
     "asymmetric": "asymmetric Shapley value",
     "causal": "causal Shapley value",
+    "predicted": "predicted Shapley value",
     "ranking": "ranking score (not a Shapley value)",
 }
 

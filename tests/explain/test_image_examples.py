@@ -21,7 +21,7 @@ def run(tmp_path, capsys):
 
     def script(path, *arguments):
         picture = tmp_path / "picture.png"
-        runpy.run_path(ROOT / path)["main"]([*map(str, arguments), "--output", str(picture)])
+        runpy.run_path(str(ROOT / path))["main"]([*map(str, arguments), "--output", str(picture)])
         assert imread(picture).std() > 0.1
         return capsys.readouterr().out
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -94,6 +95,14 @@ def test_text_is_red_for_and_blue_against(ax):
     boxes = ax.collections[0]
     assert boxes.get_facecolor()[:, :3].argmax(1).tolist() == [0, 2]
     assert [path.get_extents().intervalx.tolist() for path in boxes.get_paths()] == [[0, 4], [6, 9]]
+
+
+@pytest.mark.parametrize("width", [4.1, 4.3, 4.5, 6.4])
+def test_a_long_word_stays_in_its_box(width):
+    canvas = FigureCanvasAgg(Figure((width, 2)))
+    ax = plots.coloured_text("w" * 24, [(0, 24, 0)], [1], ax=canvas.figure.add_subplot())
+    canvas.draw()
+    assert 21 < ax.texts[0].get_window_extent().transformed(ax.transData.inverted()).x1 < 24.3
 
 
 def test_a_long_text_says_what_is_left_out(ax):

@@ -102,6 +102,13 @@ def test_a_ranking_is_never_called_shapley_values(ax):
         assert "not a Shapley value" in shown
 
 
+def test_predicted_values_claim_no_error(ax):
+    result = made([[1.0]], error=torch.nan, kind="predicted")
+    assert "±" not in repr(result)
+    assert result.plot(ax=ax).get_xlabel() == "predicted Shapley value"
+    assert len(ax.lines) == 1  # the line at zero
+
+
 def test_users_text_stays_text(ax):
     text = "<b>$x$</b>"
     notes = {"text": text, "spans": [[0, 10, 0]]}
