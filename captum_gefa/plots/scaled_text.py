@@ -18,5 +18,6 @@ class ScaledText(Text):
         (left, _), (right, _) = self.get_transform().transform([(0, 0), (1, 0)])
         # Raster glyphs advance by whole pixels, and must not overrun their cells.
         cell = int(right - left) if isinstance(renderer, RendererAgg) else right - left
-        self.set_fontsize(max(cell / self._advance / renderer.points_to_pixels(1.0), 1.0))
+        point: Any = renderer.points_to_pixels(1.0)
+        self.set_fontsize(max(cell / self._advance / point, 1.0))
         super().draw(renderer)
