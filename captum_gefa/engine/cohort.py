@@ -111,11 +111,13 @@ class Cohort:
         if depth == 0 or (self.n_folded and not self.is_exact(depth)):
             return Estimate(even, torch.full_like(even, torch.inf))
         observed = self._observed(units, depth - self.n_folded, empty, full)
-        name = control(self.n_players, depth // 2)
         if isinstance(self.design, BernoulliDesign):
-            return literal_estimate(self.design, observed, name)
+            return literal_estimate(self.design, observed, control(self.n_players, depth // 2))
         if not self.is_exact(depth):
-            return paired_estimate(self.design, observed, name, prior)
+            name = control(self.n_players, depth // 2)
+            # The user's autocast is meant for the model, not for these fits.
+            with torch.autocast(self.oracle.device.type, enabled=False):
+                return paired_estimate(self.design, observed, name, prior)
         values = even + exact_share(self.design, observed.outputs, self.n_folded // 2)
         if self.folded is not None:
             values += self.folded[units].flatten(0, 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.cohort import Cohort
-from captum_gefa.engine.controls import choose_control
+from captum_gefa.engine.controls import CHEAPEST_FIRST, choose_control
 from captum_gefa.engine.design import BernoulliDesign, Design, PairedDesign
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
@@ -34,7 +34,7 @@ class Sweep:
         self.keeps = True
         self.cohorts: list[Cohort] = []
         self.dropped: Tally | None = None
-        #: The control of the latest estimate's largest game.
+        #: The most elaborate control that any unit has used.
         self.control = "none"
         self._designs: dict[int, Design | None] = {}
 
@@ -66,8 +66,8 @@ class Sweep:
         return state | {"dropped": self.dropped and vars(self.dropped)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        for name in ("budget", "width", "keeps", "control"):
-            setattr(self, name, state[name])
+        self.budget, self.width, self.keeps = state["budget"], state["width"], state["keeps"]
+        self.control = "none" if self.keeps else state["control"]
         self.dropped = state["dropped"] and Tally(**state["dropped"])
         for saved in state["cohorts"]:
             ledger = Ledger.restore(self.oracle, saved["ledger"])
@@ -97,13 +97,14 @@ class Sweep:
         tally.add(examples, self.oracle.weights[references], estimate, exact)
 
     def _control(self, n_players: int, n_pairs: int) -> str:
-        asked, oracle = self.options.control_variate, self.oracle
+        name, oracle = self.options.control_variate, self.oracle
         if self.options.sampling == "bernoulli":
-            self.control = "size" if asked == "auto" else asked
-            return self.control
-        n_games = oracle.game.n_examples * oracle.n_references * oracle.n_outputs
-        self.control = choose_control(asked, oracle.n_relevant, n_pairs, n_games)
-        return self.control
+            name = "size" if name == "auto" else name
+        else:
+            n_games = oracle.game.n_examples * oracle.n_references * oracle.n_outputs
+            name = choose_control(name, n_players, n_pairs, n_games)
+        self.control = max(self.control, name, key=CHEAPEST_FIRST.index)
+        return name
 
     def _new_units(self, width: int, depth: int, live: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Blocks of the missing (example, place in its order of the background), place by place."""

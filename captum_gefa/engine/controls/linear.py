@@ -10,7 +10,7 @@ from captum_gefa.engine.sample import Sample
 
 #: Above this, the factorisation would cost more than most models.
 MAX_PLAYERS = 4096
-_MAX_ENTRIES = 2**24
+_MAX_ENTRIES = 2**23
 _MAX_PAIRS = 2**16
 _SIZE_RIDGE = 1e-2
 
@@ -42,14 +42,19 @@ class LinearControl:
         self.capacity = max(2**21 // max(len(sample), p), 1)
         self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
         self.share, self.weight = sample.share[:n], sample.weight[:n]
-        centred = sample.centred(0, n) if per_player else self.share.new_zeros(n, 0)
-        self.features = self._features(centred, self.share)
+        self.features = self._features(
+            sample.centred(0, n) if per_player else self.share.new_zeros(n, 0), self.share
+        )
         self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n, None]
-        self.solvers = self._solvers(_ridges(n, p) if per_player else [1.0])
-        self.corrections = self.share.new_ones(len(self.solvers))
-        if per_player and is_balanced(p):
-            for k in range(1, len(self.solvers)):
-                self.corrections[k] = self._unbiased_correction(k, centred, sample.seen[:n])
+        ridges = _ridges(n, p) if per_player else [1.0]
+        self.solvers = self._solvers(ridges)
+        self.corrections = self.share.new_ones(len(ridges))
+        for k, ridge in enumerate(ridges):
+            if ridge and per_player and is_balanced(p):
+                self.corrections[k] = self._unbiased_correction(k, sample.seen[:n])
+        # Held-out residuals grow as a random design's error would, and a balanced one's does not.
+        overstated = per_player and is_balanced(p) and n >= 1.5 * p
+        self.inflation = 1 - 0.3 * min(2 * p / n, 1) if overstated else 1.0
 
     def fit(self, observed: Observed) -> Fit:
         total = observed.total[:, None]
@@ -64,7 +69,7 @@ class LinearControl:
             features = self._features(centred[:, : self.n_terms], share)
             return total * (share - 0.5) + coefficients @ features.T
 
-        return Fit(values, residuals, held_out, predict, correction)
+        return Fit(values, residuals, held_out, predict, correction, self.inflation)
 
     def _best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
@@ -86,12 +91,13 @@ class LinearControl:
         held_out = residuals / slack
         return coefficients, coefficients - (held_out * self.unseen) @ solver, residuals, held_out
 
-    def _unbiased_correction(self, k: int, centred: Tensor, seen: Tensor) -> Tensor:
+    def _unbiased_correction(self, k: int, seen: Tensor) -> Tensor:
         """The share of the correction that leaves additive games without bias.
 
         In a balanced design each pair is unlike the others, so held-out residuals overstate what
         a ridge has left of the slopes.
         """
+        centred = self.features[:, : self.n_terms]
         _, left_out, residuals, held_out = self._regress(k, centred.T)
         weighted = centred.T * self.weight
         plain = left_out.diagonal().sum() + (residuals * weighted).sum()
@@ -105,8 +111,7 @@ class LinearControl:
 
     def _solvers(self, ridges: list[float]) -> list[tuple[Tensor, Tensor]]:
         """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
-        weighted = self.features * self.weight[:, None]
-        gram = weighted.T @ self.features
+        gram = (self.features.T * self.weight) @ self.features
         # Centred masks say nothing about the slopes' mean; hold it at zero.
         gram[: self.n_terms, : self.n_terms] += 1 / self.n_players
         least = 1e4 * torch.finfo(gram.dtype).eps
@@ -115,7 +120,7 @@ class LinearControl:
             penalty = gram.new_full((len(gram),), _SIZE_RIDGE)
             penalty[: self.n_terms] = max(ridge, least)
             factor = torch.linalg.cholesky_ex(gram + penalty.diag())[0]
-            solver = weighted @ torch.cholesky_inverse(factor)
+            solver = (self.features @ torch.cholesky_inverse(factor)).mul_(self.weight[:, None])
             leverage = torch.einsum("nd,nd->n", solver, self.features)
             solvers.append((solver, (1 - leverage).clamp_min(1e-3)))
         return solvers
@@ -129,4 +134,5 @@ def _ridges(n_pairs: int, n_players: int) -> list[float]:
         return [0.0]
     if n_players > 512:
         return [0.0 if n_pairs >= 1.5 * n_players else 0.1]
-    return [0.0, 0.1, 1.0]
+    # Without spare pairs an unpenalised fit interpolates, and its residuals say nothing.
+    return [0.0 if n_pairs >= n_players + 3 else 0.01, 0.1, 1.0]

@@ -36,6 +36,7 @@ class LearnedControl:
         share = sample.share[: self.n_pairs]
         signs = (2 * (self.centred + share[:, None]) - 1).round()
         self.signs = torch.cat([-torch.ones_like(signs[:1]), signs])
+        self.crowding = sample.n_players / self.n_pairs
         self.cost = sample.cost[: self.n_pairs]
         self.linear = LinearControl(sample, most=self.n_pairs)
 
@@ -48,7 +49,12 @@ class LearnedControl:
         outputs = torch.cat([ends, observed.outputs[:, : 2 * self.n_pairs]], dim=1)
         learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
         share = self._share(linear.held_out, learned.held_out, _DOUBT)
-        return _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
+        fit = _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
+        # With few pairs per player, a great gain over the linear fit may be luck.
+        least = 1.5 * self.crowding**3 * linear_error
+        return replace(
+            fit, variance=fit.variance + (least - self._error(fit.held_out)).clamp_min(0)
+        )
 
     def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
         direct = DirectModel(self.signs, outputs)
@@ -82,7 +88,7 @@ class LearnedControl:
     def _finished(self, fit: Fit, observed: Observed, correction: float) -> Fit:
         gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
         values = fit.values + gap / self.signs.shape[1]
-        inflation = 1 + 0.5 * (self.signs.shape[1] / self.n_pairs) ** 3
+        inflation = 1 + 0.5 * self.crowding**3
         fit = self._extended(fit, observed)
         return replace(fit, values=values, correction=correction, inflation=inflation)
 

@@ -37,7 +37,8 @@ class DirectModel:
         values = _interaction_values(self.kernel, signs, odd.weights) + 2 * surface.slopes
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
-            return surface.halves(2 * (centred + share[:, None]) - 1)[ODD]
+            points = (2 * (centred + share[:, None]) - 1).round()
+            return surface.halves(points)[ODD]
 
         return Fit(values, odd.residuals[:, 1:], odd.held_out[:, 1:], predict)
 

@@ -10,13 +10,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls.learned.kernel import ODD, Kernel, factorise, noise_shapes
+from captum_gefa.engine.controls.learned.kernel import (
+    ODD,
+    Kernel,
+    factorise,
+    noise_shapes,
+    size_kernel,
+)
 
 # Log-normal priors: the relevances lie around their common mean, whose sum is about _REACH.
 _REACH = 1.5
 _RELEVANCE_SD = 1.2
 _REACH_SD = 1.5
-_SCALES = (0.0, -4.0, -4.0)
+_SCALES = {1: [0.0, -4.0, -4.0, -2.0], 2: [0.0, -4.0, -4.0]}  # by the number of parities
 _SCALES_SD = 3.0
 
 
@@ -26,7 +32,7 @@ def starting_kernel(signs: Tensor, odd: Tensor, n_parities: int) -> Kernel:
     gram = signs.T @ signs + 0.05 * p * torch.eye(p, dtype=signs.dtype, device=signs.device)
     slopes = torch.linalg.solve_ex(gram, (odd @ signs).T)[0].T.abs() + 1e-30
     relevance = slopes / slopes.mean(1, keepdim=True) + 0.3
-    scales = signs.new_tensor(_SCALES).exp().expand(len(odd), n_parities, -1)
+    scales = signs.new_tensor(_SCALES[n_parities]).exp().expand(len(odd), n_parities, -1)
     return Kernel(relevance * (_REACH / 1.3 / p), scales)
 
 
@@ -41,7 +47,7 @@ def fit_kernel(
     centre, precision = _prior(signs, len(targets))
     logs = torch.cat([kernel.relevance, kernel.scales.flatten(1)], dim=1).log()
     own = torch.arange(len(centre), device=signs.device)
-    places = [torch.cat([own[:p], own[p + 3 * k :][:3]]) for k in range(len(targets))]
+    places = [torch.cat([own[:p], scales]) for scales in own[p:].chunk(len(targets))]
     for n in schedule:
         gradient, curvature = (centre - logs) @ precision, precision.repeat(len(logs), 1, 1)
         parts = kernel.parts(signs[:n], signs[:n])
@@ -52,13 +58,13 @@ def fit_kernel(
         logs = logs + torch.linalg.solve_ex(curvature, gradient)[0].nan_to_num(0).clamp(-2, 2)
         logs[:, :p].clamp_(-14, 0.7)
         logs[:, p:].clamp_(-18, 8)
-        kernel = Kernel(logs[:, :p].exp(), logs[:, p:].exp().unflatten(1, (-1, 3)))
+        kernel = Kernel(logs[:, :p].exp(), logs[:, p:].exp().unflatten(1, (len(targets), -1)))
     return kernel
 
 
 def _prior(signs: Tensor, n_parities: int) -> tuple[Tensor, Tensor]:
     p = signs.shape[1]
-    centre = signs.new_tensor([math.log(_REACH / p)] * p + list(_SCALES) * n_parities)
+    centre = signs.new_tensor([math.log(_REACH / p)] * p + _SCALES[n_parities] * n_parities)
     precision = torch.full_like(centre, _SCALES_SD**-2)
     precision[:p] = _RELEVANCE_SD**-2
     precision = precision.diag()
@@ -93,10 +99,14 @@ def _derivatives(
     else:
         term = (scales[:, :1, None] * weights.sum(1, keepdim=True)).expand_as(weights)
         term_trace = scales[:, :1] * inverse.sum((1, 2))[:, None]
-    noise = noise_shapes(signs).T * scales[:, None, 1:]
+    noise = noise_shapes(signs).T * scales[:, None, 1:3]
     noise_trace = (inverse.diagonal(dim1=1, dim2=2)[..., None] * noise).sum(1)
     moved = torch.cat([moved, term, noise * weights], dim=2)
     traces = torch.cat([traces, term_trace, noise_trace], dim=1)
+    if kernel.by_size:
+        sized = scales[:, 3:, None] * size_kernel(signs, signs)
+        moved = torch.cat([moved, sized @ weights], dim=2)
+        traces = torch.cat([traces, _inner(inverse, sized)], dim=1)
     variance = (target[:, None] @ weights / len(signs)).clamp_min(1e-30)
     fits = weights.mT @ moved / variance
     gradient = (fits[:, 0] - traces) / 2

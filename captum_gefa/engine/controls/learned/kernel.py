@@ -19,7 +19,8 @@ class Kernel:
 
     relevance: Tensor  # (games, players)
     #: (games, parities, 3): variances of the linear or constant term, of noise, and of more
-    #: noise at extreme sizes, where models leave their usual range.
+    #: noise at extreme sizes, where models leave their usual range. A kernel for the odd part
+    #: alone has a fourth: that of a function of size.
     scales: Tensor
 
     def __getitem__(self, games: slice | Tensor) -> "Kernel":
@@ -32,6 +33,10 @@ class Kernel:
     def reach(self) -> Tensor:
         """(games, 1): the sum of the relevances."""
         return self.relevance.sum(1, keepdim=True)
+
+    @property
+    def by_size(self) -> bool:
+        return self.scales.shape[2] > 3
 
     @property
     def gain(self) -> Tensor:
@@ -52,7 +57,7 @@ class Kernel:
 
     def noise(self, signs: Tensor, parity: int) -> Tensor:
         """(games, pairs)."""
-        return self.scales[:, parity, 1:] @ noise_shapes(signs)
+        return self.scales[:, parity, 1:3] @ noise_shapes(signs)
 
     def gram(self, signs: Tensor, part: Tensor, parity: int) -> Tensor:
         """The covariance of one parity's observations, from its interaction kernel."""
@@ -61,6 +66,8 @@ class Kernel:
             gram = torch.baddbmm(part, slopes, signs.T.expand(len(part), -1, -1))
         else:
             gram = part + self.scales[:, EVEN, :1, None]
+        if self.by_size:
+            gram.addcmul_(self.scales[:, ODD, 3:, None], size_kernel(signs, signs))
         diagonal = gram.diagonal(dim1=1, dim2=2)
         diagonal += self.noise(signs, parity) + diagonal * jitter(gram.dtype)
         return gram
@@ -72,6 +79,21 @@ def noise_shapes(signs: Tensor) -> Tensor:
     shapes[0] = 1
     shapes[:, 0] = 0
     return shapes
+
+
+def size_kernel(left: Tensor, right: Tensor) -> Tensor:
+    """An odd function of size that may jump in the middle, as a majority vote does.
+
+    Without it, a few players' relevances would be tuned to stand in for the size.
+    """
+    p = left.shape[1]
+    sums = torch.arange(-p, p + 1, 2, dtype=left.dtype, device=left.device)
+    table = (
+        (-2 / p * (sums.abs()[:, None] - sums.abs()).abs()).exp()
+        * sums.sign()
+        * sums.sign()[:, None]
+    )
+    return table[(left > 0).sum(1)].index_select(1, (right > 0).sum(1))
 
 
 def jitter(dtype: torch.dtype) -> float:
@@ -111,7 +133,7 @@ class Posterior:
 def condition(kernel: Kernel, signs: Tensor, targets: list[Tensor]) -> list[Posterior]:
     """Fit the odd target, and the even one if given. Leave-one-out comes in closed form."""
     factors = None
-    if len(signs) > 400 and signs.dtype == torch.float64:
+    if len(signs) > 400 and signs.is_cpu:
         # float32 is twice as fast, and will do unless some pair is almost fixed by the others.
         factors = _factors(kernel.to(torch.float32), signs.float(), len(targets))
         pivots = torch.cat([factor.diagonal(dim1=1, dim2=2) for factor in factors]).square()

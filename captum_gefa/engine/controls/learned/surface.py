@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls.learned.kernel import Kernel
+from captum_gefa.engine.controls.learned.kernel import ODD, Kernel, size_kernel
 from captum_gefa.engine.design import spans
 
 
@@ -22,6 +22,9 @@ class Surface:
             parts = self.kernel.parts(self.signs, points[start:stop])
             odd[:, start:stop] += (self.odd[:, None] @ parts[0])[:, 0]
             even[:, start:stop] += (self.even[:, None] @ parts[1])[:, 0]
+            if self.kernel.by_size:
+                sized = self.odd @ size_kernel(self.signs, points[start:stop])
+                odd[:, start:stop] += self.kernel.scales[:, ODD, 3:] * sized
         return odd, even
 
     def with_flips(self, points: Tensor) -> tuple[Tensor, Tensor]:

@@ -35,12 +35,15 @@ class Shapes:
         )
         chance = (ordered + self.empty).clamp(0, 1)
         self.floors = tuple(_least_above(x, 1e-14) / 2 for x in (chance, 1 - chance))
-        self.mean, self.spread = 0.0, 1.0
-        self.spread, self.mean = torch.std_mean(self.at(ordered)[0], dim=1, keepdim=True)
-        self.spread = self.spread.clamp_min(1e-6)
+        spread, self.mean = torch.std_mean(self._raw(ordered)[0], dim=1, keepdim=True)
+        self.spread = spread.clamp_min(1e-6)
 
     def at(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Standardised heights and slopes, (games, n, shapes), at outputs (games, n)."""
+        heights, slopes = self._raw(outputs)
+        return (heights - self.mean) / self.spread, slopes / self.spread
+
+    def _raw(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         x, step = self._position(outputs)
         below, above = x + self.margins[0], 1 - x + self.margins[1]
         chance = (outputs + self.empty).clamp(0, 1)
@@ -54,9 +57,7 @@ class Shapes:
             0 * x,
             logit_slope * self.is_probability,
         ]
-        return (torch.stack(heights, 2) - self.mean) / self.spread, torch.stack(
-            slopes, 2
-        ) / self.spread
+        return torch.stack(heights, 2), torch.stack(slopes, 2)
 
     def _position(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """From 0 to 1 with the gap closed, and from 0 to 1 across the gap."""
