@@ -8,9 +8,10 @@ from captum_gefa._extras import require
 if TYPE_CHECKING:
     from shap_adapters.explainer import GEFAExplainer
     from shap_adapters.explanation import to_explanation
+    from shap_adapters.learned import FastSHAP, ViTShapley
     from shap_adapters.registration import register
 
-__all__ = ["GEFAExplainer", "register", "to_explanation"]
+__all__ = ["FastSHAP", "GEFAExplainer", "ViTShapley", "register", "to_explanation"]
 
 _NEED_SHAP = {
     "GEFAExplainer": "explainer",
@@ -20,6 +21,8 @@ _NEED_SHAP = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("FastSHAP", "ViTShapley"):  # these work without shap
+        return getattr(importlib.import_module(f"{__name__}.learned"), name)
     if name not in _NEED_SHAP:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require("shap", "shap")

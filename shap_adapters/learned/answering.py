@@ -1,0 +1,189 @@
+"""From rows to a Result: the network's own answer, or GEFA's with that answer as its prior."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.estimate import Estimate
+from captum_gefa.engine.game import Queries
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.querying import ask
+from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.games.forward import Target
+from captum_gefa.result import Part, Result
+from captum_gefa.solve import solve
+from shap_adapters.learned.removal import BatchSize, SurrogateRemoval
+from shap_adapters.learned.trained import Trained
+
+#: From the outputs on whole rows, (rows, *outputs), and a description: the flat positions of those
+#: to explain, (rows, *chosen), and the description with their names.
+Choice = Callable[[Tensor, Description], tuple[Tensor, Description]]
+_FULL = "whole_row_outputs"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How GEFA is to be run on the explainer's game."""
+
+    #: The engine's options, which may depend on what a query costs.
+    options: Callable[[ModelGame], Options]
+    resume: Result | None = None
+    stochastic: bool = False
+
+
+def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
+    """Choose outputs by Captum's `target`. It is checked at once."""
+    shape, examples = trained.removal.box.output_shape or (), torch.arange(n_rows)
+    positions = torch.arange(math.prod(shape)).view(shape).expand(n_rows, *shape)
+    chosen = Target(target, n_rows).select(positions, examples)
+
+    def choose(_: Tensor, description: Description) -> tuple[Tensor, Description]:
+        if trained.output_names is None or (chosen != chosen[:1]).any():
+            return chosen, description
+        names = [trained.output_names[i] for i in chosen[0].flatten().tolist()]
+        return chosen, replace(description, output_names=names)
+
+    return choose
+
+
+def counting_rows(options: Options) -> Callable[[ModelGame], Options]:
+    """`n_samples` counts model rows, of which one query may take a whole background."""
+
+    def for_game(game: ModelGame) -> Options:
+        if options.n_samples is None or (rows := game.rows_per_query) == 1:
+            return options
+        if options.n_samples < 2 * rows:
+            raise ValueError(
+                f"n_samples must be at least {2 * rows}, not {options.n_samples}: under this "
+                f"link, each coalition takes all {rows} background rows"
+            )
+        return replace(options, n_samples=options.n_samples // rows)
+
+    return for_game
+
+
+class Answer:
+    """The network's values for some rows. Asking costs each row one query of the game."""
+
+    def __init__(
+        self,
+        trained: Trained,
+        rows: Tensor,
+        choice: Choice,
+        batch_size: BatchSize,
+        resume: Result | None = None,
+    ) -> None:
+        self.trained, self.rows, self.batch_size = trained, rows, batch_size
+        removal = trained.removal
+        self.model = None if isinstance(removal, SurrogateRemoval) else removal.box.model
+        earlier = (
+            resume._parts[0].description.data.get(_FULL) if isinstance(resume, Result) else None
+        )
+        self.paid = earlier is None or earlier.shape != (len(rows), len(removal.base))
+        if earlier is None or self.paid:
+            with keeping_statistics(self.model):
+                self.full = removal.full(rows, batch_size)
+        else:
+            self.full = earlier.to(removal.base)
+        self.values = trained.predict(rows, self.full, batch_size)
+        outputs = self.full.view(len(rows), *(removal.box.output_shape or ())).cpu()
+        chosen, self.description = choice(outputs, trained.describe(rows))
+        self.chosen = chosen.to(removal.device)
+
+    def result(self) -> Result:
+        """With no standard errors: one pass says nothing of its own error."""
+        warn_if_training(self.model)
+        n_rows, values = len(self.rows), self.picked(self.values)
+        no = torch.zeros(n_rows, dtype=torch.bool, device=values.device)
+        return Result(
+            values=values,
+            std_error=torch.full_like(values, math.nan),
+            base_value=self.picked(self.trained.removal.base.expand(n_rows, -1)),
+            output=self.picked(self.full),
+            n_queries=torch.ones_like(no, dtype=torch.long),
+            exact=no,
+            converged=no.clone(),
+            _parts=(Part(n_rows, values.shape[-1], self.description),),
+            kind="predicted",
+        )
+
+    def sampled(self, sampling: Sampling, with_prior: bool) -> Result:
+        """GEFA's estimate of the same game."""
+        warn_if_training(self.model, sampling.stochastic)
+        game = _ChosenGame(self, sampling.stochastic)
+        if with_prior:
+            guess = (self.values, self.trained.variance(self.values))
+            flat = (self.picked(own).reshape(len(own), -1, own.shape[2]) for own in guess)
+            game.prior = Estimate(*(own.to(game.device) for own in flat))
+        with keeping_statistics(self.model):
+            result = solve(game, sampling.options(game), sampling.resume)
+        # The whole row was one model row, even where other queries are a background's worth.
+        return replace(result, n_queries=result.n_queries - (game.rows_per_query - 1))
+
+    def picked(self, tensor: Tensor) -> Tensor:
+        """The chosen outputs of (rows, outputs, ...)."""
+        return _picked(tensor, self.chosen)
+
+
+def check_sampling(trained: Trained, sampling: Sampling, rows: Tensor, with_prior: bool) -> None:
+    """Refuse, before any query, what `Answer.sampled` could not do."""
+    if with_prior and trained.error is None:
+        raise ValueError(
+            "refining needs the network's validation error, which a file in the papers' layout "
+            "does not hold; call validate(rows) first"
+        )
+    if sampling.stochastic and isinstance(trained.removal, SurrogateRemoval):
+        raise ValueError("stochastic does not apply: queries go to the surrogate, not the model")
+    options = sampling.options(trained.removal.game(rows[:1]))
+    if options.n_samples is not None and options.n_samples < 2:
+        raise ValueError(f"{options.budget_name} must be at least 2, not {options.n_samples}")
+
+
+class _ChosenGame(ModelGame):
+    """The explainer's game, cut to the chosen outputs, with its whole rows already paid for."""
+
+    def __init__(self, answer: Answer, stochastic: bool) -> None:
+        self._answer, self.stochastic = answer, stochastic
+        self._game = game = answer.trained.removal.game(answer.rows, answer.batch_size)
+        for name in ("n_players", "n_examples", "device", "batch_size", "shrinks"):
+            setattr(self, name, getattr(game, name))
+        self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
+        self._chosen, self._full = answer.chosen.to(game.device), answer.full.to(game.device)
+        self._in_hand = torch.full((game.n_examples,), answer.paid, device=game.device)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        outputs = self._full[queries.examples]
+        known = self._in_hand[queries.examples]
+        if known.any():
+            known &= (queries.masks | ~self.active(queries.examples, queries.references)).all(1)
+        if not known.all():
+            outputs[~known] = ask(self._game, queries[~known]).to(outputs)
+        self._in_hand[queries.examples[known]] = False
+        return _picked(outputs, self._chosen[queries.examples])
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        return self._game.active(examples, references)
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        outputs = self._game.background_outputs()[0][0]
+        shared = bool((self._chosen == self._chosen[:1]).all())
+        return outputs[:, self._chosen[:1] if shared else self._chosen].transpose(0, 1), 0
+
+    def fingerprint(self) -> dict[str, str]:
+        own = {"inputs": digest(self._answer.rows), "target": digest(self._chosen)}
+        return {**own, **self._answer.trained.fingerprint}
+
+    def describe(self) -> Description:
+        description = self._answer.description
+        return replace(description, data={**description.data, _FULL: self._full})
+
+
+def _picked(tensor: Tensor, chosen: Tensor) -> Tensor:
+    """(rows, outputs, ...) at each row's own positions."""
+    rows = torch.arange(len(chosen), device=chosen.device)
+    return tensor[rows.view(-1, *[1] * (chosen.ndim - 1)), chosen]

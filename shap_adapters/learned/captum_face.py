@@ -1,0 +1,216 @@
+"""GEFA's `attribute` and `explain`, for a trained explainer."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from captum.attr import PerturbationAttribution
+from captum.log import log_usage
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from captum_gefa.engine.options import Options, whole_number
+from captum_gefa.games.table_rows import as_array, is_frame
+from captum_gefa.games.tensor_arguments import check_feature_mask, check_frozen
+from captum_gefa.result import Result
+from captum_gefa.result.result import PER_EXAMPLE
+from shap_adapters.learned.answering import (
+    Answer,
+    Sampling,
+    by_target,
+    check_sampling,
+    counting_rows,
+)
+from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
+from shap_adapters.learned.trained import Trained
+
+Inputs = Tensor | tuple[Tensor, ...]
+
+
+class CaptumFace(PerturbationAttribution):
+    """A `PerturbationAttribution` whose game was fixed in training."""
+
+    _state: Trained | None = None
+
+    @property
+    def _trained(self) -> Trained:
+        if self._state is None:
+            raise RuntimeError(f"this {self.get_name()} is not trained; call fit() or load()")
+        if self.forward_func is not self._state.removal.box.model:
+            raise ValueError("forward_func is not the model that the explainer was trained for")
+        return self._state
+
+    @classmethod
+    def get_name(cls) -> str:
+        return cls.__name__
+
+    @log_usage()
+    def attribute(
+        self,
+        inputs: Inputs,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Inputs | None = None,
+        n_samples: int | None = None,
+        perturbations_per_eval: int | str = 1,
+        show_progress: bool = False,
+        *,
+        seed: int | None = None,
+        control_variate: str = "auto",
+        sampling: str = "stratified",
+        background: Inputs | None = None,
+        frozen: Tensor | tuple[Tensor | None, ...] | None = None,
+        stochastic: bool = False,
+    ) -> Inputs:
+        """The network's Shapley values, shaped as by `GEFA.attribute`.
+
+        `baselines`, `background` and `feature_mask` must be None or those of training. With
+        `n_samples`, that many queries refine the values; `control_variate`, `sampling` and
+        `stochastic` need it. `additional_forward_args` and `frozen` are refused.
+        """
+        given = {name: value for name, value in locals().items() if name != "self"}
+        return self.explain(**given).attributions
+
+    def explain(
+        self,
+        inputs: Inputs,
+        baselines: Any = None,
+        target: Any = None,
+        additional_forward_args: Any = None,
+        feature_mask: Inputs | None = None,
+        n_samples: int | None = None,
+        perturbations_per_eval: int | str = 1,
+        show_progress: bool = False,
+        *,
+        seed: int | None = None,
+        control_variate: str = "auto",
+        sampling: str = "stratified",
+        background: Inputs | None = None,
+        frozen: Tensor | tuple[Tensor | None, ...] | None = None,
+        stochastic: bool = False,
+        precision: float | None = None,
+        resume: Result | None = None,
+    ) -> Result:
+        """As `attribute`, but return a `Result`.
+
+        The network's own has the kind "predicted" and NaN for standard errors. With `n_samples`,
+        `precision` or `resume`, it is that of `refine`.
+        """
+        trained = self._trained
+        options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+        rows = rows_of(trained, inputs)
+        _check_game(trained, rows, baselines, background, feature_mask)
+        _check_extras(rows, additional_forward_args, frozen)
+        size = perturbations_per_eval
+        if size != "auto":
+            size = whole_number("perturbations_per_eval", size, minimum=1) * len(rows)
+        if (n_samples, precision) != (None, None) or resume is not None:
+            how = Sampling(counting_rows(options), resume, stochastic)
+            return refined(trained, inputs, rows, target, how, size)
+        _check_not_sampling(options, stochastic)
+        choice = by_target(trained, target, len(rows))
+        with tqdm(total=len(rows), desc=self.get_name(), disable=not show_progress) as bar:
+            result = Answer(trained, rows, choice, "auto").result()
+            bar.update(len(rows))
+        return like_inputs(result, inputs)
+
+
+def rows_of(trained: Trained, inputs: Any) -> Tensor:
+    """The inputs, encoded."""
+    return trained.removal.box.codec.encode("inputs", _only("inputs", inputs))
+
+
+def refined(
+    trained: Trained, inputs: Any, rows: Tensor, target: Any, how: Sampling, size: int | str
+) -> Result:
+    """GEFA's Result with the network's values as its prior."""
+    check_sampling(trained, how, rows, with_prior=True)
+    answer = Answer(trained, rows, by_target(trained, target, len(rows)), size, how.resume)
+    return like_inputs(answer.sampled(how, with_prior=True), inputs)
+
+
+def like_inputs(result: Result, inputs: Any) -> Result:
+    """On the inputs' device, with attributions of their dtype, in a tuple if they are."""
+    given, (part,) = _only("inputs", inputs), result._parts
+    layout = part.description.layout
+    assert layout is not None
+    layout = replace(layout, is_tuple=isinstance(inputs, tuple))
+    moved: dict[str, Any] = {}
+    if isinstance(given, Tensor):
+        double = given.dtype == torch.float64
+        layout = replace(layout, dtype=torch.float64 if double else torch.float32)
+        if given.device.type != "mps":  # which has no float64
+            moved = {name: getattr(result, name).to(given.device) for name in PER_EXAMPLE}
+    part = replace(part, description=replace(part.description, layout=layout))
+    return replace(result, **moved, _parts=(part,))
+
+
+def _only(name: str, value: Any) -> Any:
+    if isinstance(value, tuple) and len(value) != 1:
+        raise ValueError(f"{name} has {len(value)} entries, but a trained explainer has one input")
+    return value[0] if isinstance(value, tuple) else value
+
+
+def _check_game(
+    trained: Trained, rows: Tensor, baselines: Any, background: Any, feature_mask: Any
+) -> None:
+    removal, codec = trained.removal, trained.removal.box.codec
+    if (baselines := _only("baselines", baselines)) is not None:
+        if is_frame(baselines) or is_frame(baselines, "Series"):
+            baselines = codec.encode_one("baselines", baselines)
+        given = torch.tensor(as_array("baselines", baselines))
+        if not (isinstance(removal, BaselineRemoval) and _same(given, removal.baseline, rows)):
+            raise _another("baselines", trained)
+    if (background := _only("background", background)) is not None:
+        pool = codec.encode("background", background)
+        if not (
+            isinstance(removal, MarginalRemoval)
+            and len(pool) == len(removal.weights)
+            and bool((removal.weights == removal.weights[0]).all())
+            and _same(pool, removal.background, pool)
+        ):
+            raise _another("background", trained)
+    if feature_mask is not None:
+        (groups,) = check_feature_mask(feature_mask, (rows,))
+        if not (groups.cpu().unique(return_inverse=True)[1] == removal.groups).all():
+            raise ValueError(
+                f"feature_mask must have the {removal.n_players} groups of training, in their "
+                "order; leave it out, or train another explainer with groups="
+            )
+
+
+def _check_extras(rows: Tensor, additional_forward_args: Any, frozen: Any) -> None:
+    empty = isinstance(additional_forward_args, tuple) and not additional_forward_args
+    if additional_forward_args is not None and not empty:
+        raise ValueError(
+            "additional_forward_args cannot be honoured: the network has learned one function of "
+            "the inputs. Bind them to the model before training"
+        )
+    if frozen is not None and check_frozen(frozen, (rows,))[0].any():
+        raise ValueError("frozen cannot be honoured: the network was trained with every player")
+
+
+def _check_not_sampling(options: Options, stochastic: bool) -> None:
+    changed = {
+        "control_variate": options.control_variate != "auto",
+        "sampling": options.sampling != "stratified",
+        "stochastic": stochastic,
+    }
+    for name in filter(changed.get, changed):
+        raise ValueError(f"{name} applies only to refining; pass n_samples too")
+
+
+def _same(given: Tensor, own: Tensor, like: Tensor) -> bool:
+    try:
+        given, own = (tensor.cpu().double().expand(like.shape) for tensor in (given, own))
+    except RuntimeError:
+        return False
+    return torch.allclose(given, own, rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _another(name: str, trained: Trained) -> ValueError:
+    return ValueError(
+        f"{name} cannot be honoured: the network has learned a {trained.removal.name} game, and "
+        f"not this one. Leave {name} out, train another explainer, or use GEFA"
+    )

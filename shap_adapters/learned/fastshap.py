@@ -1,0 +1,294 @@
+"""FastSHAP, for tables and images."""
+
+import copy
+import math
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.engine.options import one_of
+from captum_gefa.games.batching import keeping_statistics
+from captum_gefa.games.table_players import Players, find_players, pixel_shape
+from captum_gefa.games.table_rows import as_array, is_frame
+from captum_gefa.games.tables import _weights
+from shap_adapters.learned import networks
+from shap_adapters.learned.black_box import LINKS, BlackBox
+from shap_adapters.learned.data import first_rows
+from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
+from shap_adapters.learned.fitting import MAX_PLAYERS, Builder, Sample, output_names
+from shap_adapters.learned.recipes import NORMALISATIONS, Recipe
+from shap_adapters.learned.reference_files import read_module
+from shap_adapters.learned.reference_modules import ReferenceExplainer, ReferenceSurrogate
+from shap_adapters.learned.removal import (
+    BaselineRemoval,
+    MarginalRemoval,
+    Removal,
+    SurrogateRemoval,
+)
+from shap_adapters.learned.rows import Codec
+from shap_adapters.learned.trained import Trained
+
+
+class FastSHAP(LearnedExplainer):
+    """A network that returns Shapley values in one pass, once `fit` has trained it.
+
+    The method is that of Jethani, Sudarshan, Covert, Lee and Ranganath, "FastSHAP: Real-Time
+    Shapley Value Estimation" (ICLR 2022). With neither `background` nor `baselines`, absent players
+    are handled by a surrogate, which `fit` trains first.
+
+    Parameters
+    ----------
+    model : callable, estimator, booster or torch module
+        It gets rows of the kind that `fit` is given; a module gets tensors.
+    background : array, tensor, DataFrame, `shap.kmeans` summary or tabular masker, optional
+        Play the marginal game over these rows.
+    baselines : number or one row, optional
+        Play the baseline game.
+    groups : dict, list of lists, int or array of int, optional
+        Names and their columns, lists of column positions, the side of an image's patches, or a
+        feature mask. By default, each column, or up to 16 x 16 patches.
+    link : {"identity", "softmax", "log_softmax", "sigmoid"}
+        Applied to the model's output, after a background's mean. An output that is already a
+        distribution is not put through softmax again.
+    surrogate : torch module, optional
+        For images: a convolutional network with the model's outputs, perhaps pretrained. A copy is
+        fine-tuned, in place of a new ResNet-18.
+    device : optional
+        Where the networks run. By default the model's device, or the CPU.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        background: Any = None,
+        *,
+        baselines: Any = None,
+        groups: Any = None,
+        link: str = "identity",
+        surrogate: nn.Module | None = None,
+        device: Device = None,
+    ) -> None:
+        _one_game(background=background, baselines=baselines, surrogate=surrogate)
+        if not isinstance(surrogate, nn.Module | None):
+            raise TypeError(f"surrogate must be a torch module, not {type(surrogate).__name__}")
+        game = {"background": background, "baselines": baselines}
+        super().__init__(model, link, device, groups=groups, surrogate=surrogate, **game)
+
+    def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[Builder, Removal]:
+        groups, body = choices.pop("groups"), choices.pop("surrogate")
+        removal, players = _game(self.forward_func, rows, validation, groups, **choices)
+        if _is_image(removal.box.codec.shape, groups):
+            return _ImageBuilder(players, body), removal
+        if body is not None:
+            raise ValueError("surrogate: a module to start from is for images only")
+        return _TableBuilder(players), removal
+
+    @classmethod
+    def from_reference(
+        cls,
+        network: Any,
+        data: Any,
+        *,
+        link: str,
+        normalisation: str,
+        surrogate: Any = None,
+        model: Any = None,
+        background: Any = None,
+        baselines: Any = None,
+        groups: Any = None,
+        device: Device = None,
+        allow_pickle: bool = False,
+    ) -> Self:
+        """Use networks that were trained with the paper's own code.
+
+        Parameters
+        ----------
+        network : torch module or path
+            The explainer, which returns raw values.
+        data : array, tensor, DataFrame or DataLoader
+            At least one input, to show their form.
+        link : {"identity", "softmax", "log_softmax", "sigmoid"}
+        normalisation : {"additive", "multiplicative", "none"}
+            As in training. The files hold neither.
+        surrogate : torch module or path, optional
+            It takes `(rows, masks)`. Otherwise give `model`, and `background` or `baselines`.
+        model, background, baselines, groups, device
+            As in the constructor. An image's patches follow from the network's output.
+        allow_pickle : bool, default False
+            Allow paths. Loading a pickled module runs code, so the file must be one you trust.
+        """
+        one_of("link", link, LINKS)
+        one_of("normalisation", normalisation, NORMALISATIONS)
+        _one_game(background=background, baselines=baselines, surrogate=surrogate)
+        if surrogate is None and (model is None or (background is None and baselines is None)):
+            raise ValueError(
+                "state the game: pass surrogate, or model with background or baselines"
+            )
+        own, rows = chosen_device(device, model), first_rows(data)
+        body = read_module("network", network, allow_pickle).to(own)
+        example = Codec.of(rows).encode("data", rows)[:2].to(own, torch.float32)
+        if example.ndim == 4 and groups is None:
+            groups = _superpixels(body(example), example)
+        removal, players = _game(model, rows, None, groups, link, own, background, baselines)
+        if isinstance(removal, SurrogateRemoval):
+            mask = removal.groups[0, :1] if example.ndim == 4 else removal.groups[0]
+            wrapped = ReferenceSurrogate(
+                mask.shape, read_module("surrogate", surrogate, allow_pickle)
+            )
+            wrapped.groups.copy_(mask)
+            removal.surrogate, removal.surrogate_link = wrapped.to(own).eval(), link
+        with keeping_statistics(model):
+            removal.start(removal.box.codec.encode("data", rows))
+        if removal.box.output_shape is None:
+            removal.adopt_outputs(example)
+        explainer = ReferenceExplainer(len(removal.base), players.count, body).eval()
+        explainer(example)  # checks its shape
+        is_image = example.ndim == 4
+        return cls._of(
+            Trained(removal, explainer, players, normalisation, is_image, output_names(removal))
+        )
+
+
+def _one_game(**given: Any) -> None:
+    if len(names := [name for name, value in given.items() if value is not None]) > 1:
+        raise ValueError(f"{' and '.join(names)} are different games; give one")
+
+
+def _is_image(shape: tuple[int, ...], groups: Any) -> bool:
+    return len(shape) == 3 or (len(shape) == 2 and isinstance(groups, Integral))
+
+
+def _game(
+    model: Any,
+    rows: Any,
+    validation: Any,
+    groups: Any,
+    link: str,
+    device: torch.device,
+    background: Any,
+    baselines: Any,
+) -> tuple[Removal, Players]:
+    weights = None
+    if type(background).__module__.partition(".")[0] == "shap":
+        from shap_adapters.backgrounds import background_of
+
+        if (table := background_of(background)) is None or table.groups:
+            raise TypeError("background must be a table of rows; give any groups as groups=")
+        background, weights = table.rows, table.weights
+    one_row = baselines.to_frame().T if is_frame(baselines, "Series") else baselines
+    codec = Codec.of(rows, (validation, background, one_row))
+    players = _players(groups, codec)
+    mask = torch.tensor(players.of_element).view(1, *codec.shape)
+    shared = (BlackBox(model, codec), link, mask, device)
+    if background is not None:
+        pool = codec.encode_reference("background", background)
+        return MarginalRemoval(*shared, pool, _weights(weights, len(pool))), players
+    if baselines is not None:
+        return BaselineRemoval(*shared, codec.encode_one("baselines", baselines)), players
+    return SurrogateRemoval(*shared), players
+
+
+def _players(groups: Any, codec: Codec) -> Players:
+    shape = codec.shape
+    if groups is None and len(shape) == 3:
+        groups = 2 ** max(math.ceil(math.log2(max(pixel_shape(shape)) / 16)), 0)
+    elif isinstance(groups, list | tuple) and len(shape) == 1 and any(map(np.iterable, groups)):
+        groups = _labels(groups, shape[0])
+    elif np.ndim(groups) == len(shape) + 1 and len(groups) == 1:  # Captum's axis of examples
+        groups = groups[0]
+    players = find_players(groups, shape, codec.names)
+    if players.count > MAX_PLAYERS:
+        raise ValueError(
+            f"groups: {players.count:,} players are past the limit of {MAX_PLAYERS:,}; group them"
+        )
+    return players
+
+
+def _labels(groups: Any, width: int) -> Any:
+    """From lists of column positions, as the reference code takes them."""
+    members = [as_array("groups", group).reshape(-1) for group in groups]
+    columns = np.concatenate(members)
+    if sorted(columns.tolist()) != list(range(width)):
+        raise ValueError(f"groups must list each of the positions 0 to {width - 1} exactly once")
+    return np.repeat(np.arange(len(members)), list(map(len, members)))[columns.argsort()]
+
+
+def _superpixels(values: Tensor, images: Tensor) -> int:
+    side = images.shape[2] // values.shape[2] if values.ndim == 4 else 0
+    if not side or [side * size for size in values.shape[2:]] != list(images.shape[2:]):
+        raise ValueError(
+            f"network returns shape {tuple(values.shape)}, which is no grid of square patches on "
+            f"images of shape {tuple(images.shape)}; pass groups="
+        )
+    return side
+
+
+class _TableBuilder(Builder):
+    kind = "table"
+
+    def __init__(self, players: Players) -> None:
+        self.players = players
+        self.unused, self.unused_by_surrogate = {"frozen_blocks": "there is no ViT"}, {}
+
+    def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        network = self._network(networks.TableSurrogate, sample, recipe)
+        network.groups.copy_(sample.removal.groups.flatten())
+        return _in_units(network, sample)
+
+    def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        network = self._network(networks.TableExplainer, sample, recipe)
+        network.scale.copy_(sample.value_scale())
+        return network
+
+    def _network(self, kind: Any, sample: Sample, recipe: Recipe) -> Any:
+        data, width = sample.data, len(self.players.of_element)
+        rows = data.sample(min(8192, max(2**24 // width, 64)))
+        missing = bool(rows.isnan().any() or data.rows.isnan().any())
+        cells = {"n_columns": width, "levels": list(data.codec.levels.items()), "missing": missing}
+        network = kind(
+            cells, sample.outputs.shape[1], self.players.count, recipe.width, recipe.depth
+        )
+        network.cells.adapt(rows)
+        return network
+
+
+class _ImageBuilder(Builder):
+    kind = "image"
+
+    def __init__(self, players: Players, body: nn.Module | None) -> None:
+        self.players, self.body, (self.shape,) = players, body, players.shapes
+        self.unused = {"frozen_blocks": "there is no ViT", "depth": "it follows from the patches"}
+        self.unused_by_surrogate = {"width": "the surrogate is a ResNet-18, or yours"}
+        groups = torch.tensor(players.of_element).view(1, *self.shape)
+        layers = networks.channels_first(groups, self.shape)[0]
+        if (layers != layers[0]).any():
+            raise ValueError("groups must be the same in every channel of an image")
+        self.segments, self.start = layers[0], None if body is None else body.state_dict()
+
+    def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        body = None if self.body is None else copy.deepcopy(self.body).float().requires_grad_(True)
+        network = networks.ImageSurrogate(self.shape, sample.outputs.shape[1], body)
+        network.segments.copy_(self.segments)
+        return _in_units(network, sample) if body is None else network
+
+    def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        # The output's cells are the largest power of two that is no wider than a patch.
+        side = math.sqrt(self.segments.flatten().bincount().double().quantile(0.75))
+        down, count = int(math.log2(side) + 1e-9) + 1, self.players.count
+        network = networks.UNet(
+            self.shape, sample.outputs.shape[1], count, recipe.width, down, up=1
+        )
+        network.segments.copy_(self.segments)
+        network.scale.copy_(sample.value_scale())
+        return network
+
+
+def _in_units(surrogate: Any, sample: Sample) -> nn.Module:
+    """A new regression surrogate starts at the outputs' mean, and moves in their units."""
+    if not sample.of_classes:
+        surrogate.offset.copy_(mean := sample.outputs.mean(0))
+        surrogate.scale.copy_(sample.scale(mean))
+    return surrogate

@@ -1,0 +1,237 @@
+"""The game that an explainer learns: what it means for a player to be absent."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.game import Queries
+from captum_gefa.engine.querying import ask
+from captum_gefa.games.averaged import AveragedGame, Link
+from captum_gefa.games.base import ModelGame
+from captum_gefa.games.batching import device_of, keeping_statistics, row_size_of, set_batch_size
+from captum_gefa.games.tensors import TensorGame
+from shap_adapters.learned.black_box import BlackBox, are_probabilities, linked
+
+BatchSize = int | str
+
+
+@dataclass
+class Removal(ABC):
+    """Games for any rows. Their outputs are flat, and have been through the link."""
+
+    name: ClassVar[str]
+    box: BlackBox
+    link: str
+    #: (1, *shape of a row): each element's player.
+    groups: Tensor
+    device: torch.device
+    #: (outputs,): the value of the empty coalition, set by `start`.
+    base: Tensor = field(init=False)
+
+    @cached_property
+    def n_players(self) -> int:
+        return int(self.groups.max()) + 1
+
+    @abstractmethod
+    def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
+        """The game of these rows."""
+
+    def fingerprint(self) -> str:
+        """A hash of what the user chose."""
+        references = [getattr(self, name, None) for name in ("baseline", "background", "weights")]
+        return digest(self.link, self.groups, references)
+
+    def start(self, rows: Tensor) -> None:
+        """Find the base value. Any row serves."""
+        self.base = _ends(self.game(rows[:1]), present=False)[0].to(self.device)
+
+    def full(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
+        """(rows, outputs): the value of the full coalition, for one query each."""
+        return self.model_outputs(rows, batch_size)
+
+    def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
+        """(rows, coalitions, outputs) for pairs of masks, or an unbiased estimate of that."""
+        return _on_masks(self.game(rows), masks).to(self.device)
+
+    def adopt_outputs(self, rows: Tensor) -> None:
+        """For a loaded surrogate: take the shape of its outputs, and see that a model agrees."""
+        if self.box.model is not None:
+            with keeping_statistics(self.box.model):
+                width = self.model_outputs(rows).shape[1]
+            if width != len(self.base):
+                raise ValueError(f"model has {width} outputs and the surrogate {len(self.base)}")
+        if self.box.output_shape is None:
+            self.box.output_shape = (len(self.base),)
+
+    def raw_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
+        """What the model itself returns for whole rows."""
+        game = self._tensor_game(self.box, rows, batch_size)
+        return _ends(game, present=True).to(self.device)
+
+    def model_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
+        """The same through the link."""
+        return self._linked(self.raw_outputs(rows, batch_size))
+
+    def _linked(self, outputs: Tensor) -> Tensor:
+        if "softmax" in self.link and sum(size > 1 for size in self.box.output_shape or ()) > 1:
+            raise ValueError(
+                f"link={self.link!r} needs one axis of classes, but the model's output per row "
+                f"has shape {self.box.output_shape}"
+            )
+        if self.box.probabilities is None:
+            self.box.probabilities = are_probabilities(outputs.flatten(0, -2))
+        return linked(self.link, outputs, self.box.probabilities)
+
+    def _tensor_game(
+        self, function: Callable[[Tensor], Tensor], rows: Tensor, size: BatchSize, **how: Any
+    ) -> TensorGame:
+        rows = rows.to(how.pop("device", None) or self.box.device(self.device))
+        game = TensorGame(function, rows, feature_mask=self.groups, aligned=False, **how)
+        set_batch_size(game, size, "batch_size", row_size_of(rows), self.box.model)
+        return game
+
+
+@dataclass
+class BaselineRemoval(Removal):
+    """An absent player takes its values from one row."""
+
+    name = "baseline"
+    baseline: Tensor
+
+    def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
+        return self._tensor_game(
+            lambda masked: self._linked(self.box(masked)), rows, batch_size, baselines=self.baseline
+        )
+
+
+@dataclass
+class MarginalRemoval(Removal):
+    """The link of the model's mean over background rows."""
+
+    name = "marginal"
+    background: Tensor
+    weights: Tensor
+    #: (references, outputs): what the model returns for the background, set by `start`.
+    empty: Tensor = field(init=False)
+
+    @property
+    def is_mean(self) -> bool:
+        """The link changes nothing, so the game is a mean of baseline games."""
+        return self.link == "identity" or (
+            bool(self.box.probabilities) and self.link != "log_softmax"
+        )
+
+    def start(self, rows: Tensor) -> None:
+        self.empty = self.raw_outputs(self.background)
+        self.base = self._linked(self.weights.to(self.empty)[None] @ self.empty)[0]
+
+    def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
+        device = None if self.is_mean else "cpu"
+        pool = self._tensor_game(
+            self.box, rows, batch_size, background=self.background, device=device
+        )
+        assert pool.background_weights is not None
+        pool.background_weights = self.weights.to(pool.background_weights)
+        known = _KnownBackground(pool, self.empty.to(pool.background_weights))
+        return known if self.is_mean else AveragedGame(known, _RowLink(self._linked))
+
+    def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
+        if not self.is_mean:
+            return super().values(rows, masks, references, rng)
+        game, (n_rows, n_masks, _) = self.game(rows), masks.shape
+        if len(self.weights) <= references:
+            chosen = torch.arange(len(self.weights)).expand(n_rows, n_masks, -1)
+            outputs = _on_masks(game, masks, chosen).to(self.empty)
+            return torch.einsum("nmrk,r->nmk", outputs, self.weights.to(outputs))
+        count = n_rows * n_masks // 2 * references
+        chosen = torch.multinomial(self.weights, count, replacement=True, generator=rng)
+        chosen = chosen.view(n_rows, -1, references).repeat_interleave(2, dim=1)
+        means = _on_masks(game, masks, chosen).mean(2).to(self.empty)
+        # What the drawn rows themselves are off by has mean zero, and explains much of the noise.
+        absent = 1 - masks.to(means).mean(2, keepdim=True)
+        return means - absent * (self.empty[chosen.to(self.device)].mean(2) - self.base)
+
+
+@dataclass
+class SurrogateRemoval(Removal):
+    """A network that was trained on masked rows answers for the model."""
+
+    name = "surrogate"
+    surrogate: nn.Module = field(init=False)
+    #: From the surrogate's outputs to the explained ones.
+    surrogate_link: str = field(init=False)
+
+    def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
+        return _SurrogateGame(self, rows, batch_size)
+
+    def full(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
+        return _ends(self.game(rows, batch_size), present=True)
+
+
+class _SurrogateGame(ModelGame):
+    def __init__(self, removal: SurrogateRemoval, rows: Tensor, batch_size: BatchSize) -> None:
+        self._removal, self.device = removal, device_of(removal.surrogate, removal.device)
+        self._rows = rows.to(self.device, torch.float32)
+        self.n_examples, self.n_players = len(rows), removal.n_players
+        set_batch_size(self, batch_size, "batch_size", row_size_of(rows), removal.surrogate)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        outputs = self._removal.surrogate(self._rows[queries.examples], queries.masks)
+        return linked(self._removal.surrogate_link, outputs.float())
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"inputs": digest(self._rows)}
+
+
+class _KnownBackground(ModelGame):
+    """A pool whose own outputs were paid for in training."""
+
+    def __init__(self, game: TensorGame, empty: Tensor) -> None:
+        self._game, self._empty = game, empty
+        for name in ("n_players", "n_examples", "device", "batch_size", "shrinks"):
+            setattr(self, name, getattr(game, name))
+        self.background_weights = game.background_weights
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        return self._game.evaluate(queries)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        return self._game.active(examples, references)
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        return self._empty[None], 0
+
+    def fingerprint(self) -> dict[str, str]:
+        return self._game.fingerprint()
+
+
+class _RowLink(Link):
+    """A link that needs a whole row of outputs, as softmax does."""
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        return self.function(outputs)
+
+    def fingerprint(self) -> str:
+        return ""
+
+
+def _ends(game: ModelGame, present: bool) -> Tensor:
+    masks = torch.full((game.n_examples, 1, game.n_players), present)
+    return _on_masks(game, masks)[:, 0]
+
+
+def _on_masks(game: ModelGame, masks: Tensor, references: Tensor | None = None) -> Tensor:
+    """(rows, coalitions, [references,] outputs) for masks of (rows, coalitions, players)."""
+    shape = masks.shape[:2] if references is None else references.shape
+    flat = masks.flatten(0, 1).repeat_interleave(shape[2:].numel(), dim=0).to(game.device)
+    examples = torch.arange(len(masks), device=game.device).repeat_interleave(shape[1:].numel())
+    queries = Queries(flat, examples, torch.zeros_like(examples))
+    if references is not None:
+        queries = replace(queries, references=references.flatten().to(game.device))
+    return ask(game, queries).unflatten(0, shape)

@@ -1,0 +1,100 @@
+"""`GEFAExplainer`'s calls, for a trained explainer. Importing this needs shap."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from shap.utils import OpChain
+from torch import Tensor
+
+from captum_gefa._warn import warn
+from captum_gefa.engine.options import Options, whole_number
+from captum_gefa.games.base import Description
+from captum_gefa.games.table_rows import as_array
+from captum_gefa.result import Result
+from shap_adapters import budgets, legacy
+from shap_adapters.explanation import to_explanation
+from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target, check_sampling
+from shap_adapters.learned.trained import Trained
+from shap_adapters.outputs import _check, _is_one, _positions
+
+_OPTIONS = ("batch_size", "outputs", "silent", "seed", "precision", "max_rows", "resume", "l1_reg")
+
+
+def explained(
+    trained: Trained, X: Any, budget_name: str, given: Mapping[str, Any], error_bounds: bool = False
+) -> Result:
+    """The network's Result, or a refined one if a budget or a precision is given."""
+    if unknown := [name for name in given if name not in (budget_name, *_OPTIONS)]:
+        raise TypeError(f"a trained explainer takes no argument {unknown[0]!r}")
+    size, outputs, silent, seed, precision, max_rows, resume, l1_reg = map(given.get, _OPTIONS)
+    options = Options(None, seed, precision=precision, show_progress=not silent)
+    options = replace(options, budget_name=budget_name)
+    rows, choice = trained.removal.box.codec.encode("X", X), _by_outputs(trained, outputs)
+    size = "auto" if size in (None, "auto") else whole_number("batch_size", size, minimum=1)
+    evals = "auto" if given.get(budget_name) is None else given[budget_name]
+    if l1_reg:
+        warn(f"l1_reg={l1_reg!r} has no effect: the network gives every feature's value")
+    if (evals, precision, max_rows) == ("auto", None, None) and resume is None:
+        if error_bounds:
+            raise ValueError("error_bounds needs queries: pass max_evals too, to refine the values")
+        return Answer(trained, rows, choice, size).result()
+    how = Sampling(
+        lambda game: budgets.with_budget(options, [game], evals, max_rows, False), resume
+    )
+    check_sampling(trained, how, rows, with_prior=True)
+    return Answer(trained, rows, choice, size, resume).sampled(how, with_prior=True)
+
+
+def explanation(trained: Trained, result: Result, X: Any, error_bounds: bool, start: float) -> Any:
+    """A `shap.Explanation`, with a frame's columns in the order of training."""
+    if isinstance(X, pd.DataFrame) and (names := trained.removal.box.codec.names):
+        X = X[names]
+    made = to_explanation(result, X, error_bounds=error_bounds)
+    made.compute_time = time.perf_counter() - start
+    return made
+
+
+def as_batch(trained: Trained, X: Any) -> tuple[Any, bool]:
+    """The rows with an axis of rows, and whether they came as a single one without it."""
+    if isinstance(X, pd.Series):
+        return pd.DataFrame([dict(X)]), True
+    if np.ndim(X) != len(trained.removal.box.codec.shape):
+        return X, False
+    return (X if isinstance(X, Tensor) else as_array("X", X))[None], True
+
+
+def values_of(result: Result, single: bool) -> Any:
+    """What `KernelExplainer.shap_values` returns."""
+    values = legacy.legacy_values(result)
+    return values[0] if single else values
+
+
+def _by_outputs(trained: Trained, outputs: Any) -> Choice:
+    """Choose by SHAP's `outputs`, and describe the choice as `GEFAExplainer` does."""
+    _check(outputs)
+    names, width = trained.output_names, len(trained.removal.base)
+    fixed = _positions(outputs, torch.zeros(width), names)  # which checks them
+
+    def choose(full: Tensor, description: Description) -> tuple[Tensor, Description]:
+        if outputs is None:
+            chosen, description = by_target(trained, None, len(full))(full, description)
+            return chosen.flatten(1) if chosen.ndim > 2 else chosen, description
+        chosen = torch.tensor(fixed).expand(len(full), -1)
+        if _is_one(outputs):
+            return chosen[:, 0], description
+        if isinstance(outputs, OpChain):
+            chosen = torch.tensor([_positions(outputs, row.flatten(), names) for row in full])
+        known = names or [f"Output {i}" for i in range(width)]
+        return chosen, replace(
+            description,
+            output_names=[known[i] for i in chosen[0]] if (chosen == chosen[0]).all() else None,
+            data={**description.data, "outputs": chosen},
+            notes={**description.notes, "all_outputs": known},
+        )
+
+    return choose

@@ -1,0 +1,152 @@
+"""The file format of a trained explainer. docs/learned.md describes it."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa._files import PathLike, read_tree, write_tree
+from captum_gefa.engine.game import sum_dtype
+from captum_gefa.games.batching import keeping_statistics
+from captum_gefa.games.table_players import Players
+from shap_adapters.learned import networks, reference_modules, vit
+from shap_adapters.learned.black_box import BlackBox
+from shap_adapters.learned.fitting import similar
+from shap_adapters.learned.removal import (
+    BaselineRemoval,
+    MarginalRemoval,
+    Removal,
+    SurrogateRemoval,
+)
+from shap_adapters.learned.rows import Codec
+from shap_adapters.learned.trained import Trained
+
+FORMAT, VERSION = "captum-gefa trained explainer", 1
+
+_NETWORKS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (
+        *(networks.TableExplainer, networks.TableSurrogate, networks.UNet, networks.ImageSurrogate),
+        *(reference_modules.ReferenceExplainer, reference_modules.ReferenceSurrogate),
+        *(vit.ViTExplainer, vit.ViTSurrogate),
+    )
+}
+_PLAIN = ("normalisation", "is_image", "output_names", "history", "error")
+_GAME_FIELDS = ("base", "baseline", "background", "weights", "empty", "surrogate_link")
+
+
+def save(trained: Trained, method: str, path: PathLike) -> None:
+    removal, players = trained.removal, trained.players
+    game = {name: getattr(removal, name) for name in _GAME_FIELDS if hasattr(removal, name)}
+    if isinstance(removal, SurrogateRemoval):
+        game["surrogate"] = _network_tree(removal.surrogate)
+    tree = {
+        "method": method,
+        "network": _network_tree(trained.network),
+        "game": {"name": removal.name, **game},
+        "link": removal.link,
+        "rows": vars(removal.box.codec),
+        "outputs": {"shape": removal.box.output_shape, "probabilities": removal.box.probabilities},
+        "players": {
+            "groups": removal.groups,
+            "element_names": players.element_names,
+            "group_names": players.group_names,
+        },
+        **{name: getattr(trained, name) for name in _PLAIN},
+    }
+    write_tree(path, FORMAT, VERSION, tree)
+
+
+def load(
+    path: PathLike, method: str, model: Any, device: torch.device, modules: Mapping[str, Any]
+) -> Trained:
+    tree = read_tree(path, FORMAT, VERSION)[1]
+    if tree.get("method") != method:
+        raise ValueError(f"{path} holds a {tree.get('method')}, not a {method}")
+    try:
+        removal = _removal(tree, model, device, modules["surrogate"])
+        network = _network(tree["network"], "network", modules["network"]).to(device)
+        names = tree["players"]["element_names"], tree["players"]["group_names"]
+        players = Players(removal.groups.flatten().numpy(), (removal.box.codec.shape,), *names)
+        trained = Trained(removal, network, players, **{name: tree[name] for name in _PLAIN})
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}") from error
+    _check_model(removal)
+    return trained
+
+
+def load_strictly(module: nn.Module, state: Mapping[str, Tensor], name: str) -> None:
+    """Take over these weights, or name every key that does not fit."""
+    own = module.state_dict()
+    problems = {
+        "missing": [key for key in own if key not in state],
+        "unexpected": [key for key in state if key not in own],
+        "of the wrong shape": [
+            f"{key} {tuple(state[key].shape)}, not {tuple(own[key].shape)}"
+            for key in own
+            if key in state and state[key].shape != own[key].shape
+        ],
+    }
+    if found := [f"{kind}: {', '.join(keys)}" for kind, keys in problems.items() if keys]:
+        raise ValueError(f"{name} does not fit. Keys {'; '.join(found)}")
+    module.load_state_dict({key: state[key].to(own[key].dtype) for key in own}, assign=True)
+    module.eval().requires_grad_(False)
+
+
+def _network_tree(network: Any) -> dict[str, Any]:
+    return {
+        "type": type(network).__name__,
+        "config": network.config,
+        "external": network.is_external,
+        "state": network.state_dict(),
+    }
+
+
+def _network(tree: Mapping[str, Any], name: str, module: nn.Module | None) -> nn.Module:
+    if tree["external"] != isinstance(module, nn.Module):
+        raise ValueError(
+            f"{name}: the explainer was made with a module of your own, so pass one like it"
+            if tree["external"]
+            else f"{name} is not needed: the file describes it"
+        )
+    body = {"body": copy.deepcopy(module)} if tree["external"] else {}
+    with torch.device("meta"):
+        network = _NETWORKS[tree["type"]](**tree["config"], **body)
+    load_strictly(network, tree["state"], name)
+    return network
+
+
+def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: Any) -> Removal:
+    game, outputs = tree["game"], tree["outputs"]
+    codec = Codec(**{**tree["rows"], "shape": tuple(tree["rows"]["shape"])})
+    box = BlackBox(model, codec, tuple(outputs["shape"]), outputs["probabilities"])
+    shared = (box, tree["link"], tree["players"]["groups"], device)
+    removal: Removal
+    if game["name"] == "surrogate":
+        removal = SurrogateRemoval(*shared)
+        removal.surrogate = _network(game["surrogate"], "surrogate", module).to(device)
+        removal.surrogate_link = game["surrogate_link"]
+    elif model is None or module is not None:
+        raise ValueError(f"this explainer plays a {game['name']} game: pass model=, not surrogate=")
+    elif game["name"] == "baseline":
+        removal = BaselineRemoval(*shared, game["baseline"])
+    else:
+        removal = MarginalRemoval(*shared, game["background"], game["weights"])
+        removal.empty = game["empty"].to(device, sum_dtype(device))
+    removal.base = game["base"].to(device, sum_dtype(device))
+    return removal
+
+
+def _check_model(removal: Removal) -> None:
+    """The file has the model's outputs on the baseline or the background."""
+    with keeping_statistics(removal.box.model):
+        if isinstance(removal, BaselineRemoval):
+            same = similar(removal.base, removal.model_outputs(removal.baseline)[0])
+        elif isinstance(removal, MarginalRemoval):
+            same = similar(removal.empty[:16], removal.raw_outputs(removal.background[:16]))
+        else:
+            return
+    if not same:
+        raise ValueError("model is not the one that the explainer was trained for")

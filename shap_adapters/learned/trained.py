@@ -1,0 +1,88 @@
+"""A trained network with its game: all that is saved, and all that answering needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.game import sum_dtype
+from captum_gefa.games.base import Description
+from captum_gefa.games.batching import auto_batch_size, row_size_of
+from captum_gefa.games.table_players import Players, pixel_shape
+from shap_adapters.learned.networks import channels_first
+from shap_adapters.learned.objectives import ExplainerObjective, normalised
+from shap_adapters.learned.removal import BatchSize, Removal
+
+
+@dataclass
+class Trained:
+    """Rows are encoded and outputs are flat."""
+
+    removal: Removal
+    network: nn.Module
+    players: Players
+    normalisation: str
+    is_image: bool
+    output_names: list[str] | None = None
+    #: Validation losses of each network.
+    history: dict[str, list[float]] = field(default_factory=dict)
+    #: (2, outputs), on validation rows: a value's mean squared error, and its mean square.
+    error: Tensor | None = None
+
+    def predict(self, rows: Tensor, full: Tensor, batch_size: BatchSize) -> Tensor:
+        """(rows, outputs, players) values, given the full coalition's `full`."""
+        device, base = self.removal.device, self.removal.base
+        if isinstance(batch_size, str):
+            batch_size = auto_batch_size(device, row_size_of(rows), self.network)
+        with torch.no_grad():
+            parts = [
+                self.network(part.to(device, torch.float32)) for part in rows.split(batch_size)
+            ]
+        values = normalised(torch.cat(parts).to(sum_dtype(device)), full - base, self.normalisation)
+        if not (finite := values.isfinite()).all():
+            example = int((~finite).nonzero()[0, 0])
+            raise ValueError(f"the network's values for example {example} are not finite")
+        return values
+
+    def measure(self, objective: ExplainerObjective) -> None:
+        """Set `error` from the objective's validation coalitions."""
+        errors, sizes = objective.validation_errors()
+        # An unbiased estimate of a square can be near zero or negative by chance.
+        noise = errors.std(0, correction=0) / len(errors) ** 0.5
+        least = torch.maximum(noise, errors.abs().mean(0) / len(errors))
+        self.error = torch.stack([torch.maximum(errors.mean(0), least), sizes.mean(0)])
+
+    @property
+    def relative_error(self) -> float | None:
+        """The validation error's root mean square, as a share of the values'."""
+        if self.error is None:
+            return None
+        error, size = self.error.sum(1).tolist()
+        return error and (error / max(size, 1e-30)) ** 0.5
+
+    def variance(self, values: Tensor) -> Tensor:
+        """(rows, outputs, 1): the validation error, scaled up for rows with large values."""
+        assert self.error is not None
+        error, size = self.error.to(values)
+        share = (values.square().mean(2) / size).nan_to_num(1, posinf=1)
+        return (error * (1 + share) / 2)[..., None]
+
+    def describe(self, rows: Tensor) -> Description:
+        """Names and layout, and for images what a picture needs."""
+        description, shape = self.players.describe(), self.removal.box.codec.shape
+        assert description.layout is not None
+        data = {}
+        if self.is_image:
+            segments = channels_first(self.removal.groups, shape)[:, 0]
+            assert segments.shape[1:] == pixel_shape(shape)
+            data = {"image": channels_first(rows, shape).to("cpu", copy=True), "segments": segments}
+        return replace(description, data=data, layout=replace(description.layout, dtype=rows.dtype))
+
+    @cached_property
+    def fingerprint(self) -> Mapping[str, Any]:
+        """What `resume=` must find unchanged."""
+        return {"explainer": digest(self.network.state_dict(), self.removal.link)}

@@ -1,0 +1,229 @@
+"""ViT-Shapley: Shapley values of a vision transformer's patches."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.games.table_players import Players
+from shap_adapters.learned.black_box import BlackBox, linked
+from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
+from shap_adapters.learned.fitting import Builder, Sample, output_names, similar
+from shap_adapters.learned.networks import start_small
+from shap_adapters.learned.recipes import Recipe
+from shap_adapters.learned.reference_files import read_state
+from shap_adapters.learned.removal import Removal, SurrogateRemoval
+from shap_adapters.learned.rows import Codec
+from shap_adapters.learned.storage import load_strictly
+from shap_adapters.learned.trained import Trained
+from shap_adapters.learned.vit import Backbone, Shape, ViTExplainer, ViTSurrogate
+from shap_adapters.learned.vit_import import imported
+
+#: A new head is first fitted by ridge regression on this many images.
+_HEAD_ROWS = 512
+
+
+class ViTShapley(LearnedExplainer):
+    """A ViT that returns its patches' Shapley values in one pass, once `fit` has trained it.
+
+    The method is that of Covert, Kim and Lee, "Learning to Estimate Shapley Values with Vision
+    Transformers" (ICLR 2023). The game is that of a surrogate: a copy of the ViT, fine-tuned to
+    predict the model's output from the patches that are present.
+
+    Parameters
+    ----------
+    model : torch module or callable
+        From (rows, channels, height, width) images to logits or probabilities.
+    backbone : torch module, optional
+        A ViT from timm, torchvision or Hugging Face, for both networks to start from. By default
+        the one that `model` is or contains. It is not changed.
+    link : {"softmax", "log_softmax", "sigmoid", "identity"}
+        Applied to the model's output. Softmax is a sigmoid for one logit, and is not applied to an
+        output that is already a distribution. "identity" is for regression.
+    device : optional
+        Where the networks run. By default the model's device, or the CPU.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        backbone: nn.Module | None = None,
+        link: str = "softmax",
+        device: Device = None,
+    ) -> None:
+        super().__init__(model, link, device, backbone=backbone)
+
+    def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[Builder, Removal]:
+        codec, source = Codec.of(rows), ("backbone", choices["backbone"])
+        name, vit = ("model", self.forward_func) if source[1] is None else source
+        builder = _Builder(*imported(vit, codec.shape, name))
+        box = BlackBox(self.forward_func, codec)
+        groups = _patches(builder.backbone.shape)
+        return builder, SurrogateRemoval(box, choices["link"], groups, choices["device"])
+
+    @classmethod
+    def from_reference(
+        cls,
+        network: Any,
+        surrogate: Any,
+        *,
+        model: Any = None,
+        heads: int | None = None,
+        grid: tuple[int, int] | None = None,
+        device: Device = None,
+    ) -> Self:
+        """Use checkpoints that were made with the paper's own code and recipe.
+
+        No code in the files is run, and a key that does not fit is an error that names it.
+
+        Parameters
+        ----------
+        network, surrogate : path or dict
+            The explainer's and the surrogate's Lightning checkpoints, or their state dicts.
+        model : optional
+            The classifier. Only `check` uses it.
+        heads : int, optional
+            Attention heads, which the files do not hold. By default one for each 64 of width.
+        grid : (int, int), optional
+            Rows and columns of patches, if they are not a square.
+        device : optional
+        """
+        own = chosen_device(device, model)
+        states = read_state("network", network), read_state("surrogate", surrogate)
+        shape = _reference_shape(states[1], heads, grid)
+        n_outputs = len(states[1]["head.weight"])
+        with torch.device("meta"):
+            explainer = ViTExplainer(asdict(shape), n_outputs, tanh=True)
+            player = ViTSurrogate(asdict(shape), n_outputs)
+        load_strictly(player, states[1], "surrogate")
+        load_strictly(explainer, {"scale": torch.ones(n_outputs), **states[0]}, "network")
+        groups = _patches(shape)
+        codec = Codec("tensor", tuple(groups.shape[1:]), "float32")
+        removal = SurrogateRemoval(BlackBox(model, codec), "softmax", groups, own)
+        removal.surrogate, removal.surrogate_link = player.to(own), "softmax"
+        removal.start(blank := torch.zeros(groups.shape))
+        removal.adopt_outputs(blank)
+        names = output_names(removal)
+        return cls._of(
+            Trained(removal, explainer.to(own), _players(shape), "additive", True, names)
+        )
+
+
+class _Builder(Builder):
+    kind = "vit"
+
+    def __init__(self, backbone: Backbone, after: list[nn.Linear]) -> None:
+        self.backbone, self.after, self.players = backbone, after, _players(backbone.shape)
+        self.unused = dict.fromkeys(("width", "depth"), "it follows from the ViT")
+        self.unused_by_surrogate, self.start = {}, backbone.blocks.state_dict()
+
+    def check(self, recipe: Recipe) -> None:
+        if recipe.frozen_blocks > (depth := self.backbone.shape.depth):
+            raise ValueError(f"frozen_blocks is {recipe.frozen_blocks}, but the ViT has {depth}")
+
+    def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        network = ViTSurrogate(asdict(self.backbone.shape), sample.outputs.shape[1])
+        network.backbone.load_state_dict(self.backbone.state_dict())
+        network.to(sample.removal.device)
+        with torch.no_grad():
+            if not self._take_head(network, sample):
+                _regress_head(network, sample)
+        network.backbone.freeze(recipe.frozen_blocks)
+        return network
+
+    def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
+        removal: Any = sample.removal
+        bounded = removal.surrogate_link in ("softmax", "sigmoid")
+        network = ViTExplainer(asdict(self.backbone.shape), sample.outputs.shape[1], bounded)
+        network.backbone.load_state_dict(removal.surrogate.backbone.state_dict())
+        network.backbone.freeze(recipe.frozen_blocks)
+        network.n_frozen = recipe.frozen_blocks
+        network.scale.copy_(sample.value_scale())
+        start_small(network.mlps[-1])
+        return network
+
+    def _take_head(self, network: ViTSurrogate, sample: Sample) -> bool:
+        """Use the ViT's own head (the mean of two, if distilled) if it gives the model's output."""
+        head, layers = network.head, self.after[-max(self.backbone.shape.read, 1) :]
+        if not layers or any(len(layer.weight) != len(head.weight) for layer in layers):
+            return False
+        weight = torch.cat([layer.weight for layer in layers], 1) / len(layers)
+        if weight.shape != head.weight.shape:
+            return False
+        head.weight.copy_(weight)
+        head.bias.copy_(
+            sum(torch.zeros(()) if x.bias is None else x.bias for x in layers) / len(layers)
+        )
+        removal: Any = sample.removal
+        outputs = head(_features(network, sample.rows[:8], removal.device))
+        return similar(sample.outputs[:8], linked(removal.surrogate_link, outputs))
+
+
+def _features(network: ViTSurrogate, images: Tensor, device: torch.device) -> Tensor:
+    everyone = torch.ones(
+        1, math.prod(network.backbone.shape.grid), dtype=torch.bool, device=device
+    )
+    parts = (part.to(device, torch.float32) for part in images.split(16))
+    return torch.cat([network.features(part, everyone.expand(len(part), -1)) for part in parts])
+
+
+def _regress_head(network: ViTSurrogate, sample: Sample) -> None:
+    """Start a new head near the model, which the backbone's small learning rate could not reach."""
+    removal: Any = sample.removal
+    images, link = sample.data.sample(_HEAD_ROWS), removal.surrogate_link
+    features = _features(network, images, removal.device).cpu().double()
+    targets = removal.model_outputs(images).cpu().double()
+    if link != "identity":
+        targets = targets.exp() if link == "log_softmax" else targets
+        lone = link == "sigmoid" or targets.shape[1] == 1
+        targets = targets.logit(1e-4) if lone else targets.clamp_min(1e-4).log()
+    centred = features - features.mean(0)
+    gram = centred @ centred.T
+    ridge = (0.05 * gram.trace() / len(gram) + 1e-9) * torch.eye(len(gram))
+    weight = torch.linalg.solve(gram + ridge, targets - targets.mean(0)).T @ centred
+    network.head.weight.copy_(weight)
+    network.head.bias.copy_(targets.mean(0) - weight @ features.mean(0))
+
+
+def _patches(shape: Shape) -> Tensor:
+    """(1, channels, height, width): each pixel's patch, numbered row by row."""
+    grid = torch.arange(math.prod(shape.grid)).view(shape.grid)
+    pixels = grid.repeat_interleave(shape.patch[0], 0).repeat_interleave(shape.patch[1], 1)
+    return pixels.repeat(1, shape.channels, 1, 1)
+
+
+def _players(shape: Shape) -> Players:
+    groups = _patches(shape)
+    return Players(groups.flatten().numpy(), (tuple(groups.shape[1:]),))
+
+
+def _reference_shape(
+    state: Mapping[str, Tensor], heads: int | None, grid: tuple[int, int] | None
+) -> Shape:
+    parts = ("patch_embed.proj.weight", "pos_embed", "blocks.0.mlp.fc1.weight")
+    needed = dict(
+        zip((*(f"backbone.{x}" for x in parts), "head.weight"), (4, 3, 2, 2), strict=True)
+    )
+    if missing := [
+        key for key, axes in needed.items() if key not in state or state[key].ndim != axes
+    ]:
+        raise ValueError(f"surrogate does not fit. Keys missing or misshapen: {', '.join(missing)}")
+    (width, channels, *patch), (_, tokens, _), (hidden, _), _ = (state[key].shape for key in needed)
+    sides = (
+        [math.isqrt(tokens - 1)] * 2 if grid is None else [whole_number("grid", n, 1) for n in grid]
+    )
+    if len(sides) != 2 or math.prod(sides) != tokens - 1:
+        raise ValueError(
+            f"grid must be the rows and columns of the checkpoint's {tokens - 1} patches"
+        )
+    heads = whole_number("heads", width // 64 if heads is None and width % 64 == 0 else heads, 1)
+    if width % heads:
+        raise ValueError(f"heads must divide the width, {width}, and cannot be {heads}")
+    blocks = {found[1] for key in state if (found := re.match(r"backbone\.blocks\.(\d+)\.", key))}
+    return Shape(channels, patch, sides, width, len(blocks), heads, hidden)
