@@ -15,6 +15,7 @@ import quantus
 import torch
 from overhead import resnet_problem, seconds
 
+from captum_gefa.games.batching import auto_batch_size
 from quantus_metrics import NAOPC
 
 SIDE = 224
@@ -45,17 +46,18 @@ def contenders(network, image, n_images, steps, device):
 
 def measure(network, image, n_images, steps, repeats, device):
     naopc, pixel_flipping = contenders(network, image, n_images, steps, device)
-    n_rows, sizes, curves = n_images * (steps + 1), [], {}
-    with network.register_forward_pre_hook(lambda _, args: sizes.append(len(args[0]))):
-        naopc()
-    assert sum(sizes) == n_rows
+    n_rows, curves = n_images * (steps + 1), {}
+    own_size = min(auto_batch_size(image.device, image.numel(), network), n_rows)
 
     @torch.no_grad()
     def bare(batch):
         for start in range(0, n_rows, len(batch)):
             network(batch[: n_rows - start])
 
-    batches = [image.repeat(size, 1, 1, 1) for size in sorted({max(sizes), n_images})]
+    batches = [image.repeat(size, 1, 1, 1) for size in sorted({own_size, n_images})]
+    with torch.no_grad():
+        for batch in batches:
+            network(batch)
     turns = []
     for _ in range(repeats):
         ours = seconds(lambda: curves.update(ours=naopc()), device)
@@ -67,10 +69,11 @@ def measure(network, image, n_images, steps, repeats, device):
     fastest = int(np.median(floors, 1).argmin())
     floor, median = floors[fastest], statistics.median
     print(
-        f"{n_images} x {steps} steps: NAOPC {median(ours):.2f} s in batches of {max(sizes)}; "
+        f"{n_images} x {steps} steps: NAOPC {median(ours):.2f} s in batches of {own_size}; "
         f"{median(ours / floor):.2f} x bare passes ({median(floor):.2f} s in batches of "
         f"{len(batches[fastest])}; target 1.10); "
-        f"{median(ours / theirs):.2f} x PixelFlipping ({median(theirs):.2f} s; target 1.00)"
+        f"{median(ours / theirs):.2f} x PixelFlipping ({median(theirs):.2f} s; target 1.00)",
+        flush=True,
     )
 
 

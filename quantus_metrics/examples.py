@@ -16,7 +16,7 @@ from quantus_metrics.classifier import Classifier
 
 #: Ways to take out a token, and the games' names for them.
 ABSENCES = {"remove": "remove", "zero_embedding": "zero"}
-_LEVELS = {"mean": torch.mean, "black": torch.amin, "white": torch.amax}
+_LEVELS: dict[str, Any] = {"mean": torch.mean, "black": torch.amin, "white": torch.amax}
 BASELINES = ("blur", *_LEVELS, *ABSENCES)
 
 
@@ -151,21 +151,21 @@ class Examples:
     def _groups(self) -> Tensor:
         if self.removal.feature_mask is not None:
             mask = as_tensor("feature_mask", self.removal.feature_mask)
-            return arguments.check_feature_mask(self._with_channels(mask), (self.inputs,))[0]
+            return arguments.check_feature_mask(self.with_channels(mask), (self.inputs,))[0]
         shape = [1, *self.inputs.shape[1:]]
         shape[self.channel_axis or 0] = 1
         return torch.arange(math.prod(shape)).view(shape)
 
     def _fixed(self) -> Tensor:
         frozen = self.removal.frozen
-        frozen = None if frozen is None else self._with_channels(as_tensor("frozen", frozen))
+        frozen = None if frozen is None else self.with_channels(as_tensor("frozen", frozen))
         fixed = arguments.check_frozen(frozen, (self.inputs,))[0]
         if self.real is None:
             return fixed
         special = torch.tensor(list(self.removal.special_ids), dtype=torch.long)
         return fixed | ~self.real | torch.isin(self.inputs.long(), special)
 
-    def _with_channels(self, mask: Tensor) -> Tensor:
+    def with_channels(self, mask: Tensor) -> Tensor:
         """An image's (height, width) or (examples, height, width) map, with a channel axis."""
         if self.inputs.ndim != 4 or mask.ndim not in (2, 3):
             return mask
@@ -177,10 +177,8 @@ class Examples:
 
     def _real(self) -> Tensor:
         given = self.row_keywords.get("attention_mask")
-        if given is None and self.pad_id is None:
-            return torch.ones_like(self.inputs, dtype=torch.bool)
         if given is None:
-            return self.inputs != self.pad_id
+            return self.inputs.long() != (-1 if self.pad_id is None else self.pad_id)
         if given.shape != self.inputs.shape:
             raise ValueError(
                 f"attention_mask has shape {tuple(given.shape)}, and the ids "

@@ -3,6 +3,8 @@
 import functools
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -77,8 +79,10 @@ def explain_func(
         Shaped like `inputs`. A group's value is repeated on each of its elements.
     """
     x = as_rows("inputs", inputs)
-    classes = as_classes("targets", targets, len(x))
-    options = {k: _converted(k, v) for k, v in options.items()}
+    classes = as_tensor("targets", targets)
+    classes = as_classes("targets", classes if classes.ndim else classes.expand(len(x)), len(x))
+    layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
+    options = {name: _converted(name, value, layout) for name, value in options.items()}
     explainer = _chosen(method, explainer)
     classifier = Classifier(_own_model(explainer) if model is None else model, device)
     if not isinstance(explainer, type):
@@ -88,7 +92,7 @@ def explain_func(
     elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier):
         return _of_tokens(classifier, x, classes, softmax, options)
     else:
-        options = _defaults(explainer, x, channel_first) | options
+        options = _defaults(explainer, layout) | options
         explainer = explainer(functools.partial(_forward, classifier, softmax, classes))
     parts = []
     size = auto_batch_size(classifier.device, row_size_of(x), model)
@@ -97,7 +101,8 @@ def explain_func(
         for rows in chunks(len(x), size):
             given = _for_rows(options, x, rows, classifier, channel_first)
             target = classes[rows].to(classifier.device)
-            parts.append(explainer.attribute(classifier.place(x[rows]), target=target, **given))
+            with _counting_from(rows.start):
+                parts.append(explainer.attribute(classifier.place(x[rows]), target=target, **given))
     return as_numpy(torch.cat(parts))
 
 
@@ -129,8 +134,23 @@ def _own_model(explainer: Any) -> Any:
     return getattr(explainer, "forward_func", None) or torch.nn.Identity()
 
 
-def _converted(name: str, value: Any) -> Any:
-    return as_tensor(name, value) if isinstance(value, np.ndarray) else value
+def _converted(name: str, value: Any, layout: Examples) -> Any:
+    if isinstance(value, np.ndarray) or (isinstance(value, list) and name in _BY_ROW):
+        value = as_tensor(name, value)
+    is_map = isinstance(value, Tensor) and name in ("feature_mask", "frozen")
+    return layout.with_channels(value) if is_map else value
+
+
+@contextmanager
+def _counting_from(first: int) -> Iterator[None]:
+    """An error names an example by its place among all inputs, not within its batch."""
+    try:
+        yield
+    except ValueError as error:
+        if first and (found := re.search(r"(?<=for example )\d+", str(error))):
+            before, after = found.string[: found.start()], found.string[found.end() :]
+            error.args = (f"{before}{first + int(found[0])}{after}",)
+        raise
 
 
 def _forward(classifier: Classifier, softmax: bool, classes: Tensor, *inputs: Any) -> Tensor:
@@ -149,12 +169,13 @@ def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Ten
     return torch.cat([-scores, scores], 1)
 
 
-def _defaults(kind: type, x: Tensor, channel_first: bool | None) -> dict[str, Any]:
+def _defaults(kind: type, layout: Examples) -> dict[str, Any]:
     if kind not in (captum_gefa.GEFA, captum_gefa.GEEX):
         return {}
     defaults: dict[str, Any] = {"seed": 0, "perturbations_per_eval": "auto"}
+    x = layout.inputs
     if kind is captum_gefa.GEFA and x.ndim == 4 and x[0].numel() > MAX_ELEMENTS:
-        axis = Examples(x[:1], Removal(), None, channel_first).channel_axis or 1
+        axis = layout.channel_axis or 1
         down, across = (
             torch.arange(side) // math.ceil(side / PATCHES_PER_SIDE)
             for side in x.select(axis, 0).shape[1:]
@@ -209,7 +230,8 @@ def _of_tokens(
     known = ("n_samples", "seed", "control_variate", "sampling", "show_progress")
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"explain_func does not take {', '.join(unknown)} for token ids")
-    settings = Options(**{"seed": 0} | options)
+    options.setdefault("seed", 0)
+    settings = Options(**options)
 
     def read(scores: Tensor, rows: Tensor) -> Tensor:
         table = _columns(scores, classifier, softmax, classes)

@@ -15,7 +15,7 @@ from captum_gefa._digest import digest
 from captum_gefa.games.batching import modules_of
 
 # Per trained explainer, the weights of the first model of each architecture that it was given.
-_FIRST_SEEN: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()
+_FIRST_SEEN: WeakKeyDictionary[Any, dict[str, set[str]]] = WeakKeyDictionary()
 _DEPTH = 4
 
 
@@ -33,19 +33,21 @@ def weights(model: nn.Module) -> str:
 def check_same_model(explainer: Any, model: Any) -> None:
     """Refuse a model whose weights differ from those that a trained explainer stands for.
 
-    Those are the weights in its `forward_func`. Where that shows none of this architecture, or
-    is the very model, they are the weights that `explain_func` was first given with it.
+    The model and the explainer's `forward_func` may wrap or copy each other. An explainer may
+    have no `forward_func`, or see it changed in place, so the first model given is noted too.
     """
     if not isinstance(model, nn.Module):
         return
-    shape, given = architecture(model), weights(model)
     roots = modules_of(getattr(explainer, "forward_func", None))
-    own = [m for root in roots for m in root.modules() if type(m) is type(model) and m is not model]
-    known = {weights(module) for module in own if architecture(module) == shape}
-    if not known or any(m is model for root in roots for m in root.modules()):
-        with suppress(TypeError):  # it cannot be a key
-            known = {_FIRST_SEEN.setdefault(explainer, {}).setdefault(shape, given)}
-    if known and given not in known:
+    given = first = {digest(weight) for weight in model.parameters()}
+    known = given
+    if roots != [model]:
+        known = {digest(weight) for root in roots for weight in root.parameters()}
+    related = known <= given or given <= known
+    with suppress(TypeError):  # the explainer cannot be a key
+        if related:
+            first = _FIRST_SEEN.setdefault(explainer, {}).setdefault(architecture(model), given)
+    if not related or given != first:
         raise ValueError(
             f"this {type(explainer).__name__} stands for a model with other weights, and cannot "
             "explain the one given. Randomisation metrics such as MPRT change the weights: they "

@@ -68,14 +68,16 @@ class Trainer:
         """A new model, in evaluation mode."""
         inputs = as_rows("x", x)
         classes = as_classes("y", y, len(inputs))
-        network = copy.deepcopy(self.network)
+        with torch.no_grad():  # or TorchScript's copies would hang on the originals' graph
+            network = copy.deepcopy(self.network)
         if any(weight.dtype == torch.float16 for weight in network.parameters()):
             network.float()  # Adam's moments underflow in half precision
         with _seeded(seed, next(network.parameters()).device), torch.enable_grad():
             if not self.pretrained:
                 _draw_weights(network)
             if not self.pretrained or not any(p.requires_grad for p in network.parameters()):
-                network.requires_grad_(True)
+                for weight in network.parameters():
+                    weight.requires_grad_()
             self._fit(network, _Loss(network, inputs, classes), torch.randperm(len(inputs)))
         network.zero_grad()
         return network.eval()
@@ -193,4 +195,5 @@ def _fill(name: str, tensor: Tensor) -> None:
     elif name == "running_mean" or "bias" in name:
         tensor.zero_()
     else:
-        tensor.normal_(0, math.prod(tensor.shape[1:]) ** -0.5 if tensor.ndim == 2 else 0.02)
+        mixes = tensor.ndim == 2 or "weight" in name
+        tensor.normal_(0, math.prod(tensor.shape[1:]) ** -0.5 if mixes else 0.02)

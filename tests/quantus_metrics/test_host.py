@@ -160,6 +160,14 @@ def test_large_images_go_by_patches_and_a_few_at_a_time():
     assert patches.sum((1, 2)) == pytest.approx(gap.tolist(), abs=1e-4)
 
 
+def test_a_nan_names_its_example_in_any_batch():
+    x = normal(8, 3, 224, 224)
+    x[7] = np.nan
+    halves = np.broadcast_to(np.arange(224) // 112, (8, 224, 224))
+    with pytest.raises(ValueError, match="NaN for example 7;"):
+        explain_func(mlp(x[0].size), x, 0, feature_mask=halves)
+
+
 def test_a_captum_class_is_built_on_the_model():
     model = mlp(16)
     want = IntegratedGradients(model).attribute(torch.tensor(X), target=torch.tensor(Y))
@@ -203,6 +211,32 @@ def test_a_trained_explainer_refuses_a_changed_model(knows_model):
     model[1].weight.data += 1
     with pytest.raises(ValueError, match="other weights"):
         explain(model, X, Y)
+
+
+def test_a_trained_explainer_sees_through_wrappers():
+    model = mlp(16)
+    for own, given in [(torch.nn.Sequential(model), model), (model, torch.nn.Sequential(model))]:
+        assert explain_func(given, X, Y, explainer=Trained(own)).shape == X.shape
+        with pytest.raises(ValueError, match="other weights"):
+            explain_func(mlp(16, seed=1), X, Y, explainer=Trained(own))
+
+
+def test_fastshap_serves_metrics_but_not_randomisation():
+    from shap_adapters.learned import FastSHAP
+
+    x, y, model, _ = planted(300, 6)
+    fast = FastSHAP(model, baselines=0.0).fit(
+        torch.tensor(x), seed=0, epochs=15, show_progress=False
+    )
+    explain = functools.partial(explain_func, explainer=fast)
+    want = fast.attribute(torch.tensor(x), target=torch.tensor(y))
+    np.testing.assert_allclose(explain(model, x, y), want, atol=1e-5)
+    metrics = {"nAOPC": NAOPC(), "Complexity": quantus.Complexity()}
+    methods = {"FastSHAP": explain, "random": normal(300, 6, seed=1)}
+    table = quantus.evaluate(metrics, methods, model, x, y, None, np.mean, {})
+    assert table["FastSHAP"]["nAOPC"] > table["random"]["nAOPC"] + 0.05
+    with torch.random.fork_rng(), pytest.raises(ValueError, match="other weights"):
+        quantus.MPRT()(model=model, x_batch=x, y_batch=y, explain_func=explain)
 
 
 WITHOUT_QUANTUS = """
