@@ -4,6 +4,7 @@ The game is the paper's: tokens are removed, and the output is the probability o
 class. The reviews are the first in the file with `--tokens` tokens. An error is the squared
 distance to a reference over the reference's squared norm: the mean over seeds, then the geometric
 mean over reviews. The errors to reach are ShapleyValueSampling's with 8 and 32 permutations.
+KernelShap's budget and ours are interpolated, on log scales, between the two nearest tried.
 
 Errors come from outputs that are kept under output/, so that each is computed once. Times come
 from fresh runs on the model. Exits with 1 unless Captum needs at least 3 times as long.
@@ -15,6 +16,8 @@ import math
 import os
 import sys
 import time
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
@@ -29,7 +32,7 @@ from captum_gefa._digest import digest
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TARGET = 3.0
-#: Our budgets to try, in queries per token.
+#: Budgets to try, in queries per token.
 LADDER = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
@@ -125,22 +128,28 @@ def permutation_error(reviews, n_seeds):
     return mean_error(reviews, one, n_seeds)
 
 
-def kernel_error(reviews, per_token, n_seeds):
-    def run(review, seed):
-        budget = per_token * review.n_tokens
-        return review.captum(KernelShap, review.recall, budget, seed, budget)
+def budget_finder(reviews, estimate, n_seeds):
+    """A function from an error to the queries per token that reach it, between two rungs."""
 
-    return mean_error(reviews, run, n_seeds)
+    @cache
+    def error(rung):
+        return mean_error(reviews, lambda review, seed: estimate(review, rung, seed), n_seeds)
+
+    def find(goal):
+        for low, high in pairwise(LADDER):
+            if error(low) <= goal:
+                return low
+            if error(high) <= goal:
+                share = math.log(error(low) / goal) / math.log(error(low) / error(high))
+                return low * (high / low) ** share
+        sys.exit(f"{LADDER[-1]} queries per token do not reach an error of {goal:.2g}")
+
+    return find
 
 
-def our_budget(reviews, goal, n_seeds, errors):
-    """The first rung that reaches the goal."""
-    for rung in LADDER:
-        if rung not in errors:
-            errors[rung] = mean_error(reviews, lambda r, seed, k=rung: r.ours(k, seed), n_seeds)
-        if errors[rung] <= goal:
-            return rung
-    sys.exit(f"{LADDER[-1]} queries per token do not reach an error of {goal:.2g}")
+def kernel_shap(review, per_token, seed):
+    budget = math.ceil(per_token * review.n_tokens)
+    return review.captum(KernelShap, review.recall, budget, seed, budget)
 
 
 def seconds(reviews, run):
@@ -150,28 +159,35 @@ def seconds(reviews, run):
     return time.perf_counter() - start
 
 
-def captum_seconds(reviews, method, per_token):
-    """At the batch size that is fastest in a short trial."""
+def captum_timer(reviews, method):
+    """A function from queries per token to seconds, at the batch size that wins a short trial."""
 
-    def run(review, count, batch_size):
-        n_samples = count if method is ShapleyValueSampling else count * review.n_tokens
-        review.captum(method, review.forward, n_samples, 0, batch_size)
+    def run(some, per_token, batch_size):
+        def one(review):
+            count = per_token * (review.n_tokens if method is KernelShap else 1)
+            review.captum(method, review.forward, math.ceil(count), 0, batch_size)
 
-    trial = {size: seconds(reviews[:1], lambda r, s=size: run(r, 1, s)) for size in (4, 8, 16, 32)}
-    return seconds(reviews, lambda review: run(review, per_token, min(trial, key=trial.get)))
+        return seconds(some, one)
+
+    best = min((2, 4, 8, 16, 32), key=lambda size: run(reviews[:1], 3, size))
+    return lambda per_token: run(reviews, per_token, best)
 
 
-def compare_times(reviews, permutations, rung, kernel_excess):
-    """KernelShap is timed at equal queries, and scaled as if its error fell as 1 / queries."""
-    ours = seconds(reviews, lambda review: review.explain(rung))
-    sampling = captum_seconds(reviews, ShapleyValueSampling, permutations)
-    kernel = captum_seconds(reviews, KernelShap, permutations)
-    ratio = min(sampling, kernel * kernel_excess) / ours
-    print(
-        f"  ShapleyValueSampling {sampling:.1f} s, KernelShap {kernel:.1f} s, ours {ours:.1f} s\n"
-        f"  Captum's better sampler needs {ratio:.2f} times our time (target {TARGET:g})"
-    )
-    return ratio
+def compare_times(reviews, budgets):
+    """The least of the ratios of Captum's time to ours."""
+    timers = {
+        "ShapleyValueSampling": captum_timer(reviews, ShapleyValueSampling),
+        "KernelShap": captum_timer(reviews, KernelShap),
+        "ours": lambda per_token: seconds(reviews, lambda review: review.explain(per_token)),
+    }
+    ratios = []
+    for goal, per_token in budgets.items():
+        times = {name: timer(per_token[name]) for name, timer in timers.items()}
+        print(f"seconds to {goal:.3g}:", ", ".join(f"{k} {t:.2f}" for k, t in times.items()))
+        ours = times.pop("ours")
+        ratios.append(min(times.values()) / ours)
+        print(f"  Captum's better sampler needs {ratios[-1]:.2f} times ours (target {TARGET:g})")
+    return min(ratios)
 
 
 def check_same_game(review):
@@ -198,23 +214,20 @@ def main(argv=None):
         review.find_reference(args.reference)
     noise = geometric_mean(review.reference_error for review in reviews)
     print(f"tokens: {[r.n_tokens for r in reviews]}; the reference's own error: {noise:.2g}")
-    single, errors, passed = permutation_error(reviews, 32 * args.seeds), {}, True
-    for permutations in args.permutations:
-        goal, kernel = single / permutations, kernel_error(reviews, permutations, args.seeds)
-        rung = our_budget(reviews, goal, args.seeds, errors)
-        print(
-            f"{permutations} queries per token: ShapleyValueSampling's error is {goal:.3g}, "
-            f"KernelShap's {kernel:.3g}; ours is {errors[rung]:.3g} with {rung:g}"
-        )
-        if noise > goal / 10:
-            print("  the reference is too noisy for this error; raise --reference")
-            passed = False
-        if not args.errors_only:
-            passed &= compare_times(reviews, permutations, rung, kernel / goal) >= TARGET
-    print(
-        "our errors by queries per token:", ", ".join(f"{k:g}: {e:.3g}" for k, e in errors.items())
-    )
-    return int(not passed)
+    single = permutation_error(reviews, 32 * args.seeds)
+    if noise > single / max(args.permutations) / 10:
+        sys.exit("the reference is too noisy for these errors; raise --reference")
+    finders = {
+        "ShapleyValueSampling": lambda goal: round(single / goal),
+        "KernelShap": budget_finder(reviews, kernel_shap, args.seeds),
+        "ours": budget_finder(reviews, Review.ours, args.seeds),
+    }
+    budgets = {}
+    for goal in (single / count for count in args.permutations):
+        budgets[goal] = {name: find(goal) for name, find in finders.items()}
+        listed = ", ".join(f"{name} {count:.1f}" for name, count in budgets[goal].items())
+        print(f"queries per token to {goal:.3g}: {listed}")
+    return int(not args.errors_only and compare_times(reviews, budgets) < TARGET)
 
 
 if __name__ == "__main__":

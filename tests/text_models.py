@@ -78,6 +78,8 @@ ARCHITECTURES = {
     "bert": (wordpiece, _ENCODER),
     "distilbert": (wordpiece, {**_COMMON, "hidden_dim": 32}),
     "convbert": (wordpiece, {**_ENCODER, "embedding_size": 16, "pad_token_id": 0}),
+    "electra": (wordpiece, {**_ENCODER, "embedding_size": 16}),
+    "xlm-roberta": (lambda: byte_level(True), _ENCODER),
     "roberta": (lambda: byte_level(True), _ENCODER),
     "bart": (lambda: byte_level(True), _BART),
     "gpt2": (byte_level, {**_COMMON, **_MARKS}),

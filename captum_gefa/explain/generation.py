@@ -1,7 +1,6 @@
 """Explaining a language model's answer in one call."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
@@ -15,6 +14,7 @@ from captum_gefa.games.text_players import Players
 from captum_gefa.games.token_models import TokenModel, unwrapped
 from captum_gefa.games.tokens import TokenizedText, tokenize
 from captum_gefa.result import Result
+from captum_gefa.result.totals import adding_up
 
 MAX_NEW_TOKENS = 20
 
@@ -95,7 +95,7 @@ def explain_generation(
     game.stochastic = stochastic
     if isinstance(resume, Result):
         game.remember(resume._parts[0].description)
-    return solve_and_finish(model, [game], options, resume, _adding_up)
+    return solve_and_finish(model, [game], options, resume, adding_up)
 
 
 def _request(
@@ -112,21 +112,3 @@ def _request(
         )
     most = MAX_NEW_TOKENS if max_new_tokens is None else max_new_tokens
     return whole_number("max_new_tokens", most, minimum=1)
-
-
-def _adding_up(result: Result) -> Result:
-    """Share what the tokens' values lack of the total's among the tokens, by their variances.
-
-    A learned control is fitted to each output, so the estimates need not add up. A token takes
-    the same share for every player, which keeps its values complete.
-    """
-    if result.values.ndim != 3:  # interrupted before the first answer
-        return result
-    values = result.values.clone()
-    gap = values[:, :1] - values[:, 1:].sum(1, keepdim=True)
-    variances = result.std_error[:, 1:].square().sum(2, keepdim=True)
-    shares = variances / variances.sum(1, keepdim=True)
-    if not shares.isfinite().all():
-        shares = shares.new_full(shares.shape, 1 / shares.shape[1])
-    values[:, 1:] += shares * gap
-    return replace(result, values=values)

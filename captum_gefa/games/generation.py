@@ -1,9 +1,6 @@
 """The game of a language model: masked prompts in, an answer's log-probabilities out."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +10,7 @@ from captum_gefa.engine.game import Queries, Rows, sum_dtype
 from captum_gefa.games.answers import Answer, generated_answer
 from captum_gefa.games.base import Description
 from captum_gefa.games.masked_ids import TokenGame
+from captum_gefa.games.narrowing import gathered, only_at
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
 
@@ -92,14 +90,14 @@ class GenerationGame(TokenGame):
     def _logits_at(self, inputs: dict[str, Tensor], positions: Tensor) -> Tensor:
         """(rows, answer tokens, vocabulary), computing no others if the model shows its head."""
         head = getattr(self.model.model, "get_output_embeddings", lambda: None)()
-        with _only_at(head, positions) as narrowed:
+        with only_at(head, positions) as narrowed:
             logits = self.model.logits(**inputs)
         if logits.ndim != 3:
             raise ValueError(
                 f"the model returned logits of shape {tuple(logits.shape)}, not (rows, tokens, "
                 "vocabulary); for a classifier, use explain_text"
             )
-        return logits if narrowed else _gathered(logits, positions)
+        return logits if narrowed else gathered(logits, positions)
 
     def _check_length(self, n_answer: int) -> None:
         limit, n_prompt = self.model.limit, len(self.prompt.ids)
@@ -132,29 +130,3 @@ def _with_decoder(inputs: dict[str, Tensor], answer: Answer) -> tuple[dict[str, 
     positions = torch.arange(len(answer.lead) - 1, read.shape[1], device=ids.device)
     inputs = {"input_ids": ids, "attention_mask": mask, "decoder_input_ids": read}
     return inputs, positions.expand(len(ids), -1)
-
-
-def _gathered(rows: Tensor, positions: Tensor) -> Tensor:
-    return rows[torch.arange(len(rows), device=rows.device)[:, None], positions.to(rows.device)]
-
-
-@contextmanager
-def _only_at(head: Any, positions: Tensor) -> Iterator[list[bool]]:
-    """Give the output layer only each row's `positions`; the list fills when that happens.
-
-    `logits_to_keep` would pick the same positions in every row, and not every model has it.
-    """
-    narrowed: list[bool] = []
-    thread = threading.get_ident()
-
-    def narrow(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
-        if threading.get_ident() != thread or not args or args[0].ndim != 3:
-            return None
-        narrowed.append(True)
-        return (_gathered(args[0], positions), *args[1:])
-
-    if isinstance(head, nn.Module):
-        with head.register_forward_pre_hook(narrow):
-            yield narrowed
-    else:
-        yield narrowed

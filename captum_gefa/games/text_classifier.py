@@ -11,6 +11,7 @@ from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description
 from captum_gefa.games.forward import Target
 from captum_gefa.games.masked_ids import TokenGame
+from captum_gefa.games.narrowing import last_feed_forward, only_at
 from captum_gefa.games.scales import SCALES, scaled
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
@@ -76,7 +77,8 @@ class ClassifierGame(TokenGame):
             self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
-        logits = self.model.logits(**inputs)
+        with only_at(last_feed_forward(self.model.model), queries.examples.new_zeros(1, 1)):
+            logits = self.model.logits(**inputs)
         if logits.ndim > 2:
             raise ValueError(
                 f"the model returned logits of shape {tuple(logits.shape)}, not one row for each "

@@ -42,7 +42,7 @@ def looped(model, tokenizer, text, pair=None, absence="remove"):
     [
         *((name, "remove") for name in ("distilbert", "convbert", "roberta", "bart", "gpt2")),
         *((name, "zero") for name in ("bert", "roberta", "llama")),
-        ("llama", "remove"),
+        *((name, "remove") for name in ("electra", "xlm-roberta", "llama")),
         ("bert", "mask"),
     ],
 )
@@ -56,6 +56,23 @@ def test_equals_enumeration_of_a_plain_loop(architecture, absence):
     assert result.player_names == [["the", "film", "was", "dull"]]
     assert result.output_names == ["sad", "flat", "glad"]
     assert result.exact.all()
+
+
+class MeanHead(torch.nn.Module):
+    def forward(self, states):
+        return states.mean(1)[:, :3]
+
+
+def test_the_last_feed_forward_skips_only_positions_that_are_not_read():
+    model, tokenizer = copy.deepcopy(classifier("roberta"))
+    widths = []
+    last = model.base_model.encoder.layer[-1].intermediate
+    last.register_forward_hook(lambda _, __, states: widths.append(states.shape[1]))
+    explain_text(model, " good film", tokenizer)
+    assert set(widths) == {1}
+    model.classifier = MeanHead().eval()
+    result = explain_text(model, " good film", tokenizer, batch_size=1)
+    assert_close(result.values[0], exact_shapley(*looped(model, tokenizer, " good film")))
 
 
 def test_zeroing_hides_tokens_from_a_decoder_too():

@@ -1,0 +1,57 @@
+"""Running a position-wise layer only at the positions whose results are read."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Hugging Face classifiers that read only the first position: their layers, and the name of the
+# module that opens a layer's feed-forward part. Its output is broadcast over the residual.
+_READ_FIRST = {
+    "BertForSequenceClassification": ("encoder.layer", "intermediate"),
+    "DistilBertForSequenceClassification": ("transformer.layer", "ffn"),
+    "ElectraForSequenceClassification": ("encoder.layer", "intermediate"),
+    "RobertaForSequenceClassification": ("encoder.layer", "intermediate"),
+    "XLMRobertaForSequenceClassification": ("encoder.layer", "intermediate"),
+}
+
+
+def last_feed_forward(model: Any) -> nn.Module | None:
+    """The module of a stock classifier that matters only at the first position, if one is known."""
+    if type(model).__name__ not in _READ_FIRST:
+        return None
+    layers, name = _READ_FIRST[type(model).__name__]
+    readers = [model, model.classifier, getattr(model.base_model, "pooler", None) or model]
+    if not all(type(part).__module__.startswith(("transformers.", "torch.")) for part in readers):
+        return None  # the user's own head may read any position
+    return getattr(model.base_model.get_submodule(layers)[-1], name, None)
+
+
+def gathered(rows: Tensor, positions: Tensor) -> Tensor:
+    """(rows, length, width) at (rows or 1, k) positions."""
+    return rows[torch.arange(len(rows), device=rows.device)[:, None], positions.to(rows.device)]
+
+
+@contextmanager
+def only_at(layer: Any, positions: Tensor) -> Iterator[list[bool]]:
+    """Give a layer, if there is one, only each row's `positions`; the list fills when it gets them.
+
+    `logits_to_keep` would pick the same positions in every row, and not every model has it.
+    """
+    narrowed: list[bool] = []
+    thread = threading.get_ident()
+
+    def narrow(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        if threading.get_ident() != thread or not args or args[0].ndim != 3:
+            return None
+        narrowed.append(True)
+        return (gathered(args[0], positions), *args[1:])
+
+    if isinstance(layer, nn.Module):
+        with layer.register_forward_pre_hook(narrow):
+            yield narrowed
+    else:
+        yield narrowed
