@@ -1,13 +1,10 @@
 """Captum's arguments, as a tensor game takes them. Only this module uses its private helpers."""
 
 from collections.abc import Callable
-from numbers import Number
 from typing import Any
 
-import numpy as np
 from captum._utils.common import _format_additional_forward_args
 from captum.attr import LLMAttribution
-from captum.attr._utils.common import _format_input_baseline
 
 from captum_gefa.engine.options import whole_number
 
@@ -25,7 +22,7 @@ def game_arguments(
     return {
         "model": forward_func,
         "inputs": inputs,
-        "baselines": _baselines(inputs, baselines),
+        "baselines": baselines,
         "target": target,
         "args": _format_additional_forward_args(additional_forward_args) or (),
         "feature_mask": feature_mask,
@@ -44,21 +41,6 @@ def returns_total_and_tokens(forward_func: Callable[..., Any]) -> bool:
     """The first output is the sum of the others: `LLMAttribution`'s log-probabilities."""
     owner = getattr(forward_func, "__self__", None)
     return isinstance(owner, LLMAttribution) and owner.attr_target == "log_prob"
-
-
-def _baselines(inputs: Any, baselines: Any) -> Any:
-    """Captum's forms, and two more: one number for all inputs, and NumPy's numbers."""
-    if baselines is None or isinstance(baselines, Number):
-        return baselines
-    if isinstance(baselines, tuple):
-        baselines = tuple(b.item() if isinstance(b, np.generic) else b for b in baselines)
-    try:
-        return _format_input_baseline(inputs, baselines)[1]
-    except AssertionError as error:
-        raise TypeError(
-            "inputs must be a tensor and baselines a tensor or number, or tuples of those: "
-            + " ".join(str(error).split())
-        ) from None
 
 
 def _copies(forward_func: Callable[..., Any], requested: int | str) -> int | str:

@@ -39,9 +39,8 @@ class CaptumGame(TensorGame):
 
     def read(self, answer: Any, queries: Queries) -> Tensor:
         output = as_output(answer)
-        may_sum = self.background_weights is None and not self.forward.target.given
         first = not self._answered and len(queries) == self.n_examples > 1
-        if may_sum and first and output.numel() == 1:
+        if first and self.background_weights is None and self.forward.target.is_one_number(output):
             raise OneNumberForBatch(queries, output)
         self._answered = True
         hint = _HINT if len(queries) > self.n_examples else ""
@@ -78,7 +77,7 @@ class WholeBatchGame(ModelGame):
         else:
             rows = replace(queries[torch.zeros_like(self._examples)], examples=self._examples)
             output = as_output(self.game.forward.call(self.game.masked(rows), self._examples))
-        return with_rows(output, 1)
+        return self.game.forward.target.select(with_rows(output, 1), self._examples[:1])
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         each = self.game.active(self._examples, torch.zeros_like(self._examples))

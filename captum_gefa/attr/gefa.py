@@ -153,7 +153,7 @@ class GEFA(ShapleyValueSampling):
             value; `n_samples` is the cap. Finished examples leave the batch.
         resume : Result, optional
             An earlier result of the same call. `n_samples` is the new total, and only the new
-            queries are made.
+            queries are made. Changed arguments are refused; a changed model cannot be told.
 
         The other parameters are those of `attribute`.
         """

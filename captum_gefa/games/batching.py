@@ -74,14 +74,21 @@ def device_of(model: object, default: torch.device | str = "cpu") -> torch.devic
 
 def modules_of(model: object) -> list[nn.Module]:
     """The modules in plain sight: the model, a method's owner, or those that a function names."""
+    found = in_sight(model)
+    return list({id(item): item for item in found if isinstance(item, nn.Module)}.values())
+
+
+def in_sight(model: object) -> list[object]:
+    """The model, a method's owner, and what a function names or a partial binds."""
     found = [model, getattr(model, "__self__", None)]
     if isinstance(model, functools.partial):
-        found += [*modules_of(model.func), *model.args, *model.keywords.values()]
+        found += [*in_sight(model.func), *model.args, *model.keywords.values()]
     elif inspect.isfunction(model):
+        found += [*(model.__defaults__ or ()), *(model.__kwdefaults__ or {}).values()]
         with suppress(ValueError):  # a variable of the closure has no value yet
             names = inspect.getclosurevars(model)
             found += [*names.nonlocals.values(), *names.globals.values()]
-    return list({id(item): item for item in found if isinstance(item, nn.Module)}.values())
+    return found
 
 
 def warn_if_training(model: object, stochastic: bool | None = None) -> None:

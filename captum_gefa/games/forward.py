@@ -1,7 +1,8 @@
 """A model with its extra arguments and target, for rows drawn from a batch of examples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Real
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.futures import Future
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.options import whole_number
+from captum_gefa.games.batching import in_sight
 
 Index = tuple[Any, ...]
 
@@ -34,13 +36,42 @@ class Forward:
         plain = Tensor | Real | str | bytes | None
         return all(isinstance(arg, plain) and not _has_rows(arg) for arg in self.args)
 
+    @property
+    def closes_over_batch(self) -> bool:
+        """The model names, or holds as an attribute, an array with a row for each example."""
+        named = in_sight(self.model)
+        held = [value for item in named for value in _attributes(item)]
+        arrays = (item for item in named + held if isinstance(item, Tensor | np.ndarray))
+        return self.n_examples > 1 and any(a.shape[:1] == (self.n_examples,) for a in arrays)
+
     def call(self, inputs: tuple[Tensor, ...], examples: Tensor) -> Any:
         """What the model returns for rows that belong to `examples`."""
-        return self.model(*inputs, *(self._argument(arg, examples) for arg in self.args))
+        args = [self._argument(arg, examples) for arg in self.args]
+        try:
+            return self.model(*inputs, *args)
+        except Exception as error:
+            for note in self._reshapings(args, examples):
+                error.add_note(note)
+            raise
 
     def fingerprint(self) -> dict[str, str]:
         args = [_dense_parts(arg) for arg in self.args]
         return {"target": digest(self.target.text), "additional_forward_args": digest(args)}
+
+    def _reshapings(self, args: list[Any], examples: Tensor) -> Iterator[str]:
+        """How a call differed from the user's own batch, which may be why the model raised."""
+        for i, (given, sent) in enumerate(zip(self.args, args, strict=True)):
+            if _has_rows(given) and given.shape != sent.shape:
+                yield (
+                    f"additional_forward_args[{i}] followed the batch, from shape "
+                    f"{tuple(given.shape)} to {tuple(sent.shape)}. If it is the same for all "
+                    "examples, bind it in the model's function."
+                )
+        if len(examples) != self.n_examples and self.closes_over_batch:
+            yield (
+                f"This call held {len(examples)} rows, not the batch's {self.n_examples}. Data "
+                "that differs by example follows them only as a tensor in additional_forward_args."
+            )
 
     def _argument(self, arg: Any, examples: Tensor) -> Any:
         """Tensors are copied, so that the model cannot change the user's."""
@@ -77,6 +108,13 @@ class Target:
         rows = torch.arange(len(output), device=output.device)
         return output[rows, *self._table[examples.to(output.device)].T]
 
+    def is_one_number(self, output: Tensor) -> bool:
+        """The target in this output is a single number, however many rows the model was given."""
+        if not self.given:
+            return output.numel() == 1
+        one_row = output.shape[:1] == (1,) and len(self.indices) == 1
+        return one_row and self.select_all(output).numel() == 1
+
     def select_all(self, output: Tensor) -> Tensor:
         """Every example's target in every row: (rows, examples or 1, *outputs)."""
         self._check(output)
@@ -95,7 +133,7 @@ class Target:
             except IndexError as error:
                 raise ValueError(
                     f"target {index[0] if len(index) == 1 else index} does not fit the model's "
-                    f"output, of shape {tuple(output.shape)}"
+                    f"output, of shape {tuple(output.shape)}{_target_hint(index, output)}"
                 ) from error
         self._checked = output.shape[1:]
 
@@ -132,11 +170,24 @@ def _has_rows(arg: Any) -> bool:
     return isinstance(arg, Tensor) and arg.ndim > 0 and len(arg) != 1
 
 
+def _attributes(item: object) -> list[Any]:
+    """An object's own attributes. A network's weights and buffers are not among them."""
+    return [] if isinstance(item, ModuleType) else list(getattr(item, "__dict__", {}).values())
+
+
 def _dense_parts(arg: Any) -> Any:
     if isinstance(arg, Tensor) and arg.layout != torch.strided:
         sparse = arg.to_sparse_coo().coalesce()
         return sparse.indices(), sparse.values()
     return arg
+
+
+def _target_hint(index: Index, output: Tensor) -> str:
+    if output.ndim == 1:
+        return "; with one output per row, leave target out"
+    if len(index) >= output.ndim:
+        return "; a tuple indexes several axes, and a list gives one target per example"
+    return ""
 
 
 def _indices(target: Any, n_examples: int) -> list[Index]:

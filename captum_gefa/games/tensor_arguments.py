@@ -92,8 +92,25 @@ def check_frozen(frozen: Any, inputs: Tensors) -> Tensors:
     return tuple(checked)
 
 
+def collapsed(tensor: Tensor) -> Tensor:
+    """The smallest tensor that broadcasts to this one, so that equal arguments hash alike."""
+    for axis in range(tensor.ndim):
+        if tensor.shape[axis] > 1:
+            first = tensor.narrow(axis, 0, 1)
+            if not differing(tensor, first).any():
+                tensor = first
+    return tensor
+
+
+def differing(one: Tensor, other: Tensor) -> Tensor:
+    """Which elements differ. NaN equals NaN."""
+    return (one != other) & ~(one.isnan() & other.isnan())
+
+
 def _per_input(name: str, values: Any, inputs: Tensors) -> list[tuple[str, Any, Tensor]]:
-    values = values if isinstance(values, tuple) else (values,)
+    if isinstance(values, list):
+        raise TypeError(f"{name} must be a tensor, not list; for several inputs, give a tuple")
+    values = values if isinstance(values, tuple) else (_tensor(name, values),)
     if len(values) != len(inputs):
         shapes = ", ".join(str(tuple(x.shape)) for x in inputs)
         raise ValueError(

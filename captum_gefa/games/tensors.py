@@ -87,7 +87,8 @@ class TensorGame(ModelGame):
 
     def background_outputs(self) -> tuple[Tensor, int]:
         pool = torch.arange(len(self.references[0]), device=self.device)
-        if self.forward.same_for_all and not any(frozen.any() for frozen in self.frozen):
+        shared = self.forward.same_for_all and not any(frozen.any() for frozen in self.frozen)
+        if shared and not (self.aligned and self.forward.closes_over_batch):
             return ask(_PoolGame(self), self._empty(pool, pool)).transpose(0, 1), len(pool)
         examples = torch.arange(self.n_examples, device=self.device)
         queries = self._empty(examples.repeat(len(pool)), pool.repeat_interleave(len(examples)))
@@ -98,9 +99,9 @@ class TensorGame(ModelGame):
         return {
             "inputs": digest(self.inputs),
             "background": digest(self.references if pool else None),
-            "baselines": digest(None if pool else self.references),
-            "feature_mask": digest(self.groups),
-            "frozen": digest(self.frozen),
+            "baselines": digest(None if pool else _collapsed(self.references)),
+            "feature_mask": digest(_collapsed(self.groups)),
+            "frozen": digest(_collapsed(self.frozen)),
             **self.forward.fingerprint(),
         }
 
@@ -140,7 +141,7 @@ class TensorGame(ModelGame):
         # Column 0 collects the frozen elements.
         found = torch.zeros(n, self.n_players + 1, dtype=torch.uint8, device=self.device)
         for players, (x, reference) in zip(self.players, self._ends(queries), strict=True):
-            differs = (x != reference) & ~(x.isnan() & reference.isnan())
+            differs = arguments.differing(x, reference)
             columns = _pick(players, queries.examples) + 1
             shape, size = (n, *x.shape[1:]), math.prod(x.shape[1:])
             columns, differs = (
@@ -165,6 +166,10 @@ class _PoolGame(Game):
 
     def example_name(self, example: int) -> str:
         return f"background row {example}"
+
+
+def _collapsed(tensors: Tensors) -> Tensors:
+    return tuple(map(arguments.collapsed, tensors))
 
 
 def _steps(length: int, step: int) -> Iterator[Rows]:

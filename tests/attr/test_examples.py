@@ -15,7 +15,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 @pytest.fixture(scope="module")
 def demo():
     pytest.importorskip("sklearn")
-    return runpy.run_path(EXAMPLES / "demo.py")
+    return runpy.run_path(str(EXAMPLES / "demo.py"))
 
 
 def test_demo(demo, tmp_path, capsys):
@@ -43,7 +43,7 @@ def test_the_demos_exact_values_are_exact(demo):
 def test_resnet_patches(pretrained, tmp_path, capsys):
     pytest.importorskip("timm")
     pretrained("timm/resnet18.a1_in1k")
-    main = runpy.run_path(EXAMPLES / "resnet_patches.py")["main"]
+    main = runpy.run_path(str(EXAMPLES / "resnet_patches.py"))["main"]
     main(["--grid", "2", "--output", str(tmp_path / "cat.png")])
     headline = capsys.readouterr().out.splitlines()[0]
     assert "cat" in headline or "tabby" in headline

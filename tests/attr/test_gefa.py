@@ -187,8 +187,11 @@ def test_bad_arguments_fail_before_the_first_call(arguments, message):
     [
         (lambda x: x, 4, r"target 4 does not fit.*\(2, 4\)"),
         (lambda x: x, [0, -5], "target -5 does not fit"),
-        (lambda x: x.sum(1), 0, "target 0 does not fit"),
-        (lambda x: x[:1], 0, "given 2 rows"),
+        (lambda x: x.sum(1), 0, "target 0 does not fit.*leave target out"),
+        (lambda x: x[:1], None, "given 2 rows"),
+        (lambda x: x[:1], [0, 1], "given 2 rows"),
+        (lambda x: x[:1], 0, "perturbations_per_eval must be 1"),
+        (lambda x: x, (0, 1), "a list gives one target per example"),
         (lambda x: x[:2], None, "given 6 rows.*perturbations_per_eval=1"),
         (lambda x: {"logits": x}, None, "must return a tensor, not dict"),
         (lambda x: x.sum(), None, "perturbations_per_eval must be 1"),
