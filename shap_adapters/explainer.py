@@ -123,6 +123,7 @@ class GEFAExplainer(shap.Explainer):
         max_rows: int | None = None,
         resume: Result | None = None,
         l1_reg: Any = False,
+        check_additivity: bool = True,
     ) -> Any:
         """Explain rows. An argument that is left out takes the constructor's value.
 
@@ -152,6 +153,8 @@ class GEFAExplainer(shap.Explainer):
             An earlier `result` for the same rows. The budget is then the new total.
         main_effects, l1_reg
             SHAP's arguments for what GEFA does not do: the first is refused, the second warns.
+        check_additivity : bool
+            Either is fine: the values always add up to the output less the base value.
 
         Returns
         -------
@@ -175,9 +178,11 @@ class GEFAExplainer(shap.Explainer):
 
         That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
         is `max_evals`, but "auto" is 2,048 and two for each feature. `options` are `batch_size`,
-        `outputs`, `silent`, `seed`, `precision`, `max_rows` and `resume`, as in `__call__`.
+        `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume` and `check_additivity`, as
+        in `__call__`.
         """
         resume = options.pop("resume", None)
+        options.pop("check_additivity", None)
         if options.pop("gc_collect", False):
             gc.collect()
         if unknown := sorted(set(options) - set(_PER_CALL[1:])):

@@ -193,8 +193,13 @@ def _data(blocks: list[_Block], which: int, rows: Any, n_rows: int) -> Any:
         )
     if rows is None:
         return None
-    table = _cells(rows) if isinstance(rows, pd.DataFrame) else as_array("data", rows).copy()
     description = blocks[0].description
+    if isinstance(rows, pd.DataFrame):
+        table = _cells(_in_order(rows, description.notes.get("columns") or []))
+    else:
+        table = as_array("data", rows).copy()
+    if table.dtype == object and table.ndim == 2:
+        _spell_out(table)
     if description.layout is None:
         return table
     if table.shape[1:] != description.layout.shapes[which] and math.prod(table.shape[1:]) > 1:
@@ -204,6 +209,14 @@ def _data(blocks: list[_Block], which: int, rows: Any, n_rows: int) -> Any:
     if description.notes.get("named_groups"):
         return _by_group(table, description.layout.players[0][0].numpy())
     return table
+
+
+def _in_order(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The frame with its columns in the order of `names`, if those are its columns."""
+    columns = list(map(str, frame.columns))
+    if columns == names or sorted(columns) != sorted(set(names)):
+        return frame
+    return frame.iloc[:, pd.Index(columns).get_indexer(names)]
 
 
 def _cells(frame: pd.DataFrame) -> Array:
@@ -216,6 +229,13 @@ def _cells(frame: pd.DataFrame) -> Array:
     cells = np.frompyfunc(_plottable, 1, 1)(frame.to_numpy(object))
     cells[frame.isna().to_numpy()] = np.nan
     return cells
+
+
+def _spell_out(table: Array) -> None:
+    """Make every cell of a column with text a string, since the scatter plot sorts them."""
+    for column in table.T:
+        if any(isinstance(cell, str) for cell in column):
+            column[:] = np.where(pd.isna(column), "nan", np.frompyfunc(str, 1, 1)(column))
 
 
 def _plottable(cell: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pandas.errors import InvalidIndexError
 from torch import nn
 
 from captum_gefa.games.batching import device_of
@@ -29,6 +30,47 @@ def as_function(model: Any) -> tuple[Callable[..., Any], list[str] | None]:
     if hasattr(model, "predict"):
         return model.predict, None
     raise TypeError(f"model must be callable or have a predict method, not {type(model).__name__}")
+
+
+class FramesOrArrays:
+    """Calls a function with frames, or with arrays if it cannot take the first frame.
+
+    `KernelExplainer` turns frames into arrays, so functions written for it index `x[:, 0]`.
+    """
+
+    takes_frames: bool | None = None
+
+    def __call__(self, function: Callable[..., Any], rows: Any) -> Any:
+        if self.takes_frames or not is_frame(rows):
+            return function(rows)
+        cells = rows.to_numpy(copy=True)
+        if self.takes_frames is False:
+            return function(cells)
+        try:
+            outputs = function(rows)
+        except Exception as error:
+            if not _is_about_type(error):
+                raise
+            outputs = _second_try(function, cells, error)
+            self.takes_frames = False
+        else:
+            self.takes_frames = True
+        return outputs
+
+
+def _is_about_type(error: Exception) -> bool:
+    """Other errors, such as an estimator's about the order of columns, an array would only hide."""
+    if isinstance(error, TypeError | AttributeError | LookupError | InvalidIndexError):
+        return True
+    return isinstance(error, ValueError) and "type 'DataFrame'" in str(error)  # torch.tensor
+
+
+def _second_try(function: Callable[..., Any], cells: Any, first: Exception) -> Any:
+    try:
+        return function(cells)
+    except Exception as error:
+        first.add_note(f"With an array in place of the DataFrame, the model raised {error!r}")
+    raise first
 
 
 def _classes(estimator: Any) -> list[str] | None:

@@ -1,7 +1,8 @@
 """What an explainer was built with, and the games that this makes of the rows of a call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import TableGame
 from shap_adapters.backgrounds import Background
 from shap_adapters.masker_game import MaskerGame
+from shap_adapters.models import FramesOrArrays
 
 _IDENTITY = Link(np.asarray)
 
@@ -31,6 +33,7 @@ class Setting:
     feature_names: Sequence[Any] | None
     keep_index: bool
     stochastic: bool
+    caller: FramesOrArrays = field(default_factory=FramesOrArrays)
 
     def tables(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
         """A call's arguments as one table for each input, and a language model's given answers."""
@@ -75,6 +78,8 @@ class Setting:
             stochastic=self.stochastic,
         )
         game.first_row = first
+        if not self.keep_index:
+            game.model = partial(self.caller, game.model)
         return game if self.link is None else AveragedGame(game, self.link)
 
     def _masker_games(self, tables: tuple[Any, ...], targets: Any, size: Any) -> list[ModelGame]:

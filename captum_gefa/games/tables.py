@@ -159,4 +159,5 @@ def _checked_names(feature_names: Sequence[str] | None, table: Table) -> list[st
         return None
     if isinstance(feature_names, str) or len(feature_names) != table.shape[0]:
         raise ValueError(f"feature_names must have one name for each of {table.shape[0]} columns")
-    return list(map(str, feature_names))
+    names, columns = list(map(str, feature_names)), list(map(str, table.columns or ()))
+    return columns if sorted(names) == sorted(columns) else names  # the frame's own, reordered

@@ -394,7 +394,7 @@ def test_the_first_version_of_the_file_loads():
         ({}, (X,), {"max_evals": 1}, "max_evals must be at least 2"),
         ({}, (X,), {"max_evals": 1.5}, "max_evals must be an integer"),
         ({}, (X,), {"batch_size": "big"}, "batch_size must be"),
-        ({}, (X,), {"precision": 0}, "precision must be"),
+        ({}, (X,), {"precision": 0}, "precision is a share"),
         ({}, (X,), {"outputs": []}, "outputs must be"),
         ({}, (X,), {"main_effects": True}, "main_effects"),
         ({}, (X,), {"resume": "file"}, "resume must be a Result"),

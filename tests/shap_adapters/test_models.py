@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
-from shap_adapters import GEFAExplainer
+from shap_adapters import GEFAExplainer, to_explanation
 from tests.reference import relative_error
 from tests.shap_adapters.helpers import table, tangled
 
@@ -153,3 +153,41 @@ def test_a_module_in_training_mode_is_warned_of_and_left_unchanged():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         GEFAExplainer(norm.eval(), table(4, 3))(table(2, 3, seed=1))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x[:, 0] * x[:, 1],
+        lambda x: x.reshape(-1, 3, 1).prod((1, 2)),
+        lambda x: torch.from_numpy(x).prod(1).numpy(),
+        lambda x: torch.tensor(x).prod(1).numpy(),
+        lambda x: np.array([row[0] * row[2] + 1 for row in x]),
+    ],
+)
+def test_a_function_written_for_kernel_explainers_arrays(model):
+    frame = pd.DataFrame(table(6, 3), columns=["age", "lat", "lon"])
+    theirs = shap.KernelExplainer(model, frame[:4])
+    assert GEFAExplainer(model, frame[:4]).expected_value == pytest.approx(theirs.expected_value)
+    ours = GEFAExplainer(model, frame[:4])
+    expected = theirs.shap_values(frame[4:], silent=True)
+    close(ours.shap_values(frame[4:], check_additivity=False), expected)
+    close(ours(frame[4:], check_additivity=False).values, expected)
+
+
+def test_arrays_hide_no_error_about_a_frames_columns():
+    frame = pd.DataFrame(table(6, 3), columns=["age", "lat", "lon"])
+    fitted = LinearRegression().fit(frame, frame.age)
+    with pytest.raises(ValueError, match="same order"):
+        GEFAExplainer(lambda x: fitted.predict(x), frame)(frame.iloc[:, ::-1])
+    with pytest.raises(KeyError, match="agee"):
+        GEFAExplainer(lambda x: x["agee"], frame)(frame)
+
+
+def test_names_values_and_data_stay_together_in_any_order_of_columns():
+    frame = pd.DataFrame(table(4, 3), columns=["age", "lat", "lon"])
+    explainer = GEFAExplainer(lambda x: x.age, frame, feature_names=frame.columns)
+    direct = explainer(frame[["lon", "age", "lat"]])
+    for ours in (direct, to_explanation(explainer.result, frame)):
+        close(ours[:, "age"].values, frame.age - frame.age.mean())
+        close(ours[:, "age"].data, frame.age)

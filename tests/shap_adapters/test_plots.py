@@ -114,3 +114,21 @@ def test_image_plots(n_images, top):
     np.testing.assert_array_equal(ours[0, :, :, :, 0].error_std, ours.error_std[0, ..., 0])
     np.testing.assert_array_equal((ours * 2).values, 2 * ours.values)
     shap.plots.image(explainer(images, outputs="grey"), show=False)
+
+
+@pytest.mark.parametrize("dtype", ["object", "string", "category", "array"])
+def test_scatter_of_text_with_missing_values(dtype):
+    cities = pd.Series(["Lima", None, "Oslo", "Lima"] * 5, dtype=dtype.replace("array", "object"))
+    frame = pd.DataFrame({"city": cities, "age": np.arange(20.0)})
+    rows = frame.to_numpy() if dtype == "array" else frame
+
+    def model(x):
+        x = pd.DataFrame(x, columns=frame.columns)
+        return x.city.isna() * x.age
+
+    ours = GEFAExplainer(model, rows[:4], feature_names=["city", "age"])(rows)
+    assert ours.values[1, 0] > 0 > ours.values[2, 0]
+    shap.plots.scatter(ours[:, "city"], show=False)
+    assert {"Lima", "Oslo", "nan"} <= set(labels().split())
+    shap.plots.scatter(ours[:, "age"], color=ours, show=False)
+    assert "city" in labels()
