@@ -6,10 +6,12 @@ Needs the `shap` extra.
 """
 
 import argparse
+import csv
 import os
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import shap
 from sklearn.compose import make_column_selector, make_column_transformer
@@ -26,7 +28,28 @@ COLUMNS = [
     "occupation", "relationship", "race", "sex", "capital gain", "capital loss", "hours per week",
     "native country", "income",
 ]  # fmt: skip
+NUMBERS = [COLUMNS[i] for i in (0, 2, 4, 10, 11, 12)]
 GROUPS = {"education": ["education", "years of education"]}
+
+
+def read_census(path):
+    """The table. Left to itself, pandas reads a column with one stray word as categories."""
+    cells = pd.read_csv(
+        path, sep=None, engine="python", header=None, dtype=str, skipinitialspace=True
+    )
+    cells = cells.apply(lambda column: column.str.strip()).replace(["?", ""], np.nan)
+    cells = cells.dropna(how="all")
+    width = cells.notna().any().to_numpy().nonzero()[0].max(initial=-1) + 1
+    if width != len(COLUMNS):
+        raise ValueError(f"it has {width} columns, not {len(COLUMNS)}")
+    cells = cells.iloc[:, :width].set_axis(COLUMNS, axis=1)
+    numbers = cells[NUMBERS].apply(pd.to_numeric, errors="coerce")
+    wrong = cells[NUMBERS].notna() & ~np.isfinite(numbers)
+    wrong["income"] = ~cells["income"].isin(["<=50K", ">50K"])
+    if wrong.any(axis=None):
+        row, column = wrong.stack().idxmax()
+        raise ValueError(f"row {row + 1} has {cells.at[row, column]!r} for {column}")
+    return cells.assign(**numbers).reset_index(drop=True)
 
 
 def train(features, labels):
@@ -46,8 +69,11 @@ def main():
     path = args.data / "data/tabular/adult/adult.data"
     if not path.is_file():
         parser.error(f"{path} does not exist; download UCI Adult's adult.data, or set --data")
+    try:
+        features = read_census(path)
+    except (ValueError, csv.Error) as error:
+        parser.error(f"{path} must hold UCI Adult's rows alone, with no title or header: {error}")
 
-    features = pd.read_csv(path, names=COLUMNS, skipinitialspace=True, na_values="?")
     labels = features.pop("income")
     seen, unseen, seen_labels, unseen_labels = train_test_split(features, labels, random_state=0)
     model = train(seen, seen_labels)
