@@ -97,7 +97,7 @@ def causal_shapley_values(
     model : callable
         Maps (n, features) rows to (n,) or (n, outputs) numbers.
     x : array or Tensor
-        (features,): the row to explain.
+        (features,): the row to explain. A Series or a frame of one row also names the players.
     sampler : callable
         `sampler(x, fixed, generator)` returns (n, features) independent draws. Row i has x's
         values where the (n, features) bool `fixed[i]` is True, and its other features follow

@@ -5,7 +5,7 @@ from typing import Any
 
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
-from captum_gefa.games.image_input import named_images
+from captum_gefa.games.image_input import is_list, named_images
 from captum_gefa.games.image_models import load_processor, unwrapped
 from captum_gefa.games.image_players import find_segments
 from captum_gefa.games.image_text import ImageTextGame, StringCaption, TokenCaption
@@ -108,7 +108,7 @@ def _processor(model: Any, processor: Any) -> Any:
 def _pairs(image: Any, text: Any) -> list[tuple[tuple[str, Any], tuple[str, str]]]:
     """Named images with named texts."""
     images = named_images(image)
-    several = isinstance(text, list | tuple)
+    several = is_list(text)
     texts = [(f"text {i}", one) for i, one in enumerate(text)] if several else [("text", text)]
     for name, one in texts:
         check_text(name, one)

@@ -91,6 +91,8 @@ class InterventionGame(FunctionGame):
         self.numpy = not isinstance(x, Tensor) and not isinstance(model, torch.nn.Module)
         self.x = _one_row(x, torch.float64 if self.numpy else torch.get_default_dtype())
         device = "cpu" if self.numpy else device_of(model, self.x.device)
+        if player_names is None and hasattr(x, "iloc"):
+            player_names = list(x.keys())
         super().__init__(
             model, len(self.x), device=device, stochastic=True, player_names=player_names
         )

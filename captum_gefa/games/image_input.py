@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa._extras import require
-from captum_gefa._files import PathLike
+from captum_gefa._warn import warn
 
 #: The largest image that is read, and the largest that a model is given, in pixels.
 MAX_PIXELS = 2**26
@@ -19,7 +19,13 @@ MAX_MODEL_PIXELS = 2**24
 
 
 def is_batch(image: Any) -> bool:
-    return isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4
+    return is_list(image) or getattr(image, "ndim", 0) == 4
+
+
+def is_list(items: Any) -> bool:
+    """Whether this is a list, or a table's column of paths, images or texts."""
+    kind = getattr(getattr(items, "dtype", None), "kind", None)
+    return isinstance(items, list | tuple) or (kind in ("O", "U", "T") and items.ndim == 1)
 
 
 def named_images(image: Any) -> list[tuple[str, Any]]:
@@ -31,13 +37,16 @@ def named_images(image: Any) -> list[tuple[str, Any]]:
     return [(f"image {number}", one) for number, one in enumerate(image)]
 
 
+def is_picture(image: Any) -> bool:
+    """Whether this is a path or a PIL image."""
+    return isinstance(image, str | os.PathLike) or hasattr(image, "getexif")
+
+
 def read_pixels(name: str, image: Any) -> Tensor:
     """(channels, height, width) in the image's own units and dtype."""
-    if isinstance(image, str | os.PathLike):
-        with opened(name, image) as file:
-            pixels = _from_pil(name, file)
-    elif hasattr(image, "getexif"):
-        pixels = _from_pil(name, image)
+    if is_picture(image):
+        with opened(name, image) as picture:
+            pixels = _from_pil(name, picture)
     elif isinstance(image, Tensor | np.ndarray):
         pixels = _from_array(name, image)
     else:
@@ -66,6 +75,11 @@ def to_unit_range(name: str, pixels: Tensor) -> Tensor:
             f"{name} runs from {unit.min() * white:.4g} to {unit.max() * white:.4g}, but "
             f"{str(pixels.dtype).removeprefix('torch.')} pixels must run from 0 to {white}; "
             "if it is already the model's input, pass preprocess=False"
+        )
+    if pixels.dtype == torch.uint16 and 0 < unit.max() < 1 / 16:
+        warn(
+            f"{name} reaches only {unit.max() * white:.0f} of 65,535, so the model sees it nearly "
+            "black; if it has 12 bits or fewer, divide it by its own white level"
         )
     if len(unit) in (2, 4):
         return unit[:-1] * unit[-1] + (1 - unit[-1])
@@ -104,14 +118,18 @@ def check_size(name: str, height: int, width: int, limit: int = MAX_PIXELS) -> N
 
 
 @contextmanager
-def opened(name: str, path: PathLike) -> Iterator[Any]:
-    """A file's PIL image. A fault in reading it, also within the block, names the argument."""
-    path = Path(path).expanduser()
-    if not path.is_file():
+def opened(name: str, picture: Any) -> Iterator[Any]:
+    """The PIL image of a path or a PIL image, which may not have read its file yet.
+
+    A fault in reading it, also within the block, names the argument.
+    """
+    is_path = isinstance(picture, str | os.PathLike)
+    path = Path(picture).expanduser() if is_path else getattr(picture, "filename", "") or "it"
+    if is_path and not os.path.isfile(path):
         raise FileNotFoundError(f"{name}: there is no file {path}")
     pil = require("PIL.Image", "vision")
     try:
-        with pil.open(path) as image:
+        with pil.open(path) if is_path else nullcontext(picture) as image:
             yield image
     except (OSError, SyntaxError, pil.DecompressionBombError) as error:
         raise ValueError(f"{name}: {path} cannot be read as an image ({error})") from error

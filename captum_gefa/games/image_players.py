@@ -1,7 +1,6 @@
 """Dividing an image into players, and hiding the absent ones."""
 
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from captum_gefa._extras import require
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.games.canvas import Canvas
-from captum_gefa.games.image_input import opened
+from captum_gefa.games.image_input import is_picture, opened
 
 KINDS = ("patches", "superpixels", "pixels")
 #: By default, patches along the longer side and superpixels in all.
@@ -89,11 +88,9 @@ def _given(canvas: Canvas, segmentation: Any) -> Segments:
 
 
 def _labels(segmentation: Any) -> Tensor:
-    if isinstance(segmentation, os.PathLike):
+    if is_picture(segmentation):
         with opened("players", segmentation) as image:
-            segmentation = image.copy()
-    if hasattr(segmentation, "getexif"):
-        segmentation = require("PIL.ImageOps", "vision").exif_transpose(segmentation)
+            segmentation = _ids_of(image)
     if isinstance(segmentation, Tensor):
         segmentation = segmentation.detach().cpu().numpy()
     array = np.asarray(segmentation)
@@ -108,6 +105,20 @@ def _labels(segmentation: Any) -> Tensor:
             f"integer ids, not {array.dtype} of shape {array.shape}"
         )
     return torch.from_numpy(array.astype(np.int64))
+
+
+def _ids_of(image: Any) -> np.ndarray:
+    """A picture's palette indices or grey levels, also where an editor saved them as RGB."""
+    if image.format in ("JPEG", "MPO"):
+        raise ValueError(
+            "players is a JPEG, whose compression makes up ids along every edge; "
+            "save the original map as PNG"
+        )
+    ids = np.atleast_3d(require("PIL.ImageOps", "vision").exif_transpose(image))
+    ids = ids[..., :-1] if image.mode in ("LA", "PA", "RGBA") else ids
+    if (ids != ids[..., :1]).any():
+        raise ValueError("players is a colour picture; give a grey or palette image of the ids")
+    return ids[..., 0]
 
 
 class MaskedImage:

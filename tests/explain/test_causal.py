@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -209,3 +210,10 @@ def test_a_module_gets_tensors():
 def test_a_wrong_sampler_is_caught_before_the_model(wrong, message):
     with pytest.raises(ValueError, match=message):
         causal_shapley_values(pytest.fail, X, wrong)
+
+
+def test_a_row_of_a_frame_names_the_players():
+    frame = pd.DataFrame({"schooling": [1.0], "income": [3.0]})
+    for row in (frame, frame.iloc[0]):
+        result = causal_shapley_values(lambda r: r[:, 1], row, lambda x, fixed, _: x * fixed, 20)
+        assert result.player_names == [["schooling", "income"]]

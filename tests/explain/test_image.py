@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -254,3 +255,42 @@ def test_bad_outputs_are_named(network):
         explain_image(network, PHOTO, target=5)
     with pytest.raises(ValueError, match="NaN for image 1"):
         explain_image(lambda x: x.mean((2, 3)) / x.mean((2, 3)), [PHOTO, 0 * PHOTO], n_samples=2)
+
+
+def test_a_tables_column_of_paths_is_a_batch(tmp_path):
+    paths = [str(tmp_path / name) for name in ("bright.png", "dim.png")]
+    for path, pixels in zip(paths, (PHOTO, PHOTO // 2), strict=True):
+        Image.fromarray(pixels).save(path)
+    for column in (pd.Series(paths, index=[1, 0]), np.array(paths)):
+        sums = explain_image(total, column, n_samples=2).output * 255
+        np.testing.assert_allclose(sums, [PHOTO.sum(), (PHOTO // 2).sum()], rtol=1e-6)
+
+
+def test_a_file_cut_short_is_named_also_when_pillow_opened_it(tmp_path):
+    path = tmp_path / "cut.png"
+    Image.fromarray(PHOTO).save(path)
+    path.write_bytes(path.read_bytes()[:-200])
+    with Image.open(path) as cut, pytest.raises(ValueError, match=r"image 1: .*cut\.png cannot"):
+        explain_image(total, [PHOTO, cut])
+    with Image.open(path) as cut, pytest.raises(ValueError, match=r"players: .*cut\.png cannot"):
+        explain_image(total, PHOTO, players=cut)
+
+
+def test_twelve_bits_in_a_file_of_sixteen_get_a_warning(tmp_path):
+    Image.fromarray(np.full((4, 4), 4095, np.uint16)).save(tmp_path / "scan.png")
+    with pytest.warns(UserWarning, match="reaches only 4095 of 65,535"):
+        ends(tmp_path / "scan.png")
+
+
+def test_a_map_of_ids_as_editors_save_it(tmp_path):
+    halves = Image.fromarray(np.tile(np.repeat(np.uint8([0, 200]), 9), (12, 1)))
+    for mode in ("L", "LA", "P", "RGB", "RGBA"):
+        halves.convert(mode).save(tmp_path / "ids.png")
+        result = explain_image(total, PHOTO, players=tmp_path / "ids.png", baseline=0)
+        expected = [[PHOTO[:, :9].sum(), PHOTO[:, 9:].sum()]]
+        np.testing.assert_allclose(result.values * 255, expected, rtol=1e-6)
+    halves.save(tmp_path / "ids.JPG")
+    with pytest.raises(ValueError, match="players is a JPEG"):
+        explain_image(total, PHOTO, players=tmp_path / "ids.JPG")
+    with pytest.raises(ValueError, match="players is a colour picture"):
+        explain_image(total, PHOTO, players=Image.fromarray(PHOTO))

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -105,3 +106,13 @@ def test_bad_input_is_named(clip, arguments, message):
     given = {"model": clip[0], "image": PHOTO, "text": "a cat", "processor": clip[1]}
     with pytest.raises((ValueError, TypeError), match=message):
         explain_image_text(**given | arguments)
+
+
+def test_a_tables_column_of_captions_is_a_list():
+    def encode_texts(texts):
+        return np.array([["red" in text, "green" in text, 0] for text in texts])
+
+    captions = pd.Series(["red", "green"], index=[1, 0])
+    encoders = (lambda images: images.mean((2, 3)), encode_texts)
+    red = np.ones((6, 6, 3)) * [1, 0, 0]
+    assert explain_image_text(encoders, red, captions, n_samples=2).output.tolist() == [1, 0]
