@@ -30,7 +30,7 @@ def bars(
         (players,). An infinite error is drawn as a dotted line across the picture, and NaN
         as nothing.
     names : sequence of str, optional
-        The players' names; their numbers by default.
+        The players' names; by default a Series' index, or their numbers.
     top : int
         The most players to show, by magnitude. The axis says how many are left out.
     label : str
@@ -38,9 +38,11 @@ def bars(
     ax : Axes, optional
         Where to draw; a new figure by default.
     """
+    if names is None and hasattr(values, "iloc") and values.ndim == 1:
+        names = values.index
     values = style.as_array("values", values, 1)
     if names is not None:
-        style.same_length("names", names, len(values))
+        names = style.as_names("names", names, len(values))
     if std_error is not None:
         std_error = style.as_array("std_error", std_error, 1, finite=False)
         style.same_length("std_error", std_error, len(values))
@@ -102,8 +104,8 @@ def heat_map(
         Where to draw; a new figure by default.
     """
     values = style.as_array("values", values, 2)
-    style.same_length("answer", answer, values.shape[0])
-    style.same_length("prompt", prompt, values.shape[1])
+    answer = style.as_names("answer", answer, values.shape[0])
+    prompt = style.as_names("prompt", prompt, values.shape[1])
     top = whole_number("top", top, minimum=1)
     rows, columns = (np.sort(style.strongest(np.abs(values).sum(axis), top)) for axis in (1, 0))
     row_labels = [style.one_line(answer[i], 24) for i in rows]

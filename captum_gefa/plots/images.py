@@ -18,15 +18,17 @@ def overlay(
     Parameters
     ----------
     image : array, Tensor or PIL image
-        (height, width), or with an axis of channels first or last, in any units.
+        (height, width), or with an axis of channels first or last, in any units. A PIL image's
+        EXIF tag is not applied.
     values : array or Tensor
-        (height, width): the value of each pixel's player.
+        (height, width): the value of each pixel's player. Or (channels, height, width): channels
+        that all repeat one map count once, and others are added. Both may be batches of one.
     label : str
         What the values are.
     ax : Axes, optional
         Where to draw; a new figure by default.
     """
-    values = style.as_array("values", values, 2)
+    values = _by_pixel(style.as_array("values", values, None))
     grey = _grey(image, values.shape)
     height, width = values.shape
     ax = style.axes(ax, 5.6, float(np.clip(4.4 * height / width, 2, 7)) + 0.3)
@@ -44,15 +46,30 @@ def overlay(
     return ax
 
 
+def _by_pixel(values: np.ndarray) -> np.ndarray:
+    values = values[0] if values.ndim == 4 and len(values) == 1 else values
+    if values.ndim == 3 and len(values) <= 4:
+        values = values[0] if (values == values[:1]).all() else values.sum(0)
+    if values.ndim != 2:
+        raise ValueError(
+            "values must be one image's (height, width) or (channels, height, width), "
+            f"not shape {values.shape}"
+        )
+    return values
+
+
 def _grey(image: Any, size: tuple[int, ...]) -> np.ndarray:
     """The image's brightness, stretched to run from 0 to 1."""
     if hasattr(image, "convert"):
         image = image.convert("F")
-    grey = style.as_array("image", image, np.ndim(image))
+    grey = style.as_array("image", image, None)
+    grey = grey[0] if grey.ndim == 4 and len(grey) == 1 else grey
     if grey.ndim == 3 and grey.shape[:2] == size:
         grey = np.moveaxis(grey, -1, 0)
     if grey.ndim not in (2, 3) or grey.shape[-2:] != size:
-        raise ValueError(f"image must have the values' size {size}, not shape {np.shape(image)}")
+        raise ValueError(
+            f"image must have the values' size {size}, not shape {tuple(np.shape(image))}"
+        )
     if grey.ndim == 3:
         grey = grey[: 3 if len(grey) > 2 else 1].mean(0)
     return (grey - grey.min()) / np.ptp(grey) if np.ptp(grey) else np.ones(size)

@@ -28,16 +28,30 @@ _FALLBACK_FONTS = (
 )
 
 
-def as_array(name: str, data: Any, ndim: int, finite: bool = True) -> np.ndarray:
-    """A tensor, array or list as float64, or an error that names the argument."""
+def as_array(name: str, data: Any, ndim: int | None, finite: bool = True) -> np.ndarray:
+    """A tensor, array or list as float64, or an error that names the argument.
+
+    A batch of one, as Captum returns for one example, loses that axis.
+    """
     if isinstance(data, torch.Tensor):
         data = data.detach().cpu().double().numpy()
-    array = np.asarray(data, dtype=np.float64)
-    if array.ndim != ndim:
+    try:
+        array = np.asarray(data, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be an array of numbers, not {data!r:.60}") from error
+    while ndim is not None and array.ndim > ndim and len(array) == 1:
+        array = array[0]
+    if ndim not in (None, array.ndim):
         raise ValueError(f"{name} must have {ndim} axes, not shape {array.shape}")
     if finite and not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite")
     return array
+
+
+def as_names(name: str, names: Any, length: int) -> list[Any]:
+    """Names by position: a Series would look them up by its index."""
+    same_length(name, names, length)
+    return list(names)
 
 
 def same_length(name: str, items: Any, length: int) -> None:

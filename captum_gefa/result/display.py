@@ -129,6 +129,7 @@ def _cell(value: float, error: float) -> str:
     decimals = 1 - math.floor(math.log10(error))
     if decimals > 7 or abs(value) >= 1e7 or decimals < -5:
         return f"{value:+#.4g} ± {error:.2g}"
+    value, error = round(value, decimals), round(error, decimals)
     return f"{value:+.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
 
 

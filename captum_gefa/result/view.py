@@ -74,8 +74,11 @@ class View:
         return int(output) % self.n_outputs
 
     def change(self, output: int) -> str:
-        """An output with no player and with all."""
-        return f"{self.base_value[output]:.3g} → {self.output[output]:.3g}"
+        """An output with no player and with all, to enough digits to show their difference."""
+        ends = self.base_value[output], self.output[output]
+        gap, size = abs(ends[1] - ends[0]), max(map(abs, ends))
+        digits = max(math.ceil(math.log10(size / gap)) + 1, 3) if gap > 1e-6 * size else 3
+        return " → ".join(f"{end:.{digits}g}" for end in ends)
 
     @property
     def has_text(self) -> bool:

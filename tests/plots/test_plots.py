@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -135,7 +136,7 @@ def test_nothing_to_show_still_draws(draw, ax):
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (lambda: plots.bars([[1.0]]), "values must have 1 axes"),
+        (lambda: plots.bars([[1.0], [2.0]]), "values must have 1 axes"),
         (lambda: plots.bars([np.nan]), "values must be finite"),
         (lambda: plots.bars([1.0], names="ab"), "names must have 1"),
         (lambda: plots.overlay(np.ones((5, 5)), np.ones((6, 6))), "image must have"),
@@ -156,3 +157,39 @@ def test_html_reads_back_as_the_text(text, cut):
     parser.feed(text_html(text, [(0, cut, 0), (cut, len(text), 1)], [1, -1]))
     assert "".join(pieces) == text
     assert tags <= {"div", "span"}
+
+
+def tick_labels(labels):
+    return [label.get_text() for label in labels]
+
+
+def test_names_follow_their_values_in_a_sorted_frame(ax):
+    frame = pd.DataFrame({"name": list("abc"), "value": [1.0, 3.0, 2.0]}).sort_values("value")
+    plots.bars(frame["value"], names=frame["name"], ax=ax)
+    assert tick_labels(ax.get_yticklabels()) == list("bca")
+    plots.bars(frame.set_index("name")["value"].rename(str.upper), ax=ax)
+    assert tick_labels(ax.get_yticklabels()) == list("BCA")
+    plots.heat_map(np.eye(3), frame["name"], frame["name"], ax=ax)
+    assert tick_labels(ax.get_yticklabels()) == tick_labels(ax.get_xticklabels()) == list("acb")
+
+
+def test_bars_take_captums_batch_of_one(ax):
+    plots.bars(torch.tensor([[1.0, -2.0]]), torch.ones(1, 2), ax=ax)
+    assert [bar.get_width() for bar in ax.patches] == [-2, 1]
+
+
+@pytest.mark.parametrize(("weights", "total"), [([1, 1, 1], 1), ([1, 2, -6], -3), ([2], 2)])
+def test_an_overlay_takes_captums_channels(weights, total):
+    image, values = torch.arange(90.0).view(3, 5, 6), torch.arange(30.0).view(5, 6)
+    channels = torch.tensor(weights).view(1, -1, 1, 1) * values
+    ours = plots.overlay(image[None], channels, ax=Figure().add_subplot())
+    plain = plots.overlay(image, total * values, ax=Figure().add_subplot())
+    np.testing.assert_array_equal(ours.images[0].get_array(), plain.images[0].get_array())
+    assert ours.figure.axes[1].get_ylim() == plain.figure.axes[1].get_ylim()
+
+
+def test_an_overlay_names_what_it_cannot_draw():
+    with pytest.raises(TypeError, match="image must be an array of numbers, not 'cat"):
+        plots.overlay("cat.png", np.eye(5))
+    with pytest.raises(ValueError, match="values must be one image's"):
+        plots.overlay(np.eye(5), np.ones((2, 3, 5, 5)))

@@ -55,7 +55,13 @@ def test_a_result_prints_as_a_table():
 
 @pytest.mark.parametrize(
     ("error", "cell"),
-    [(0.0123, "+1.235 ± 0.012"), (40.0, "+1 ± 40"), (1e-12, "± 1e-12"), (torch.inf, "± unknown")],
+    [
+        (0.0123, "+1.235 ± 0.012"),
+        (40.0, "+1 ± 40"),
+        (4321.0, "+0 ± 4300"),
+        (1e-12, "± 1e-12"),
+        (torch.inf, "± unknown"),
+    ],
 )
 def test_values_are_rounded_to_their_error(error, cell):
     assert cell in repr(made([[1.23456]], error=error))
@@ -146,3 +152,8 @@ def test_an_answer_is_a_heat_map_without_its_total(answer, ax):
 def test_bad_plot_arguments_are_named(answer, arguments, message):
     with pytest.raises(ValueError, match=message):
         answer.plot(**arguments)
+
+
+def test_the_title_shows_a_small_change_in_a_large_output():
+    result = shapley_values(lambda masks: 1000 + masks.double().sum(1) / 4, 2)
+    assert result.plot(ax=Figure().add_subplot()).get_title() == "output: 1000 → 1000.5"
