@@ -10,7 +10,6 @@ Needs the `vision` extra. Each memory figure comes from a new process (Linux or 
 import argparse
 import multiprocessing
 import resource
-import statistics
 import sys
 import time
 
@@ -47,35 +46,21 @@ def measure_time(args):
     network, image, baseline, target = resnet_problem(224, args.device)
     index = torch.arange(224) // 16
     patches, queries = index[:, None] * 14 + index, args.queries or 1000
-    batch, sizes, inside = image.repeat(args.batch, 1, 1, 1), [], []
+    batch, bare = image.repeat(args.batch, 1, 1, 1), []
 
     def forward(images):
-        outputs = []
-        sizes.append(len(images))
-        inside.append(seconds(lambda: outputs.append(network(images)), args.device))
-        return outputs[0]
+        # Bare passes take turns with GEFA's own, so a drift in the machine's speed hits both.
+        bare.append(seconds(lambda: network(batch[: len(images)]), args.device))
+        return network(images)
 
     def explain():
         GEFA(forward).attribute(image, baseline, target, None, patches, queries, args.batch, seed=0)
 
-    @torch.no_grad()
-    def bare():
-        for start in range(0, sum(sizes), args.batch):
-            network(batch[: sum(sizes) - start])
-
     with torch.no_grad():
         network(batch)
-    ratios = []
-    for _ in range(args.repeats):
-        sizes.clear()
-        inside.clear()
-        ours, floor = seconds(explain, args.device), seconds(bare, args.device)
-        # The second ratio is not disturbed by a machine whose speed drifts between two runs.
-        ratios.append((ours / floor, ours / sum(inside)))
-        print(f"  {sum(sizes)} queries: {ours:.2f} s, {sum(inside):.2f} in model; bare {floor:.2f}")
-    to_bare, to_own = map(statistics.median, zip(*ratios, strict=True))
-    print(f"time: {to_bare:.3f} times the bare passes (target: at most 1.10)")
-    print(f"      {to_own:.3f} times its own forward passes")
+    ours = seconds(explain, args.device) - sum(bare)
+    print(f"  {queries} queries: GEFA {ours:.2f} s, bare passes {sum(bare):.2f} s")
+    print(f"time: {ours / sum(bare):.3f} times the bare passes (target: at most 1.10)")
 
 
 def peak_megabytes():
@@ -99,12 +84,11 @@ def table_peaks(queries):
     return peaks(model, torch.randn(1, 2000), 500, target=0, n_samples=queries)
 
 
-def pixel_peaks(queries, batch, shrink):
+def pixel_peaks(queries, batch):
     network, image, baseline, target = resnet_problem(299)
-    model = nn.Sequential(nn.AvgPool2d(shrink), network).eval() if shrink > 1 else network
     pixels = torch.arange(299 * 299).view(299, 299)
     arguments = {"baselines": baseline, "target": target, "feature_mask": pixels}
-    return peaks(model, image, batch, n_samples=queries, **arguments)
+    return peaks(network, image, batch, n_samples=queries, **arguments)
 
 
 def in_new_process(function, *arguments):
@@ -122,7 +106,7 @@ def measure_budget(args):
 
 
 def measure_pixels(args):
-    before, after = in_new_process(pixel_peaks, args.queries or 5000, args.batch, args.shrink)
+    before, after = in_new_process(pixel_peaks, args.queries or 5000, args.batch)
     print(f"pixels: {after - before:.0f} MB beyond the model's {before:.0f} (target: under 2,000)")
 
 
@@ -134,11 +118,7 @@ def main(argv=None):
     parser.add_argument("--only", choices=figures)
     parser.add_argument("--queries", type=int, help="instead of each figure's own budget")
     parser.add_argument("--batch", type=int, default=8, help="images in one call")
-    parser.add_argument("--repeats", type=int, default=3, help="of the timing")
     parser.add_argument("--device", default="cpu", help="of the timing")
-    parser.add_argument(
-        "--shrink", type=int, default=1, help="pixels: pool by this inside the model, to save time"
-    )
     args = parser.parse_args(argv)
     for name, measure in figures.items():
         if args.only in (None, name):

@@ -67,7 +67,7 @@ def compare(games: list[KnownGame]) -> None:
             times = [own_time(explain, g.value, len(g.shapley), budget) for g in sampled]
             medians[name] = statistics.median(times)
             print(
-                f"{budget:>6} queries  {name:8} median {medians[name]:.3f} s, most {max(times):.3f} s"
+                f"{budget:>6} queries {name:8} median {medians[name]:.3f} s, most {max(times):.3f}"
             )
         if len(medians) == 2:
             print(f"{'':16}GEFA over OddSHAP: {medians['GEFA'] / medians['OddSHAP']:.2f}")

@@ -166,9 +166,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.seeds < 2:
         parser.error("--seeds must be at least 2")
-    print(
-        "| Family | Queries | Error | Best peer | Ratio | Ratio, all seeds | Coverage | Width | Bias |"
-    )
+    print("| Family | Queries | Error | Best peer | Ratio | All seeds | Coverage | Width | Bias |")
     print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
     try:
         cells = measure(arguments.folder, arguments.seeds, arguments.output)

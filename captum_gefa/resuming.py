@@ -31,7 +31,7 @@ def resumed_options(
         )
     if resume._runs is None:
         raise ValueError(
-            "resume: this Result holds no queries; a single example taken from a Result, or one "
+            "resume: this Result holds no queries; a part taken from a Result, or one "
             "that GEFA's sampler did not make, cannot be resumed"
         )
     if len(resume._runs) != len(identities):

@@ -27,7 +27,7 @@ def solve(
     """Estimate the Shapley values of one game, or of several, joined along the examples.
 
     If the model raises or the user interrupts, the exception carries the work so far as
-    `partial_result`, which `resume` takes.
+    `partial_result`, which `resume` takes. That is None if nothing was answered.
     """
     games = [games] if isinstance(games, ModelGame) else list(games)
     if not games or not all(game.n_examples for game in games):
@@ -47,15 +47,16 @@ def solve(
         for run in runs:
             progress.follow(run)
             outcomes.append(_drive(run, options, progress))
+        _check_shapes(runs)
+        return _result(games, runs, outcomes, identities, options)
     except BaseException as error:
+        vars(error)["partial_result"] = None
         if any(run.oracle.spent.any() for run in runs):
             outcomes += [run.outcome(run.everyone()) for run in runs[len(outcomes) :]]
             _attach(error, _result(games, runs, outcomes, identities, options))
         raise
     finally:
-        progress.close(finished=len(outcomes) == len(runs) and runs[-1].pending is None)
-    _check_shapes(runs)
-    return _result(games, runs, outcomes, identities, options)
+        progress.close(finished=not any(run.pending for run in runs))
 
 
 def _drive(run: Run, options: Options, progress: Progress) -> Outcome:

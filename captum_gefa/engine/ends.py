@@ -103,7 +103,7 @@ class Ends:
         if len(bad := (~outputs.isfinite()).nonzero()):
             raise ValueError(
                 f"the model returned NaN or an infinite value for row {int(bad[0, 1])} of the "
-                "background; Shapley values need finite outputs"
+                "background; its outputs must be finite"
             )
         self.background.append(outputs)
         self.background_rows += rows

@@ -1,6 +1,5 @@
 """The estimator's settings and limits, checked before any model call."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -58,5 +57,5 @@ def one_of(name: str, value: object, choices: tuple[str, ...]) -> None:
 def _check_precision(precision: object) -> None:
     if isinstance(precision, bool) or not isinstance(precision, Real):
         raise TypeError(f"precision must be a number, not {precision!r}")
-    if not 0 < float(precision) < math.inf:
-        raise ValueError(f"precision must be a positive share such as 0.05, not {precision}")
+    if not 0 < float(precision) < 1:
+        raise ValueError(f"precision is a share between 0 and 1, such as 0.05, not {precision}")

@@ -56,9 +56,7 @@ def check_finite(game: Game, outputs: Tensor, examples: Tensor) -> None:
         row = int((~finite).reshape(len(outputs), -1).any(1).nonzero()[0])
         what = "NaN" if outputs[row].isnan().any() else "an infinite value"
         name = game.example_name(int(examples[row]))
-        raise ValueError(
-            f"the model returned {what} for {name}; Shapley values need finite outputs"
-        )
+        raise ValueError(f"the model returned {what} for {name}; its outputs must be finite")
 
 
 def _try_batch(game: Game, batch: Queries) -> Tensor | None:

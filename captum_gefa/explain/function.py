@@ -52,7 +52,7 @@ def shapley_values(
         Stop once the largest standard error is below this share of the largest value.
     resume : Result, optional
         An earlier Result for the same game, whose queries are not paid for again.
-        `n_samples` is the new total.
+        `n_samples` is the new total. A changed `value` cannot be detected.
     batch_size : int or "auto"
         The most coalitions in one call of `value`.
     device : torch.device or str

@@ -45,7 +45,8 @@ class Result:
     n_background_queries : int
         Rows sent for a background's base value, outside the budget.
     kind : str
-        "shapley", or what the values are instead, such as "ranking".
+        "shapley", or what the values are instead: "asymmetric", "causal", "ranking", or
+        "predicted" by a trained network.
     control_variate, sampling, seed
         The settings that were used, with "auto" and None resolved.
     """
@@ -69,22 +70,31 @@ class Result:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, example: int) -> "Result":
-        """One example, without padding, as a Result that cannot be resumed."""
-        if isinstance(example, bool) or not hasattr(example, "__index__"):
-            raise TypeError(f"a Result is indexed by one example's number, not {example!r}")
-        if not -len(self) <= example < len(self):
-            raise IndexError(f"example {example} is out of range for {len(self)} examples")
-        example = local = int(example) % len(self)
+    def __getitem__(self, examples: int | slice) -> "Result":
+        """One example or a slice of them, with less padding, as a Result that cannot be resumed."""
+        chosen = self._chosen(examples)
+        parts, start = [], 0
         for part in self._parts:
-            if local < part.n_examples:
-                break
-            local -= part.n_examples
-        rows: dict[str, Any] = {name: getattr(self, name)[example, None] for name in PER_EXAMPLE}
+            own = [k - start for k in chosen if start <= k < start + part.n_examples]
+            if own:
+                parts.append(Part(len(own), part.n_players, _of_examples(part.description, own)))
+            start += part.n_examples
+        rows: dict[str, Any] = {name: getattr(self, name)[list(chosen)] for name in PER_EXAMPLE}
         for name in ("values", "std_error"):
-            rows[name] = rows[name][..., : part.n_players]
-        own = Part(1, part.n_players, _one_example(part.description, local))
-        return replace(self, **rows, _parts=(own,), _runs=None)
+            rows[name] = rows[name][..., : max(part.n_players for part in parts)]
+        return replace(self, **rows, _parts=tuple(parts), _runs=None)
+
+    def _chosen(self, examples: int | slice) -> range:
+        if isinstance(examples, slice):
+            chosen = range(len(self))[examples]
+            if not chosen or chosen.step < 0:
+                raise IndexError(f"{examples} must pick some of the {len(self)} examples, in order")
+            return chosen
+        if isinstance(examples, bool) or not hasattr(examples, "__index__"):
+            raise TypeError(f"a Result takes an example's number or a slice, not {examples!r}")
+        if not -len(self) <= examples < len(self):
+            raise IndexError(f"example {examples} is out of range for {len(self)} examples")
+        return range(len(self))[int(examples) % len(self) :][:1]
 
     @property
     def player_names(self) -> list[list[str]]:
@@ -172,9 +182,9 @@ class Result:
         return load(path, torch.device(device))
 
 
-def _one_example(description: Description, example: int) -> Description:
+def _of_examples(description: Description, examples: list[int]) -> Description:
     def pick(tensor: Tensor) -> Tensor:
-        return tensor if len(tensor) == 1 else tensor[example, None]
+        return tensor if len(tensor) == 1 else tensor[examples]
 
     layout = description.layout
     if layout is not None:

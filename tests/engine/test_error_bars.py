@@ -113,3 +113,15 @@ class TestPrecision:
         assert "to precision 0.05 (1/1 there): 100%" in capsys.readouterr().err
         shapley_values(network(12), 12, 100, seed=0, show_progress=True)
         assert "100/100" in capsys.readouterr().err
+
+
+def test_a_logistic_models_small_error_gets_small_bars():
+    weights = randn(14)
+
+    def value(z):
+        return torch.sigmoid(z.double() @ weights)
+
+    results = [shapley_values(value, 14, 56, seed) for seed in range(10)]
+    assert max(result.std_error.max() for result in results) < 1e-3
+    values, errors = (torch.cat([getattr(r, n) for r in results]) for n in ("values", "std_error"))
+    assert coverage(values, errors, exact_shapley(value, 14)) >= 0.9

@@ -217,6 +217,7 @@ def test_a_good_prior_helps_and_a_bad_one_costs_little(budget):
         ({"control_variate": "gp"}, ValueError, "control_variate"),
         ({"sampling": "paired"}, ValueError, "sampling"),
         ({"sampling": "bernoulli", "control_variate": "linear"}, ValueError, "control_variate"),
+        ({"precision": 5}, ValueError, "precision .* such as 0.05"),
         ({"precision": 0}, ValueError, "precision"),
         ({"precision": float("nan")}, ValueError, "precision"),
         ({"batch_size": 0}, ValueError, "batch_size"),

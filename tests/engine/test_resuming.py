@@ -174,3 +174,21 @@ class TestPastTheKeptSize:
         torch.testing.assert_close(
             blocks.values, solve(Rows(5, 8, 60, ties=True), linear(3000)).values
         )
+
+
+def test_an_error_before_any_answer_has_nothing_to_resume():
+    with pytest.raises(ZeroDivisionError) as caught:
+        shapley_values(lambda z: 1 / 0, 5)
+    assert caught.value.partial_result is None
+
+
+def test_an_interruption_after_the_last_query_loses_nothing():
+    game, errors = Rows(1, 6, 1), [KeyboardInterrupt()]
+
+    def describe():
+        if errors:
+            raise errors.pop()
+        return Rows.describe(game)
+
+    game.describe = describe
+    assert interrupted(game, linear(64), after=None).exact.all()

@@ -50,11 +50,12 @@ class LearnedControl:
         learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
         share = self._share(linear.held_out, learned.held_out, _DOUBT)
         fit = _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
-        # With few pairs per player, a great gain over the linear fit may be luck.
-        least = 1.5 * self.crowding**3 * linear_error
-        return replace(
-            fit, variance=fit.variance + (least - self._error(fit.held_out)).clamp_min(0)
-        )
+        # Outputs that seldom change, such as hard labels, are easy to predict in a small sample
+        # and no easier to value. There a great gain over the linear fit is not believed.
+        ties = (outputs.sort(1).values.diff(dim=1) == 0).to(outputs).mean(1, keepdim=True)
+        least = 1.5 * self.crowding**3 * ties**4 * linear_error
+        unseen = (least - self._error(fit.held_out)).clamp_min(0)
+        return replace(fit, variance=fit.variance + unseen)
 
     def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
         direct = DirectModel(self.signs, outputs)

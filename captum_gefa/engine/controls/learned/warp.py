@@ -34,7 +34,10 @@ class Shapes:
             self.high + self.empty <= 1 + 1e-12
         )
         chance = (ordered + self.empty).clamp(0, 1)
-        self.floors = tuple(_least_above(x, 1e-14) / 2 for x in (chance, 1 - chance))
+        self.floors = tuple(
+            torch.where(x.amin(1, keepdim=True) > 1e-14, 1e-16, _least_above(x, 1e-14) / 2)
+            for x in (chance, 1 - chance)
+        )
         spread, self.mean = torch.std_mean(self._raw(ordered)[0], dim=1, keepdim=True)
         self.spread = spread.clamp_min(1e-6)
 
@@ -43,9 +46,33 @@ class Shapes:
         heights, slopes = self._raw(outputs)
         return (heights - self.mean) / self.spread, slopes / self.spread
 
+    def knots(self, mixture: Tensor) -> Tensor:
+        """(games, n): rising outputs at which to tabulate a warp, dense near its poles.
+
+        They reach past the outputs seen, as unseen coalitions do, unless an end was hit twice.
+        """
+        steps = torch.linspace(0, 1, 192, dtype=mixture.dtype, device=mixture.device)
+        knots = [self.low.lerp(self.high, steps), self.gap_start, self.gap_start + self.gap]
+        ends = (
+            (self.ordered[:, :2], -1, -self.empty),
+            (self.ordered[:, -2:].flip(1), 1, 1 - self.empty),
+        )
+        for side, (last, sign, certain) in enumerate(ends):
+            end, has_pole = last[:, :1], mixture[:, 1 + side, None] > 0
+            room = torch.where(has_pole, self.margins[side], 4) * self.span
+            room = room.minimum((certain - end).abs()).where(self.is_probability, room)
+            room = room * ((end - last[:, 1:]).abs() > 1e-6 * room)
+            knots.append(end + sign * room * steps[::4])
+            knots.append(
+                end + sign * (room - (room + self.span / 2) * (-25 * steps.square()).exp())
+            )
+        return torch.cat(knots, dim=1).sort(1).values
+
     def _raw(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         x, step = self._position(outputs)
-        below, above = x + self.margins[0], 1 - x + self.margins[1]
+        below, above = (
+            (y + m).clamp_min(1e-14) for y, m in zip((x, 1 - x), self.margins, strict=True)
+        )
         chance = (outputs + self.empty).clamp(0, 1)
         yes, no = chance.maximum(self.floors[0]), (1 - chance).maximum(self.floors[1])
         logit, logit_slope = (yes / no).log(), (1 / yes + 1 / no) * self.span
@@ -62,7 +89,7 @@ class Shapes:
     def _position(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """From 0 to 1 with the gap closed, and from 0 to 1 across the gap."""
         crossed = (outputs - self.gap_start).clamp_min(0).minimum(self.gap)
-        position = ((outputs - self.low - crossed) / self.span).clamp(0, 1)
+        position = (outputs - self.low - crossed) / self.span
         return position, crossed / self.gap.clamp_min(1e-30)
 
 
@@ -87,11 +114,13 @@ class Link:
 
     def __init__(self, shapes: Shapes, mixture: Tensor, noise: Tensor) -> None:
         fractions = torch.linspace(0, 1, _TABLE, dtype=noise.dtype, device=noise.device)
-        outputs = torch.cat([shapes.ordered, shapes.low.lerp(shapes.high, fractions)], dim=1)
-        outputs = outputs.sort(1).values
-        latent = (shapes.at(outputs)[0] @ mixture[..., None])[..., 0].cummax(1).values
-        self.start = latent[:, :1] - 3 * noise
-        self.step = ((latent[:, -1:] + 3 * noise - self.start) / (_TABLE - 1)).clamp_min(1e-12)
+        outputs = shapes.knots(mixture)
+        heights = shapes.at(torch.cat([shapes.low, shapes.high, outputs], dim=1))[0]
+        latent = (heights @ mixture[..., None])[..., 0]
+        low, high, latent = latent[:, :1], latent[:, 1:2], latent[:, 2:].cummax(1).values
+        beyond = (high - low) / 2 + noise
+        self.start = low - beyond
+        self.step = ((high + beyond - self.start) / (_TABLE - 1)).clamp_min(1e-12)
         grid = self.start + self.step * fractions * (_TABLE - 1)
         quantiles = torch.special.ndtri(fractions[8::16])
         points = (grid[..., None] + noise[..., None] * quantiles).flatten(1)
