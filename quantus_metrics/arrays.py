@@ -1,6 +1,6 @@
 """Bringing what users pass to tensors, with errors that name the argument."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -13,13 +13,21 @@ def as_tensor(name: str, value: Any) -> Tensor:
     """Real numbers on the CPU. It may share the caller's memory, so it is never written to."""
     if isinstance(value, Tensor) and not value.is_complex():
         return value.detach().cpu()
+    if value is None:
+        raise TypeError(f"{name} must be an array of real numbers, not None")
+    if isinstance(value, Mapping) and "input_ids" in value:
+        raise TypeError(f"{name} must be the tokenizer's input_ids alone, not all its outputs")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be one array of numbers: {error}") from error
+    if array.dtype == object and all(isinstance(v, Real | np.bool_) for v in array.flat):
+        array = np.array(array.tolist())  # a frame with columns of both floats and booleans
     if array.dtype.kind not in "biuf":
+        found = "strings" if array.dtype.kind in "US" else array.dtype
         raise TypeError(
-            f"{name} must be an array of real numbers, not {type(value).__name__} of {array.dtype}"
+            f"{name} must be an array of real numbers, not {type(value).__name__} of {found}; "
+            "encode any texts or categories first"
         )
     dtype = array.dtype.newbyteorder("=")
     if dtype.kind == "u" and dtype.itemsize > 1:  # torch has few operations on these
@@ -44,9 +52,9 @@ def as_rows(name: str, value: Any) -> Tensor:
     return rows
 
 
-def as_classes(name: str, value: Any, n_examples: int) -> Tensor:
-    """(examples,) long: one class number for each example."""
-    classes = as_tensor(name, value)
+def as_classes(name: str, value: Any, n_examples: int, labels: np.ndarray | None = None) -> Tensor:
+    """(examples,) long: one class number for each example, or its place among a model's labels."""
+    classes = as_tensor(name, value if labels is None else _places(name, value, labels))
     if classes.shape not in ((n_examples,), (n_examples, 1)):
         raise ValueError(
             f"{name} must hold one class for each of the {n_examples} examples, not shape "
@@ -55,6 +63,17 @@ def as_classes(name: str, value: Any, n_examples: int) -> Tensor:
     if (classes != classes.long()).any() or (classes < 0).any():
         raise ValueError(f"{name} must hold class numbers 0, 1, 2, ...")
     return classes.reshape(-1).long()
+
+
+def _places(name: str, value: Any, labels: np.ndarray) -> np.ndarray:
+    given = as_numpy(value) if isinstance(value, Tensor) else np.asarray(value)
+    places = {label: place for place, label in enumerate(labels.tolist())}
+    entries = given.ravel().tolist()
+    if unknown := [label for label in entries if label not in places]:
+        raise ValueError(
+            f"{name} holds {unknown[0]!r}, but the model's classes_ are {list(places)!r:.200}"
+        )
+    return np.array([places[label] for label in entries]).reshape(given.shape)
 
 
 def as_shares(name: str, value: Any) -> tuple[float, ...]:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._extras import require
+from captum_gefa._warn import warn
 from captum_gefa.games.batching import device_of, modules_of
 from captum_gefa.games.forward import as_output
 from captum_gefa.games.image_models import unwrapped
@@ -23,6 +25,9 @@ class Classifier:
     """A torch module, Hugging Face model, scikit-learn classifier or function of a tensor."""
 
     def __init__(self, model: Any, device: Any = None) -> None:
+        if getattr(model, "__name__", None) == "predict_proba":
+            owner = getattr(model, "__self__", None)
+            model = owner if hasattr(owner, "classes_") and not callable(owner) else model
         if not callable(model) and not hasattr(model, "predict_proba"):
             raise TypeError(
                 "model must be a torch module, a function of a tensor or a classifier with "
@@ -36,6 +41,7 @@ class Classifier:
         self.is_transformer = hasattr(self.config, "model_type")
         self.problem_type = getattr(self.config, "problem_type", None)
         self.embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.layers)
+        self._warned = False
         self._dtype = _float_dtype(model, roots)
         self._casts_integers: bool | None = False if self.embeds or not self._dtype else None
 
@@ -70,6 +76,41 @@ class Classifier:
         return tables[0].padding_idx if len(tables) == 1 else None
 
     @property
+    def n_token_ids(self) -> int | None:
+        """The size of the largest embedding, which no valid id reaches."""
+        tables = [m for m in self.layers if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
+        return max((table.num_embeddings for table in tables), default=None)
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """What a scikit-learn classifier's outputs stand for, unless that is 0, 1, 2, ..."""
+        labels = np.asarray([] if callable(self.model) else getattr(self.model, "classes_", []))
+        return None if labels.tolist() == list(range(len(labels))) else labels
+
+    def check_columns(self, name: str, inputs: Any) -> None:
+        """Columns are passed on by position, so a frame must have those of the model's fit."""
+        fitted = getattr(self.model, "feature_names_in_", None)
+        given = getattr(inputs, "columns", None)
+        if fitted is not None and given is not None and list(given) != list(fitted):
+            raise ValueError(
+                f"{name} must have the columns that the model was fitted on, in their order: "
+                f"{list(fitted)!r:.200}"
+            )
+
+    def needs_softmax(self, scores: Tensor) -> bool:
+        """Under `softmax=True`. As in Quantus, a last Softmax layer is not applied twice."""
+        if self.ends_in_probabilities:
+            return False
+        if scores.shape[1] == 1 or not is_distribution(scores).all():
+            return True
+        if self.layers and isinstance(self.layers[-1], nn.Softmax):
+            return False
+        if not self._warned:
+            self._warned = True
+            warn("the model's outputs already add up to 1, and softmax=True squashes them again")
+        return True
+
+    @property
     def ends_in_probabilities(self) -> bool:
         """Whether the model's structure shows that it returns probabilities."""
         if not callable(self.model):
@@ -81,7 +122,10 @@ class Classifier:
 
     def _scores(self, inputs: Tensor, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
         if not callable(self.model):
-            return torch.as_tensor(np.array(self.model.predict_proba(as_numpy(inputs), **keywords)))
+            rows: Any = as_numpy(inputs)
+            if (columns := getattr(self.model, "feature_names_in_", None)) is not None:
+                rows = require("pandas", "quantus").DataFrame(rows, columns=columns)
+            return torch.as_tensor(np.array(self.model.predict_proba(rows, **keywords)))
         output = self.model(inputs, *args, **keywords)
         if isinstance(output, Mapping) and "logits" not in output:
             raise TypeError(

@@ -146,6 +146,8 @@ class _Probability:
     def __call__(self, scores: Tensor, rows: Tensor) -> Tensor:
         scores = as_table(scores)
         self.logits = _takes_logits(self.classifier, self.softmax, scores.shape[1])
+        if self.softmax:
+            self.logits = self.classifier.needs_softmax(scores)
         check_classes("y_batch", self.classes, scores.shape[1])
         fits = in_unit_range(scores) if self.logits is False else is_distribution(scores)
         if self.logits is False and not (fits | scores.isnan().any(1)).all():

@@ -70,11 +70,10 @@ class Examples:
         keywords: Mapping[str, Any] | None = None,
         name: str = "x_batch",
     ) -> None:
-        self.inputs, self.removal, self._channel_first = (
-            as_rows(name, inputs),
-            removal,
-            channel_first,
-        )
+        self.inputs = as_rows(name, inputs)
+        self.removal, self._channel_first = removal, channel_first
+        if classifier is not None:
+            classifier.check_columns(name, inputs)
         self.is_tokens = holds_tokens(self.inputs, removal, classifier)
         self.keywords, self.row_keywords = _split_keywords(keywords or {}, len(self))
         self.pad_id = removal.pad_id
@@ -88,6 +87,8 @@ class Examples:
         #: Each element's feature, or -1; it broadcasts to the inputs.
         self.features = torch.full_like(groups, -1).masked_scatter(~fixed, numbers)
         self._baseline = self._given_baseline()
+        if self.is_tokens and classifier is not None and classifier.is_transformer:
+            self._check_ids(name, classifier)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -125,6 +126,23 @@ class Examples:
         level = level if inputs.is_floating_point() else level.round()
         return level.to(inputs.dtype).view(-1, *[1] * (inputs.ndim - 1))
 
+    def by_channel(self, baseline: Tensor) -> Tensor:
+        """For images, one value per channel is a colour."""
+        axis = (self.channel_axis or 1) if self.inputs.ndim == 4 else None
+        if axis is None or baseline.shape != (self.inputs.shape[axis],):
+            return baseline
+        return baseline.reshape(1, -1, 1, 1).movedim(1, axis)
+
+    def _check_ids(self, name: str, classifier: Classifier) -> None:
+        size = classifier.n_token_ids
+        given = {name: self.inputs[self.real], self.removal.baseline_name: self._baseline}
+        for argument, ids in given.items():
+            if size and ids is not None and len(odd := ids[(ids < 0) | (ids.long() >= size)]):
+                raise ValueError(
+                    f"{argument} holds the token id {int(odd[0])}, but the model's run from 0 "
+                    f"to {size - 1}"
+                )
+
     def _blurred(self, inputs: Tensor) -> Tensor:
         axis = self.channel_axis or 1
         first = inputs.movedim(axis, 1)
@@ -135,7 +153,8 @@ class Examples:
         name, baseline = self.removal.baseline_name, self.removal.baseline
         if not isinstance(baseline, str):
             try:
-                return arguments.check_baselines(as_tensor(name, baseline), (self.inputs,))[0]
+                given = self.by_channel(as_tensor(name, baseline))
+                return arguments.check_baselines(given, (self.inputs,))[0]
             except ValueError as error:
                 message = str(error).replace("baselines", name, 1).partition("; pass a pool")[0]
                 raise ValueError(message) from None

@@ -26,16 +26,12 @@ from quantus_metrics.classifier import Classifier, as_table, check_classes
 from quantus_metrics.examples import Examples, Removal, holds_tokens
 from quantus_metrics.games import removal_game
 from quantus_metrics.identity import check_same_model
+from quantus_metrics.methods import chosen, own_options
 
 #: By default, an image with more elements than this is cut into a grid of patches.
 MAX_ELEMENTS, PATCHES_PER_SIDE = 4096, 14
 
 _BY_ROW = ("baselines", "feature_mask", "frozen")
-# Parts of the names of other methods, under which GEFA's values would mislead.
-_OTHERS = re.compile(
-    "fastshap|vitshap|kernelshap|deepshap|gradient|gradcam|saliency|deeplift|occlusion|ablation"
-    "|permutation|deconv|lrp|^lime|smoothgrad|conductance|activation|influence|controlvar"
-)
 
 
 def explain_func(
@@ -79,12 +75,16 @@ def explain_func(
         Shaped like `inputs`. A group's value is repeated on each of its elements.
     """
     x = as_rows("inputs", inputs)
-    classes = as_tensor("targets", targets)
-    classes = as_classes("targets", classes if classes.ndim else classes.expand(len(x)), len(x))
-    layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
-    options = {name: _converted(name, value, layout) for name, value in options.items()}
-    explainer = _chosen(method, explainer)
+    explainer = chosen(method, explainer)
     classifier = Classifier(_own_model(explainer) if model is None else model, device)
+    classifier.check_columns("inputs", inputs)
+    targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
+    if targets is not None and not np.ndim(targets):
+        targets = np.full(len(x), targets)
+    classes = as_classes("targets", targets, len(x), classifier.labels)
+    layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
+    options = own_options(method, explainer, options)
+    options = {name: _converted(name, value, layout) for name, value in options.items()}
     if not isinstance(explainer, type):
         if softmax:
             raise ValueError("softmax: a trained explainer's scale was fixed by its training")
@@ -106,27 +106,6 @@ def explain_func(
     return as_numpy(torch.cat(parts))
 
 
-def _chosen(method: str | None, explainer: Any) -> Any:
-    name = re.sub("[^a-z]", "", str(method or "").lower())
-    named = next((own for own in ("GEEX", "GEFA") if own.lower() in name), None)
-    if explainer is None:
-        if named is None and _OTHERS.search(name):
-            raise ValueError(
-                f"method={method!r} is neither GEFA nor GEEX; pass a trained explainer or a "
-                "Captum class, as in functools.partial(explain_func, explainer=...)"
-            )
-        return getattr(captum_gefa, named or "GEFA")
-    if not callable(getattr(explainer, "attribute", None)):
-        raise TypeError(f"explainer must be a Captum attribution, not {explainer!r:.80}")
-    kind = explainer if isinstance(explainer, type) else type(explainer)
-    if named is not None and kind.__name__ != named:
-        raise ValueError(
-            f"method={method!r} does not name the explainer, a {kind.__name__}; give each method "
-            "its own keywords with functools.partial(explain_func, explainer=...)"
-        )
-    return explainer
-
-
 def _own_model(explainer: Any) -> Any:
     """Metrics that need no model may pass None, which only a trained explainer can do without."""
     if isinstance(explainer, type):
@@ -137,6 +116,8 @@ def _own_model(explainer: Any) -> Any:
 def _converted(name: str, value: Any, layout: Examples) -> Any:
     if isinstance(value, np.ndarray) or (isinstance(value, list) and name in _BY_ROW):
         value = as_tensor(name, value)
+    if name == "baselines" and isinstance(value, Tensor):
+        return layout.by_channel(value)
     is_map = isinstance(value, Tensor) and name in ("feature_mask", "frozen")
     return layout.with_channels(value) if is_map else value
 
@@ -161,7 +142,7 @@ def _forward(classifier: Classifier, softmax: bool, classes: Tensor, *inputs: An
 def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor) -> Tensor:
     scores = as_table(scores)
     check_classes("targets", classes, scores.shape[1])
-    if softmax and not classifier.ends_in_probabilities:
+    if softmax and classifier.needs_softmax(scores):
         scores = scaled(scores, "probability", classifier.problem_type)
     if scores.shape[1] > 1:
         return scores

@@ -8,8 +8,10 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -54,6 +56,12 @@ class Call:
     attributions: Tensor | None
     softmax: bool | None
     batch_size: int | None
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """The classes, as the model names them."""
+        labels = None if self.classifier is None else self.classifier.labels
+        return as_numpy(self.classes) if labels is None else labels[as_numpy(self.classes)]
 
 
 class RemovalMetric(quantus.Metric):
@@ -116,9 +124,9 @@ class RemovalMetric(quantus.Metric):
         model_predict_kwargs : dict, optional
             Keywords for the model. An array with a row per example goes with its example.
         softmax : bool, optional
-            True: the model returns logits, unless it is a Sequential that ends in Softmax or
-            Sigmoid. False: it returns probabilities. By default, rows that add up to 1 are
-            probabilities, and others are logits.
+            True: the model returns logits, unless its last layer is a Softmax, or it is a
+            Sequential that ends in Sigmoid. False: it returns probabilities. By default, rows
+            that add up to 1 are probabilities, and others are logits.
         device : str, optional
             Where inputs go. By default, to the model's weights.
         batch_size : int, optional
@@ -142,7 +150,8 @@ class RemovalMetric(quantus.Metric):
         examples = Examples(
             x_batch, self._removal(), classifier, channel_first, model_predict_kwargs
         )
-        classes = as_classes("y_batch", y_batch, len(examples))
+        labels = None if classifier is None else classifier.labels
+        classes = as_classes("y_batch", y_batch, len(examples), labels)
         if a_batch is not None:
             a_batch = check_attributions("a_batch", a_batch, examples, len(examples))
             a_batch = self._prepared(a_batch)
@@ -196,7 +205,7 @@ class RemovalMetric(quantus.Metric):
     def _explained(self, call: Call, rows: slice, store: Store, maker: str | None) -> Tensor:
         def explain() -> Tensor:
             assert self.explain_func is not None
-            inputs, targets = as_numpy(call.examples.inputs[rows]), as_numpy(call.classes[rows])
+            inputs, targets = as_numpy(call.examples.inputs[rows]), call.targets[rows].copy()
             made = self.explain_func(
                 model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
             )

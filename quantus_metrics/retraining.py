@@ -1,7 +1,8 @@
 """Editing a data set by its attributions, training on it anew, and taking the accuracy."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -59,7 +60,7 @@ class Retraining:
     """A labelled data set with its split and its training function."""
 
     examples: Examples
-    labels: Tensor
+    labels: np.ndarray
     #: From `split`.
     tested: Tensor
     train: Train
@@ -86,7 +87,7 @@ class Retraining:
         baseline = baseline if isinstance(baseline, str) else as_tensor("", baseline).double()
         return {
             "x_batch": digest([examples.inputs[rows] for rows in self._chunks()]),
-            "y_batch": digest(self.labels),
+            "y_batch": digest(_as_recorded(self.labels)),
             "held_out": digest(self.tested),
             "perturb_baseline": digest(baseline, examples.pad_id),
             "features": digest(examples.features),
@@ -146,20 +147,29 @@ class Retraining:
         inputs = torch.empty_like(self.examples.inputs)
         for rows in self._chunks():
             inputs[rows] = edited(self.examples, rows, kept[rows])
-        x, y = (as_numpy(t[~self.tested], copy=False) for t in (inputs, self.labels))
+        tested = self.tested.numpy()
+        x, y = as_numpy(inputs[~self.tested], copy=False), self.labels[~tested]
         inputs = inputs[self.tested]
         seed = derive(self.seed, "train", repeat) % 2**31
+        state = _estimator_state(self.model)
         with _untouched(self.model):
             trained = self.train(x, y, seed)
+        if trained is self.model and state is not None:
+            trained.__dict__ = state
+            raise ValueError(
+                "train returned the explained model, which is now put back as it was; it must "
+                "fit a new one, such as sklearn.base.clone(model)"
+            )
         if trained is not None and trained is self.model:
             warn("train returned the explained model itself; it must return a new one")
-        return float((self._predict(trained, inputs) == self.labels[self.tested]).double().mean())
+        return float((self._predict(trained, inputs) == self.labels[tested]).mean())
 
-    def _predict(self, trained: Any, inputs: Tensor) -> Tensor:
+    def _predict(self, trained: Any, inputs: Tensor) -> np.ndarray:
         if hasattr(trained, "predict") and not isinstance(trained, nn.Module):
-            return _classes(
-                as_tensor("predictions", trained.predict(as_numpy(inputs))), len(inputs)
-            )
+            predictions = trained.predict(as_numpy(inputs))
+            if hasattr(trained, "classes_") and np.size(predictions) == len(inputs):
+                return np.ravel(predictions)
+            return _classes(as_tensor("predictions", predictions), len(inputs)).numpy()
         if not callable(trained):
             raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
         classifier = Classifier(trained)
@@ -172,7 +182,20 @@ class Retraining:
             for rows in chunks(len(inputs), size):
                 keywords = self.examples.keywords | row_keywords(test, rows, classifier)
                 scores.append(classifier(classifier.place(inputs[rows]), **keywords).cpu())
-        return _classes(torch.cat(scores), len(inputs))
+        return _classes(torch.cat(scores), len(inputs)).numpy()
+
+
+def _as_recorded(labels: np.ndarray) -> Any:
+    """Folders know class numbers by the digest of a tensor."""
+    return torch.from_numpy(labels) if labels.dtype == np.int64 else labels.tolist()
+
+
+def _estimator_state(model: Any) -> dict[str, Any] | None:
+    """A copy of all that a scikit-learn classifier has learned, since its `fit` works in place."""
+    if hasattr(model, "classes_") and not isinstance(model, nn.Module):
+        with suppress(TypeError, RuntimeError):  # it cannot be copied
+            return copy.deepcopy(vars(model))
+    return None
 
 
 def _settings(train: Train) -> Any:

@@ -1,5 +1,7 @@
 """KEAR and ROAR, as Quantus metrics."""
 
+import inspect
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from torch import nn
@@ -15,6 +17,15 @@ from quantus_metrics.report import Report
 from quantus_metrics.retraining import Retraining, Train, split
 from quantus_metrics.store import Store
 from quantus_metrics.training import Trainer
+
+
+def _check_arguments(train: Train) -> None:
+    """Now, and not after all attributions have been paid for."""
+    with suppress(ValueError):  # it has no signature to read
+        try:
+            inspect.signature(train, follow_wrapped=False).bind("x", "y", "seed")
+        except TypeError as error:
+            raise TypeError(f"train is called as train(x, y, seed): {error}") from None
 
 
 class _RetrainingMetric(RemovalMetric):
@@ -37,6 +48,8 @@ class _RetrainingMetric(RemovalMetric):
                 f"train must be a function train(x, y, seed), not a {type(train).__name__}; for "
                 "a torch network, pass Trainer(network)"
             )
+        if train is not None:
+            _check_arguments(train)
         as_shares("keep", keep)
         self.train, self.keep, self.held_out, self.folder = train, keep, held_out, folder
         self.repeats = whole_number("repeats", repeats, minimum=1)
@@ -51,7 +64,7 @@ class _RetrainingMetric(RemovalMetric):
         keep, tested = as_shares("keep", self.keep), split(self.held_out, call.classes, self.seed)
         train = self._train(call.model)
         retraining = Retraining(
-            call.examples, call.classes, tested, train, self.seed, call.model, call.batch_size
+            call.examples, call.targets, tested, train, self.seed, call.model, call.batch_size
         )
         job = retraining.job()
         retraining.store = Store(self.folder, job)
