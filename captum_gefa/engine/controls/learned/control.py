@@ -19,8 +19,9 @@ _MAX_PAIRS = 2048
 _MAX_WARPED_PAIRS = 1024
 _BOTH_PAIRS = 600
 #: The share of the leave-one-out correction that is applied. The rest would add much variance
-#: to remove little bias. A warped model's bias is the larger, because its link smooths.
-_DIRECT_CORRECTION, _WARPED_CORRECTION = 0.75, 0.9
+#: to remove little bias. A warped model's bias is the larger, because its link smooths. The
+#: second figures are for barely a pair per player, where a balanced design overcorrects.
+_DIRECT_CORRECTION, _WARPED_CORRECTION = (0.75, 0.35), (0.9, 0.65)
 #: A tuned model's held-out error flatters it, beside that of the linear fit.
 _DOUBT = 0.2
 
@@ -86,7 +87,9 @@ class LearnedControl:
         residuals, held_out = (torch.cat([r, later], 1) for r in (fit.residuals, fit.held_out))
         return replace(fit, residuals=residuals, held_out=held_out)
 
-    def _finished(self, fit: Fit, observed: Observed, correction: float) -> Fit:
+    def _finished(self, fit: Fit, observed: Observed, corrections: tuple[float, float]) -> Fit:
+        crowded = min(max((self.crowding - 0.55) / 0.2, 0), 1)
+        correction = (1 - crowded) * corrections[0] + crowded * corrections[1]
         gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
         values = fit.values + gap / self.signs.shape[1]
         inflation = 1 + 0.5 * self.crowding**3
