@@ -48,6 +48,7 @@ class FunctionGame(ModelGame):
         self.paid: Answers = {}
         #: Questions that really went to the function.
         self.n_sent = 0
+        self._culprit = ""
         self._parts = [self._pieces(part) for part in joined(text, pair)[1]]
         set_batch_size(self, batch_size, "batch_size", row_size=1)
         if self.shrinks:
@@ -64,7 +65,7 @@ class FunctionGame(ModelGame):
         return texts[0] if len(texts) == 1 else (texts[0], texts[1])
 
     def example_name(self, example: int) -> str:
-        return self.name
+        return self.name + self._culprit
 
     def fingerprint(self) -> dict[str, str]:
         return {
@@ -104,8 +105,15 @@ class FunctionGame(ModelGame):
     def _send(self, questions: Iterable[Question]) -> np.ndarray:
         batch = list(questions)
         count = len(batch)
-        scores = _as_scores(self.function(batch), count)
+        try:
+            output = self.function(batch)
+        except (AttributeError, TypeError) as error:
+            error.add_note("The model is given a list of texts, and returns a score for each.")
+            raise
+        scores = _as_scores(output, count)
         self.n_sent += count
+        if len(bad := np.argwhere(~np.isfinite(scores))):
+            self._culprit = f", when asked {batch[bad[0, 0]]!r:.120}"
         before = next(iter(self.answers.values()), scores[0]).shape
         if scores.shape[1:] != before:
             raise ValueError(

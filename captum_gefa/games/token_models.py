@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.options import one_of
@@ -67,7 +67,12 @@ class TokenModel:
 
     def masked_ids(self, text: TokenizedText) -> MaskedIds:
         """A text's ids on the model's device. With no token left, the start token stands alone."""
-        tokenizer = self.tokenizer
+        tokenizer, known = self.tokenizer, self.setting("vocab_size")
+        if known and len(text.ids) and int(text.ids.max()) >= self._n_embeddings(known):
+            raise ValueError(
+                f"tokenizer gave the id {int(text.ids.max())}, past the model's vocabulary; "
+                "it may belong to another model"
+            )
         return MaskedIds(
             text.ids[None].to(self.device),
             text.owners[None].to(self.device),
@@ -104,6 +109,12 @@ class TokenModel:
             "absence": digest(self.absence),
             "mask_token": digest(self.mask_id),
         }
+
+    def _n_embeddings(self, configured: int) -> int:
+        """The largest table counts too: some models keep ids past their `vocab_size`."""
+        modules = self.model.modules() if isinstance(self.model, nn.Module) else ()
+        sizes = (layer.num_embeddings for layer in modules if isinstance(layer, nn.Embedding))
+        return max(configured, *sizes, 0)
 
     def _takes(self, name: str) -> bool:
         return name in self._names or self._takes_any

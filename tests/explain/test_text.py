@@ -277,3 +277,11 @@ def test_gpu_agrees_with_cpu(absence):
     settings = {"absence": absence, "n_samples": 100, "seed": 0, "control_variate": "linear"}
     on_gpu = explain_text(copy.deepcopy(model).cuda(), LONG, tokenizer, **settings)
     assert_close(on_gpu.values.cpu(), explain_text(model, LONG, tokenizer, **settings).values)
+
+
+def test_another_models_tokenizer_is_named():
+    model, tokenizer = classifier()
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.add_tokens([f"new{k}" for k in range(600)])
+    with pytest.raises(ValueError, match=r"tokenizer .* past the model's vocabulary"):
+        explain_text(model, "the new599", tokenizer)

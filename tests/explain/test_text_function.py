@@ -135,3 +135,10 @@ def test_bad_answers(function, message):
 def test_what_a_function_cannot_do_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         explain_text(Service(limit=0), "good film", **arguments)
+
+
+def test_errors_say_what_the_function_was_given():
+    with pytest.raises(AttributeError, match="given a list of texts"):
+        explain_text(lambda text: len(text.split()), "not good")
+    with pytest.raises(ValueError, match="NaN for text, when asked ''"):
+        explain_text(lambda texts: [len(text) or float("nan") for text in texts], "not good")
