@@ -32,8 +32,8 @@ from captum_gefa._digest import digest
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TARGET = 3.0
-#: Budgets to try, in queries per token.
-LADDER = (1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+#: Budgets to try, in queries per token: steps of 19%, from 1 to 64.
+LADDER = tuple(2 ** (step / 4) for step in range(25))
 
 
 class Review:
