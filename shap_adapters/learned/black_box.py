@@ -57,4 +57,6 @@ class BlackBox:
 
     def device(self, default: torch.device) -> torch.device:
         """Where its rows are masked: beside a module's weights, and on the CPU for NumPy."""
-        return device_of(self.model, default if self.codec.kind == "tensor" else "cpu")
+        return (
+            device_of(self.model, default) if self.codec.kind == "tensor" else torch.device("cpu")
+        )

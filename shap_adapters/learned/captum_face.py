@@ -22,6 +22,7 @@ from shap_adapters.learned.answering import (
     counting_rows,
 )
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
+from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
 
 Inputs = Tensor | tuple[Tensor, ...]
@@ -157,7 +158,7 @@ def _check_game(
 ) -> None:
     removal, codec = trained.removal, trained.removal.box.codec
     if (baselines := _only("baselines", baselines)) is not None:
-        if is_frame(baselines) or is_frame(baselines, "Series"):
+        if is_frame(named_row(baselines)):
             baselines = codec.encode_one("baselines", baselines)
         given = torch.tensor(as_array("baselines", baselines))
         if not (isinstance(removal, BaselineRemoval) and _same(given, removal.baseline, rows)):

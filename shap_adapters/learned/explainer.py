@@ -51,15 +51,17 @@ class LearnedExplainer(CaptumFace, ABC):
     _choices: dict[str, Any] | None = None
 
     def __init__(self, model: Any, link: str, device: Device, **choices: Any) -> None:
-        as_function(model)  # checks it
+        as_function(model)  # refuses None too
         one_of("link", link, LINKS)
         super().__init__(model)
-        self._choices = {"link": link, "device": chosen_device(device, model), **choices}
+        chosen_device(device, model)  # checks it
+        self._choices = {"link": link, "device": device, **choices}
 
     @abstractmethod
     def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[fitting.Builder, Removal]:
         """The networks and the game for data like `rows`, without calling the model."""
 
+    @torch.inference_mode(False)
     def fit(
         self,
         data: Any,
@@ -98,7 +100,9 @@ class LearnedExplainer(CaptumFace, ABC):
             )
         folder = fitting.Checkpoint(checkpoint)
         seed = folder.seed(Options(seed=seed).seed)
-        builder, removal = self._plan(first_rows(data), validation, **self._choices)
+        first = first_rows(data)
+        device = chosen_device(self._choices["device"], self.forward_func, first)
+        builder, removal = self._plan(first, validation, **self._choices | {"device": device})
         both = fitting.recipes(builder, removal, data, preset, settings, surrogate_settings)
         rows = Data(data, validation, removal.box.codec, seed)
         warn_if_training(self.forward_func)
@@ -267,8 +271,7 @@ class LearnedExplainer(CaptumFace, ABC):
     @classmethod
     def _of(cls, trained: Trained) -> Self:
         explainer = cls.__new__(cls)
-        CaptumFace.__init__(explainer, trained.removal.box.model)
-        explainer._state = trained
+        explainer.forward_func, explainer._state = trained.removal.box.model, trained
         return explainer
 
     def __repr__(self) -> str:
@@ -281,12 +284,14 @@ class LearnedExplainer(CaptumFace, ABC):
         )
 
 
-def chosen_device(device: Device, model: Any) -> torch.device:
-    """The user's device, or else the model's."""
+def chosen_device(device: Device, model: Any, rows: Any = None) -> torch.device:
+    """The user's device, or else the model's, or else that of the rows."""
     if model is not None:
         as_function(model)  # checks it
     try:
-        return device_of(model) if device is None else torch.empty(0, device=device).device
+        if device is None:
+            return device_of(model, rows.device if isinstance(rows, Tensor) else "cpu")
+        return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise ValueError(f"device {device!r} cannot be used: {error}") from None
 

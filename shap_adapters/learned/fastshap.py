@@ -1,6 +1,5 @@
 """FastSHAP, for tables and images."""
 
-import copy
 import math
 from numbers import Integral
 from typing import Any, Self
@@ -12,14 +11,14 @@ from torch import Tensor, nn
 from captum_gefa.engine.options import one_of
 from captum_gefa.games.batching import keeping_statistics
 from captum_gefa.games.table_players import Players, find_players, pixel_shape
-from captum_gefa.games.table_rows import as_array, is_frame
+from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import _weights
-from shap_adapters.learned import networks
 from shap_adapters.learned.black_box import LINKS, BlackBox
 from shap_adapters.learned.data import first_rows
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
-from shap_adapters.learned.fitting import MAX_PLAYERS, Builder, Sample, output_names
-from shap_adapters.learned.recipes import NORMALISATIONS, Recipe
+from shap_adapters.learned.fastshap_builders import ImageBuilder, TableBuilder
+from shap_adapters.learned.fitting import MAX_PLAYERS, Builder, output_names
+from shap_adapters.learned.recipes import NORMALISATIONS
 from shap_adapters.learned.reference_files import read_module
 from shap_adapters.learned.reference_modules import ReferenceExplainer, ReferenceSurrogate
 from shap_adapters.learned.removal import (
@@ -28,7 +27,7 @@ from shap_adapters.learned.removal import (
     Removal,
     SurrogateRemoval,
 )
-from shap_adapters.learned.rows import Codec
+from shap_adapters.learned.rows import Codec, named_row
 from shap_adapters.learned.trained import Trained
 
 
@@ -57,7 +56,7 @@ class FastSHAP(LearnedExplainer):
         For images: a convolutional network with the model's outputs, perhaps pretrained. A copy is
         fine-tuned, in place of a new ResNet-18.
     device : optional
-        Where the networks run. By default the model's device, or the CPU.
+        Where the networks run. By default the model's device, or the data's.
     """
 
     def __init__(
@@ -81,10 +80,10 @@ class FastSHAP(LearnedExplainer):
         groups, body = choices.pop("groups"), choices.pop("surrogate")
         removal, players = _game(self.forward_func, rows, validation, groups, **choices)
         if _is_image(removal.box.codec.shape, groups):
-            return _ImageBuilder(players, body), removal
+            return ImageBuilder(players, body), removal
         if body is not None:
             raise ValueError("surrogate: a module to start from is for images only")
-        return _TableBuilder(players), removal
+        return TableBuilder(players), removal
 
     @classmethod
     def from_reference(
@@ -127,7 +126,8 @@ class FastSHAP(LearnedExplainer):
             raise ValueError(
                 "state the game: pass surrogate, or model with background or baselines"
             )
-        own, rows = chosen_device(device, model), first_rows(data)
+        rows = first_rows(data)
+        own = chosen_device(device, model, rows)
         body = read_module("network", network, allow_pickle).to(own)
         example = Codec.of(rows).encode("data", rows)[:2].to(own, torch.float32)
         if example.ndim == 4 and groups is None:
@@ -178,8 +178,7 @@ def _game(
         if (table := background_of(background)) is None or table.groups:
             raise TypeError("background must be a table of rows; give any groups as groups=")
         background, weights = table.rows, table.weights
-    one_row = baselines.to_frame().T if is_frame(baselines, "Series") else baselines
-    codec = Codec.of(rows, (validation, background, one_row))
+    codec = Codec.of(rows, (validation, background, named_row(baselines)))
     players = _players(groups, codec)
     mask = torch.tensor(players.of_element).view(1, *codec.shape)
     shared = (BlackBox(model, codec), link, mask, device)
@@ -224,71 +223,3 @@ def _superpixels(values: Tensor, images: Tensor) -> int:
             f"images of shape {tuple(images.shape)}; pass groups="
         )
     return side
-
-
-class _TableBuilder(Builder):
-    kind = "table"
-
-    def __init__(self, players: Players) -> None:
-        self.players = players
-        self.unused, self.unused_by_surrogate = {"frozen_blocks": "there is no ViT"}, {}
-
-    def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
-        network = self._network(networks.TableSurrogate, sample, recipe)
-        network.groups.copy_(sample.removal.groups.flatten())
-        return _in_units(network, sample)
-
-    def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
-        network = self._network(networks.TableExplainer, sample, recipe)
-        network.scale.copy_(sample.value_scale())
-        return network
-
-    def _network(self, kind: Any, sample: Sample, recipe: Recipe) -> Any:
-        data, width = sample.data, len(self.players.of_element)
-        rows = data.sample(min(8192, max(2**24 // width, 64)))
-        missing = bool(rows.isnan().any() or data.rows.isnan().any())
-        cells = {"n_columns": width, "levels": list(data.codec.levels.items()), "missing": missing}
-        network = kind(
-            cells, sample.outputs.shape[1], self.players.count, recipe.width, recipe.depth
-        )
-        network.cells.adapt(rows)
-        return network
-
-
-class _ImageBuilder(Builder):
-    kind = "image"
-
-    def __init__(self, players: Players, body: nn.Module | None) -> None:
-        self.players, self.body, (self.shape,) = players, body, players.shapes
-        self.unused = {"frozen_blocks": "there is no ViT", "depth": "it follows from the patches"}
-        self.unused_by_surrogate = {"width": "the surrogate is a ResNet-18, or yours"}
-        groups = torch.tensor(players.of_element).view(1, *self.shape)
-        layers = networks.channels_first(groups, self.shape)[0]
-        if (layers != layers[0]).any():
-            raise ValueError("groups must be the same in every channel of an image")
-        self.segments, self.start = layers[0], None if body is None else body.state_dict()
-
-    def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
-        body = None if self.body is None else copy.deepcopy(self.body).float().requires_grad_(True)
-        network = networks.ImageSurrogate(self.shape, sample.outputs.shape[1], body)
-        network.segments.copy_(self.segments)
-        return _in_units(network, sample) if body is None else network
-
-    def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
-        # The output's cells are the largest power of two that is no wider than a patch.
-        side = math.sqrt(self.segments.flatten().bincount().double().quantile(0.75))
-        down, count = int(math.log2(side) + 1e-9) + 1, self.players.count
-        network = networks.UNet(
-            self.shape, sample.outputs.shape[1], count, recipe.width, down, up=1
-        )
-        network.segments.copy_(self.segments)
-        network.scale.copy_(sample.value_scale())
-        return network
-
-
-def _in_units(surrogate: Any, sample: Sample) -> nn.Module:
-    """A new regression surrogate starts at the outputs' mean, and moves in their units."""
-    if not sample.of_classes:
-        surrogate.offset.copy_(mean := sample.outputs.mean(0))
-        surrogate.scale.copy_(sample.scale(mean))
-    return surrogate

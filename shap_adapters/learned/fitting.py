@@ -98,7 +98,7 @@ def recipes(
         unused["batch_size"] = "the DataLoader makes the batches"
     if not isinstance(removal, MarginalRemoval):
         unused["references"] = "there is no background"
-    own = dict.fromkeys(("normalisation", "penalty"), "it is a setting of the explainer")
+    own = dict.fromkeys(("normalisation", "penalty", "guided"), "it is a setting of the explainer")
     first, second = PRESETS[builder.kind][preset]
     first = first.changed(
         surrogate_settings or {}, {**unused, **own, **builder.unused_by_surrogate}
@@ -177,7 +177,8 @@ def fit(
     sample = Sample(data, removal, rows, removal.model_outputs(rows))
     _check_size(removal.n_players, sample.outputs.shape[1])
     identity = {"seed": seed, "data": data.fingerprint(), "game": removal.fingerprint()}
-    identity["setting"] = digest(builder.kind, [vars(recipe) for recipe in both])
+    used = both if isinstance(removal, SurrogateRemoval) else both[1:]
+    identity["setting"] = digest(builder.kind, [recipe.stated() for recipe in used])
     identity["network to start from"] = checkpoint.folder and digest(builder.start)
     checkpoint.claim(identity, sample.outputs)
     history: dict[str, list[float]] = {}
@@ -194,11 +195,11 @@ def fit(
         plain = removal.link == "identity" and sample.of_classes
         removal.surrogate_link = "softmax" if plain else removal.link
         with seeded(derive(seed, "new surrogate")):
-            removal.surrogate = builder.surrogate(sample, both[0]).to(removal.device)
+            removal.surrogate = builder.surrogate(sample, both[0]).to(removal.device, torch.float32)
         train("surrogate", SurrogateObjective, removal.surrogate, both[0], sample.outputs.mean(0))
     removal.start(rows)
     with seeded(derive(seed, "new explainer")):
-        network = builder.explainer(sample, both[1]).to(removal.device)
+        network = builder.explainer(sample, both[1]).to(removal.device, torch.float32)
     objective = train("explainer", ExplainerObjective, network, both[1], removal.base)
     is_image = builder.kind != "table"
     trained = Trained(removal, network, builder.players, both[1].normalisation, is_image)

@@ -16,6 +16,7 @@ from shap_adapters.learned.data import Batch
 from shap_adapters.learned.recipes import Recipe
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.sampling import kernel_pairs, squared_error, uniform_masks
+from shap_adapters.learned.unet import unshared
 
 #: The most numbers that are kept under one name: 1 GiB.
 MAX_CACHED = 2**28
@@ -49,7 +50,7 @@ class Cache:
             fresh = compute().float()
         if numbers is not None and self.n_rows * fresh[0].numel() <= MAX_CACHED:
             if entry is None:
-                table = torch.zeros(self.n_rows, *fresh.shape[1:])
+                table = torch.zeros(self.n_rows, *fresh.shape[1:], dtype=fresh.dtype)
                 entry = self.tables[name] = [table, torch.zeros(self.n_rows, dtype=torch.bool)]
             entry[0][numbers] = fresh.cpu()
             entry[1][numbers] = True
@@ -179,7 +180,7 @@ class ExplainerObjective(Objective):
         total = self._cached(
             "total", batch, training, lambda: removal.full(batch.rows) - removal.base
         )
-        raw = self._predict(batch, training)
+        raw = unshared(self._predict(batch, training), total)
         values = normalised(raw, total, recipe.normalisation)
         masks = masks.to(self.device)
         return raw, values, total, masks, gains - masks.float() @ values.mT

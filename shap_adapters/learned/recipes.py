@@ -33,6 +33,8 @@ class Recipe:
     width: int = 128
     depth: int = 2
     frozen_blocks: int = 0
+    #: The U-Net has a shared map, and reads the surrogate's features.
+    guided: bool = False
     normalisation: str = "additive"
     penalty: float = 0.0
     #: Background rows behind each pair of coalitions.
@@ -50,8 +52,14 @@ class Recipe:
             object.__setattr__(self, name, float(value))
         one_of("schedule", self.schedule, ("plateau", "cosine"))
         one_of("normalisation", self.normalisation, NORMALISATIONS)
+        if self.guided not in (True, False):
+            raise TypeError(f"guided must be True or False, not {self.guided!r}")
         if self.mixed_precision not in (None, True, False):
             raise TypeError(f"mixed_precision must be a bool or None, not {self.mixed_precision!r}")
+
+    def stated(self) -> dict[str, Any]:
+        """The fields that are not at their defaults: a new field leaves old checkpoints valid."""
+        return {k: v for k, v in vars(self).items() if v != getattr(Recipe, k, None)}
 
     def changed(self, settings: Mapping[str, Any], unused: Mapping[str, str]) -> "Recipe":
         """With the user's settings. `unused` says why some would have no effect."""
@@ -87,7 +95,7 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
     "image": {
         "default": (
             Recipe(30, 32, 1e-3, 10, 1, 4, min_steps=20, **_OURS),
-            Recipe(30, 32, 2e-3, 10, 8, 16, min_steps=20, width=16, **_OURS),
+            Recipe(30, 32, 2e-3, 10, 8, 16, min_steps=20, width=16, guided=True, **_OURS),
         ),
         "paper": (
             Recipe(100, 256, 1e-3, 10, 1, 2),

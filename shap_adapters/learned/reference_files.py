@@ -99,7 +99,8 @@ class _TensorsOnly(pickle.Unpickler):
         if (module, name) == ("collections", "OrderedDict"):
             return OrderedDict
         if (module, name) == ("torch._utils", "_rebuild_tensor_v2"):
-            return lambda *parts: torch._utils._rebuild_tensor_v2(*parts[:4], False, OrderedDict())
+            rebuild: Any = torch._utils._rebuild_tensor_v2
+            return lambda *parts: rebuild(*parts[:4], False, OrderedDict())
         if (module, name) == ("torch._utils", "_rebuild_parameter"):
             return lambda tensor, *_: tensor
         return type("Inert", (_Inert,), {})

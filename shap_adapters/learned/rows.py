@@ -80,9 +80,7 @@ class Codec:
 
     def encode_one(self, name: str, row: Any) -> Tensor:
         """(1, *shape) from one row, or from anything that broadcasts to one."""
-        if is_frame(row, "Series") or isinstance(row, Mapping):
-            row = require("pandas", "shap").DataFrame([dict(row)])
-        if not is_frame(row):
+        if not is_frame(row := named_row(row)):
             cells = as_array(name, row)
             try:
                 row = np.broadcast_to(cells, (1, *self.shape))
@@ -117,6 +115,12 @@ class Codec:
         if len(given) != len(names) or set(given) != set(names):
             raise ValueError(f"{name} must have the training data's columns, {names}, not {given}")
         return np.stack([_codes(name, rows[own["name"]], own) for own in self.columns], axis=1)
+
+
+def named_row(row: Any) -> Any:
+    """A Series or a dict of cells as a frame of one row; anything else as it is."""
+    named = is_frame(row, "Series") or isinstance(row, Mapping)
+    return require("pandas", "shap").DataFrame([dict(row)]) if named else row
 
 
 #: Dtypes that float32 holds without loss.

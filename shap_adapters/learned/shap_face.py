@@ -19,6 +19,7 @@ from captum_gefa.result import Result
 from shap_adapters import budgets, legacy
 from shap_adapters.explanation import to_explanation
 from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target, check_sampling
+from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
 from shap_adapters.outputs import _check, _is_one, _positions
 
@@ -62,7 +63,7 @@ def explanation(trained: Trained, result: Result, X: Any, error_bounds: bool, st
 def as_batch(trained: Trained, X: Any) -> tuple[Any, bool]:
     """The rows with an axis of rows, and whether they came as a single one without it."""
     if isinstance(X, pd.Series):
-        return pd.DataFrame([dict(X)]), True
+        return named_row(X), True
     if np.ndim(X) != len(trained.removal.box.codec.shape):
         return X, False
     return (X if isinstance(X, Tensor) else as_array("X", X))[None], True

@@ -11,7 +11,7 @@ from captum_gefa._files import PathLike, read_tree, write_tree
 from captum_gefa.engine.game import sum_dtype
 from captum_gefa.games.batching import keeping_statistics
 from captum_gefa.games.table_players import Players
-from shap_adapters.learned import networks, reference_modules, vit
+from shap_adapters.learned import networks, reference_modules, unet, vit
 from shap_adapters.learned.black_box import BlackBox
 from shap_adapters.learned.fitting import similar
 from shap_adapters.learned.removal import (
@@ -28,7 +28,7 @@ FORMAT, VERSION = "captum-gefa trained explainer", 1
 _NETWORKS: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(networks.TableExplainer, networks.TableSurrogate, networks.UNet, networks.ImageSurrogate),
+        *(networks.TableExplainer, networks.TableSurrogate, unet.UNet, unet.ImageSurrogate),
         *(reference_modules.ReferenceExplainer, reference_modules.ReferenceSurrogate),
         *(vit.ViTExplainer, vit.ViTSurrogate),
     )
@@ -68,6 +68,8 @@ def load(
     try:
         removal = _removal(tree, model, device, modules["surrogate"])
         network = _network(tree["network"], "network", modules["network"]).to(device)
+        if isinstance(network, unet.UNet) and isinstance(removal, SurrogateRemoval):
+            network.guide = removal.surrogate.feature_maps  # type: ignore[assignment]
         names = tree["players"]["element_names"], tree["players"]["group_names"]
         players = Players(removal.groups.flatten().numpy(), (removal.box.codec.shape,), *names)
         trained = Trained(removal, network, players, **{name: tree[name] for name in _PLAIN})
@@ -92,7 +94,7 @@ def load_strictly(module: nn.Module, state: Mapping[str, Tensor], name: str) -> 
     if found := [f"{kind}: {', '.join(keys)}" for kind, keys in problems.items() if keys]:
         raise ValueError(f"{name} does not fit. Keys {'; '.join(found)}")
     module.load_state_dict({key: state[key].to(own[key].dtype) for key in own}, assign=True)
-    module.eval().requires_grad_(False)
+    module.float().eval().requires_grad_(False)
 
 
 def _network_tree(network: Any) -> dict[str, Any]:

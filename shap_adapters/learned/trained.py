@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
+from captum_gefa._warn import warn
 from captum_gefa.engine.game import sum_dtype
 from captum_gefa.games.base import Description
 from captum_gefa.games.batching import auto_batch_size, row_size_of
-from captum_gefa.games.table_players import Players, pixel_shape
-from shap_adapters.learned.networks import channels_first
+from captum_gefa.games.table_players import Players
 from shap_adapters.learned.objectives import ExplainerObjective, normalised
 from shap_adapters.learned.removal import BatchSize, Removal
+from shap_adapters.learned.unet import channels_first, unshared
 
 
 @dataclass
@@ -36,13 +37,17 @@ class Trained:
     def predict(self, rows: Tensor, full: Tensor, batch_size: BatchSize) -> Tensor:
         """(rows, outputs, players) values, given the full coalition's `full`."""
         device, base = self.removal.device, self.removal.base
+        cells = getattr(self.network, "cells", None)
+        if cells is not None and not cells.missing and rows.isnan().any():
+            warn("the network saw no missing cells in training, and takes them for the mean")
         if isinstance(batch_size, str):
             batch_size = auto_batch_size(device, row_size_of(rows), self.network)
         with torch.no_grad():
             parts = [
                 self.network(part.to(device, torch.float32)) for part in rows.split(batch_size)
             ]
-        values = normalised(torch.cat(parts).to(sum_dtype(device)), full - base, self.normalisation)
+        values = unshared(torch.cat(parts).to(sum_dtype(device)), full - base)
+        values = normalised(values, full - base, self.normalisation)
         if not (finite := values.isfinite()).all():
             example = int((~finite).nonzero()[0, 0])
             raise ValueError(f"the network's values for example {example} are not finite")
@@ -78,7 +83,6 @@ class Trained:
         data = {}
         if self.is_image:
             segments = channels_first(self.removal.groups, shape)[:, 0]
-            assert segments.shape[1:] == pixel_shape(shape)
             data = {"image": channels_first(rows, shape).to("cpu", copy=True), "segments": segments}
         return replace(description, data=data, layout=replace(description.layout, dtype=rows.dtype))
 

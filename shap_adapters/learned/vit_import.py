@@ -43,7 +43,7 @@ def imported(model: Any, image: tuple[int, ...], name: str) -> tuple[Backbone, l
     convolution = _layers(source.vit, nn.Conv2d)[0]
     grid = _grid(image, convolution)
     size = (image[0], *(source.size or image[1:]))
-    probe = torch.randn(1, *size, generator=torch.Generator().manual_seed(0))
+    probe = torch.randn(1, *size, generator=torch.Generator().manual_seed(0)).float()
     with torch.no_grad():
         blank, wanted = _traced(source, torch.cat([torch.zeros_like(probe), probe]))
         try:
@@ -164,7 +164,7 @@ def _block_state(block: nn.Module) -> dict[str, Tensor]:
     for name, layer in layers.items():
         state |= _affine(name, layer)
     if scales := [p for name, p in block.named_parameters() if name.endswith(("gamma", "lambda1"))]:
-        state["scales"] = torch.stack(scales)
+        state["scales"] = torch.stack(tuple(scales))
     return state
 
 

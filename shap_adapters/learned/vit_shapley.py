@@ -46,7 +46,7 @@ class ViTShapley(LearnedExplainer):
         Applied to the model's output. Softmax is a sigmoid for one logit, and is not applied to an
         output that is already a distribution. "identity" is for regression.
     device : optional
-        Where the networks run. By default the model's device, or the CPU.
+        Where the networks run. By default the model's device, or the data's.
     """
 
     def __init__(
@@ -121,6 +121,7 @@ class _Builder(Builder):
     def __init__(self, backbone: Backbone, after: list[nn.Linear]) -> None:
         self.backbone, self.after, self.players = backbone, after, _players(backbone.shape)
         self.unused = dict.fromkeys(("width", "depth"), "it follows from the ViT")
+        self.unused = {**self.unused, "guided": "there is no U-Net"}
         self.unused_by_surrogate, self.start = {}, backbone.blocks.state_dict()
 
     def check(self, recipe: Recipe) -> None:
@@ -130,7 +131,7 @@ class _Builder(Builder):
     def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
         network = ViTSurrogate(asdict(self.backbone.shape), sample.outputs.shape[1])
         network.backbone.load_state_dict(self.backbone.state_dict())
-        network.to(sample.removal.device)
+        network.to(sample.removal.device, torch.float32)
         with torch.no_grad():
             if not self._take_head(network, sample):
                 _regress_head(network, sample)
@@ -157,12 +158,14 @@ class _Builder(Builder):
         if weight.shape != head.weight.shape:
             return False
         head.weight.copy_(weight)
-        head.bias.copy_(
-            sum(torch.zeros(()) if x.bias is None else x.bias for x in layers) / len(layers)
-        )
+        head.bias.copy_(torch.stack([_bias(layer) for layer in layers]).mean(0))
         removal: Any = sample.removal
         outputs = head(_features(network, sample.rows[:8], removal.device))
         return similar(sample.outputs[:8], linked(removal.surrogate_link, outputs))
+
+
+def _bias(layer: nn.Linear) -> Tensor:
+    return torch.zeros(layer.out_features) if layer.bias is None else layer.bias
 
 
 def _features(network: ViTSurrogate, images: Tensor, device: torch.device) -> Tensor:
