@@ -62,15 +62,22 @@ def compare(games: list[KnownGame]) -> None:
         explain(games[0].value, len(games[0].shapley), 256)
     for budget in (256, 1024, 4096, 16384):
         sampled = [game for game in games if budget < 2 ** len(game.shapley)]
-        medians = {}
-        for name, explain in methods.items() if sampled else ():
-            times = [own_time(explain, g.value, len(g.shapley), budget) for g in sampled]
-            medians[name] = statistics.median(times)
+        if not sampled:
+            break
+        # The methods take turns, so a drift in the machine's speed hits both.
+        times = [
+            [
+                own_time(explain, game.value, len(game.shapley), budget)
+                for explain in methods.values()
+            ]
+            for game in sampled * (3 if budget <= 1024 else 1)
+        ]
+        for name, own in zip(methods, zip(*times, strict=True), strict=True):
             print(
-                f"{budget:>6} queries {name:8} median {medians[name]:.3f} s, most {max(times):.3f}"
+                f"{budget:>6} {name:8} median {statistics.median(own):.3f} s, most {max(own):.3f}"
             )
-        if len(medians) == 2:
-            print(f"{'':16}GEFA over OddSHAP: {medians['GEFA'] / medians['OddSHAP']:.2f}")
+        if len(methods) == 2:
+            print(f"{'':7}GEFA over OddSHAP: {statistics.median(a / b for a, b in times):.2f}")
 
 
 def large_run(n_players: int, budget: int, n_outputs: int) -> None:

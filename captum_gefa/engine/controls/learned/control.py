@@ -30,7 +30,7 @@ class LearnedControl:
     """A blend of a direct and a warped Gaussian process, and the linear fit."""
 
     def __init__(self, sample: Sample) -> None:
-        self.sample, self.n_pairs = sample, min(len(sample), _MAX_PAIRS)
+        self.sample, self.n_pairs = sample, min(len(sample), _MAX_PAIRS, 100 * sample.n_players)
         room = 2**19 if sample.share.is_cpu else 2**24
         self.capacity = min(room // self.n_pairs**2, 32) if self.n_pairs < _BOTH_PAIRS else 1
         self.centred = sample.centred(0, self.n_pairs)

@@ -49,7 +49,10 @@ def fit_kernel(
     own = torch.arange(len(centre), device=signs.device)
     places = [torch.cat([own[:p], scales]) for scales in own[p:].chunk(len(targets))]
     for n in schedule:
-        gradient, curvature = (centre - logs) @ precision, precision.repeat(len(logs), 1, 1)
+        gradient, curvature = (
+            (centre - logs) @ precision,
+            precision.expand(len(logs), -1, -1).clone(),
+        )
         parts = kernel.parts(signs[:n], signs[:n])
         for parity, (target, place) in enumerate(zip(targets, places, strict=True)):
             slope, information = _derivatives(kernel, signs[:n], parts, parity, target[:, :n])

@@ -75,8 +75,8 @@ class Kernel:
 
 def noise_shapes(signs: Tensor) -> Tensor:
     """(2, pairs). The first pair is (empty, full), which is pinned."""
-    shapes = signs.mean(1).square_().square_().repeat(2, 1)
-    shapes[0] = 1
+    shapes = signs.new_ones(2, len(signs))
+    shapes[1] = signs.mean(1).square_().square_()
     shapes[:, 0] = 0
     return shapes
 
