@@ -1,6 +1,5 @@
 """Calling a user's classifier, whichever library it comes from, and reading probabilities."""
 
-from collections.abc import Mapping
 from itertools import chain
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
 from captum_gefa.games.batching import device_of, modules_of
-from captum_gefa.games.forward import as_output
+from captum_gefa.games.forward import as_logits
 from captum_gefa.games.image_models import unwrapped
 from captum_gefa.games.token_models import TokenModel
 from quantus_metrics.arrays import as_numpy
@@ -127,14 +126,7 @@ class Classifier:
                 rows = require("pandas", "quantus").DataFrame(rows, columns=columns)
             return torch.as_tensor(np.array(self.model.predict_proba(rows, **keywords)))
         output = self.model(inputs, *args, **keywords)
-        if isinstance(output, Mapping) and "logits" not in output:
-            raise TypeError(
-                f"the model returned {', '.join(output)} and no logits; load it with a "
-                "classification head"
-            )
-        output = output["logits"] if isinstance(output, Mapping) else output
-        output = getattr(output, "logits", output)
-        return as_output(output[0] if isinstance(output, tuple) else output)
+        return as_logits(output)
 
 
 def as_table(scores: Tensor) -> Tensor:

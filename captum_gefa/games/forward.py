@@ -1,6 +1,6 @@
 """A model with its extra arguments and target, for rows drawn from a batch of examples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from types import ModuleType
 from typing import Any
@@ -136,6 +136,18 @@ class Target:
                     f"output, of shape {tuple(output.shape)}{_target_hint(index, output)}"
                 ) from error
         self._checked = output.shape[1:]
+
+
+def as_logits(output: Any) -> Tensor:
+    """The logits in a Hugging Face output or a tuple; any other answer as a tensor."""
+    if isinstance(output, Mapping) and "logits" not in output:
+        raise TypeError(
+            f"the model returned {', '.join(output)} and no logits; load it with a head, as "
+            "AutoModelForSequenceClassification or AutoModelForCausalLM do"
+        )
+    output = output["logits"] if isinstance(output, Mapping) else output
+    output = getattr(output, "logits", output)
+    return as_output(output[0] if isinstance(output, tuple) else output)
 
 
 def as_output(output: Any) -> Tensor:

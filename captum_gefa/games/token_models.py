@@ -1,7 +1,7 @@
 """A model of token ids with its tokenizer: its limit, its padding, and how it is called."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from captum_gefa._digest import digest
 from captum_gefa.engine.options import one_of
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.forward import as_output
+from captum_gefa.games.forward import as_logits
 from captum_gefa.games.masked_ids import ABSENCES, MaskedIds, token_embeddings
 from captum_gefa.games.tokens import TokenizedText
 
@@ -93,14 +93,7 @@ class TokenModel:
             output = self.model(input_ids=input_ids, **given)
         else:
             output = self.model(input_ids, **given)
-        if isinstance(output, Mapping) and "logits" not in output:
-            raise TypeError(
-                f"the model returned {', '.join(output)} and no logits; load it with a head, as "
-                "AutoModelForSequenceClassification or AutoModelForCausalLM do"
-            )
-        output = output["logits"] if isinstance(output, Mapping) else output
-        output = getattr(output, "logits", output)
-        return as_output(output[0] if isinstance(output, tuple) else output)
+        return as_logits(output)
 
     def fingerprint(self, text: TokenizedText, name: str) -> dict[str, str]:
         return {
