@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +93,16 @@ class ImageSurrogate(Network):
         self.register_buffer("segments", torch.zeros(pixel_shape(self.shape), dtype=torch.long))
         self.register_buffer("offset", torch.zeros(n_outputs))
         self.register_buffer("scale", torch.ones(n_outputs))
+        self._pretrained_norms = (
+            [] if body is None else list(filter(_has_statistics, body.modules()))
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        """Pretrained batch norm keeps its statistics: those of masked batches undo the features."""
+        super().train(mode)
+        for norm in self._pretrained_norms:
+            norm.eval()
+        return self
 
     def forward(self, rows: Tensor, masks: Tensor) -> Tensor:
         present = masks[:, None, self.segments].float()
@@ -137,6 +147,11 @@ def channels_first(rows: Tensor, shape: tuple[int, ...]) -> Tensor:
     """(rows, channels, height, width), from images of this shape."""
     axis = channel_axis(shape)
     return rows[:, None] if axis is None else rows.movedim(axis + 1, 1)
+
+
+def _has_statistics(layer: nn.Module) -> bool:
+    variance = getattr(layer, "running_var", None)
+    return variance is not None and bool((variance != 1).any())
 
 
 def _resized(features: Tensor, like: Tensor) -> Tensor:

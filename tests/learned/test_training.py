@@ -210,6 +210,18 @@ def test_the_users_model_and_rows_are_left_alone():
     assert torch.equal(rows, ROWS)
 
 
+def test_a_pretrained_surrogate_keeps_its_statistics():
+    layers = lambda: [nn.Conv2d(1, 3, 4), nn.BatchNorm2d(3), nn.BatchNorm2d(3)]  # noqa: E731
+    body, seen = built(lambda: nn.Sequential(*layers())), set()
+    body[1].running_var *= 2
+    for index in (1, 2):
+        body[index].register_forward_hook(lambda norm, *_, i=index: seen.add((i, norm.training)))
+    explainer = FastSHAP(lambda x: x[:, 0, 0, :3], groups=2, surrogate=body)
+    explainer.fit(IMAGES, surrogate_settings=SHORT, width=2, **SHORT, **QUIET)
+    assert seen == {(1, False), (2, False), (2, True)}
+    assert body[0].in_channels == 1
+
+
 def test_mixed_precision_is_for_our_networks_only():
     def model(rows):
         assert not torch.is_autocast_enabled("cpu")
