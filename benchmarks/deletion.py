@@ -1,8 +1,8 @@
 """What a deletion curve costs: NAOPC against bare forward passes, and against PixelFlipping.
 
 All three run ResNet-18 on the same number of 224 x 224 images per curve. Both metrics remove the
-same pixels at each step, which is checked. The bare passes take the faster of NAOPC's batch size
-and PixelFlipping's. The methods take turns, and ratios are medians over the turns.
+same pixels at each step, which is checked. The machine's speed drifts, so a bare pass of the same
+size is timed before each of NAOPC's own. The metrics take turns, and ratios are medians.
 
 Needs the `quantus` and `vision` extras.
 """
@@ -15,10 +15,23 @@ import quantus
 import torch
 from overhead import resnet_problem, seconds
 
-from captum_gefa.games.batching import auto_batch_size
 from quantus_metrics import NAOPC
 
 SIDE = 224
+
+
+class Paced(torch.nn.Module):
+    """The network. While `bare` is a list, each call first adds a bare pass's time to it."""
+
+    def __init__(self, network, image, device):
+        super().__init__()
+        self.network, self.image, self.device, self.bare = network, image, device, None
+
+    def forward(self, images):
+        if self.bare is not None:
+            batch = self.image.repeat(len(images), 1, 1, 1)
+            self.bare.append(seconds(lambda: self.network(batch), self.device))
+        return self.network(images)
 
 
 def contenders(network, image, n_images, steps, device):
@@ -45,33 +58,20 @@ def contenders(network, image, n_images, steps, device):
 
 
 def measure(network, image, n_images, steps, repeats, device):
-    naopc, pixel_flipping = contenders(network, image, n_images, steps, device)
-    n_rows, curves = n_images * (steps + 1), {}
-    own_size = min(auto_batch_size(image.device, image.numel(), network), n_rows)
-
-    @torch.no_grad()
-    def bare(batch):
-        for start in range(0, n_rows, len(batch)):
-            network(batch[: n_rows - start])
-
-    batches = [image.repeat(size, 1, 1, 1) for size in sorted({own_size, n_images})]
-    with torch.no_grad():
-        for batch in batches:
-            network(batch)
-    turns = []
+    paced = Paced(network, image, device).eval()
+    naopc, pixel_flipping = contenders(paced, image, n_images, steps, device)
+    turns, curves = [], {}
     for _ in range(repeats):
-        ours = seconds(lambda: curves.update(ours=naopc()), device)
-        floors = [seconds(lambda batch=batch: bare(batch), device) for batch in batches]
+        paced.bare = []
+        both = seconds(lambda: curves.update(ours=naopc()), device)
+        floor, paced.bare = sum(paced.bare), None
         theirs = seconds(lambda: curves.update(theirs=pixel_flipping()), device)
-        turns.append((ours, theirs, *floors))
+        turns.append((both - floor, floor, theirs))
     np.testing.assert_allclose(curves["ours"], curves["theirs"], atol=1e-3)
-    ours, theirs, *floors = np.array(turns).T
-    fastest = int(np.median(floors, 1).argmin())
-    floor, median = floors[fastest], statistics.median
+    (ours, floor, theirs), median = np.array(turns).T, statistics.median
     print(
-        f"{n_images} x {steps} steps: NAOPC {median(ours):.2f} s in batches of {own_size}; "
-        f"{median(ours / floor):.2f} x bare passes ({median(floor):.2f} s in batches of "
-        f"{len(batches[fastest])}; target 1.10); "
+        f"{n_images} x {steps} steps: NAOPC {median(ours):.2f} s; "
+        f"{median(ours / floor):.2f} x bare passes ({median(floor):.2f} s; target 1.10); "
         f"{median(ours / theirs):.2f} x PixelFlipping ({median(theirs):.2f} s; target 1.00)",
         flush=True,
     )

@@ -152,8 +152,16 @@ def draw(cells: list[Cell], path: Path) -> None:
         axes.set_title(family, parse_math=False)
         axes.set_xticks(curves["GEFA"][0], labels=curves["GEFA"][0])
         axes.set_xticks([], minor=True)
-        axes.get_legend().remove()
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        if any(cell.peers.keys() != cells[0].peers.keys() for cell in cells):
+            continue  # each panel keeps its own legend
+        legend = axes.get_legend()
+        legend.remove()
+        if place == 1:
+            shared = figure.legend(
+                legend.legend_handles, curves, loc="outside lower center", ncols=4
+            )
+            for text in shared.get_texts():
+                text.set_parse_math(False)
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=90)
 

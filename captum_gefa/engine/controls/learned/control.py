@@ -51,12 +51,18 @@ class LearnedControl:
         learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
         share = self._share(linear.held_out, learned.held_out, _DOUBT)
         fit = _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
+        error = self._error(fit.held_out)
         # Outputs that seldom change, such as hard labels, are easy to predict in a small sample
         # and no easier to value. There a great gain over the linear fit is not believed.
         ties = (outputs.sort(1).values.diff(dim=1) == 0).to(outputs).mean(1, keepdim=True)
-        least = 1.5 * self.crowding**3 * ties**4 * linear_error
-        unseen = (least - self._error(fit.held_out)).clamp_min(0)
-        return replace(fit, variance=fit.variance + unseen)
+        unseen = (1.5 * self.crowding**3 * ties**4 * linear_error - error).clamp_min(0)
+        # Around two pairs per player, a fit that is hardly better than linear has little bias
+        # of its own, and correcting it mostly adds noise.
+        near = _ramp(self.crowding, 0.3, 0.5) * (1 - _ramp(self.crowding, 0.55, 0.75))
+        spared = near * (error / linear_error).nan_to_num(1).clamp_max(1) ** 1.5
+        return replace(
+            fit, variance=fit.variance + unseen, correction=fit.correction * (1 - spared)
+        )
 
     def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
         direct = DirectModel(self.signs, outputs)
@@ -88,7 +94,7 @@ class LearnedControl:
         return replace(fit, residuals=residuals, held_out=held_out)
 
     def _finished(self, fit: Fit, observed: Observed, corrections: tuple[float, float]) -> Fit:
-        crowded = min(max((self.crowding - 0.55) / 0.2, 0), 1)
+        crowded = _ramp(self.crowding, 0.55, 0.75)
         correction = (1 - crowded) * corrections[0] + crowded * corrections[1]
         gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
         values = fit.values + gap / self.signs.shape[1]
@@ -107,6 +113,10 @@ class LearnedControl:
         cost, change = self.cost[: first.shape[1], None], second - first
         curvature = (change.square() + doubt * second.square()) @ cost
         return (-(first * change) @ cost / curvature).nan_to_num(0).clamp(0, 1)
+
+
+def _ramp(x: float, start: float, stop: float) -> float:
+    return min(max((x - start) / (stop - start), 0), 1)
 
 
 def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
