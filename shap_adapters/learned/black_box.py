@@ -1,6 +1,6 @@
 """The user's model on encoded rows, and the link from its outputs to the explained ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from captum_gefa.games.forward import with_rows
 from captum_gefa.games.scales import scaled
 from captum_gefa.games.tables import as_outputs
 from shap_adapters.learned.rows import Codec
-from shap_adapters.models import as_function
+from shap_adapters.models import FramesOrArrays, as_function
 
 LINKS = ("identity", "softmax", "log_softmax", "sigmoid")
 
@@ -46,11 +46,12 @@ class BlackBox:
     #: The shape of one row of outputs, and whether they are probabilities; None until known.
     output_shape: tuple[int, ...] | None = None
     probabilities: bool | None = None
+    _caller: FramesOrArrays = field(default_factory=FramesOrArrays, init=False)
 
     def __call__(self, rows: Tensor) -> Tensor:
         if self.model is None:
             raise ValueError("this needs the model: pass model= when loading the explainer")
-        answer = as_function(self.model)[0](self.codec.decode(rows))
+        answer = self._caller(as_function(self.model)[0], self.codec.decode(rows))
         outputs = with_rows(as_outputs(getattr(answer, "logits", answer)), len(rows))
         self.output_shape = same_shape(self.output_shape, outputs)
         return outputs.reshape(len(rows), -1)

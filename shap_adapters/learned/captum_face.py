@@ -144,7 +144,21 @@ def like_inputs(result: Result, inputs: Any) -> Result:
         if given.device.type != "mps":  # which has no float64
             moved = {name: getattr(result, name).to(given.device) for name in PER_EXAMPLE}
     part = replace(part, description=replace(part.description, layout=layout))
-    return replace(result, **moved, _parts=(part,))
+    return in_order_of(replace(result, **moved, _parts=(part,)), given)
+
+
+def in_order_of(result: Result, rows: Any) -> Result:
+    """With attributions in a frame's own order of columns. The players keep that of training."""
+    (part,) = result._parts
+    layout, notes = part.description.layout, part.description.notes
+    if layout is None or not is_frame(rows) or not notes.get("columns"):
+        return result
+    if (columns := list(map(str, rows.columns))) == notes["columns"]:
+        return result
+    place = {name: i for i, name in enumerate(notes["columns"])}
+    layout = replace(layout, players=(layout.players[0][:, [place[name] for name in columns]],))
+    description = replace(part.description, layout=layout, notes={**notes, "columns": columns})
+    return replace(result, _parts=(replace(part, description=description),))
 
 
 def _only(name: str, value: Any) -> Any:

@@ -32,6 +32,8 @@ class Data:
     """Rows to train on and rows to validate with; a tenth is held out if none are given."""
 
     def __init__(self, data: Any, validation: Any, codec: Codec, seed: int) -> None:
+        if getattr(validation, "ndim", None) == 1:
+            raise ValueError("validation must be rows like those of data; fit takes no labels")
         self.codec = codec
         self.loader: DataLoader[Any] | None = None
         self.rows = torch.empty(0)

@@ -61,7 +61,6 @@ class LearnedExplainer(CaptumFace, ABC):
     def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[fitting.Builder, Removal]:
         """The networks and the game for data like `rows`, without calling the model."""
 
-    @torch.inference_mode(False)
     def fit(
         self,
         data: Any,
@@ -98,16 +97,17 @@ class LearnedExplainer(CaptumFace, ABC):
             raise RuntimeError(
                 f"a loaded explainer cannot be trained; make a new {self.get_name()}"
             )
-        folder = fitting.Checkpoint(checkpoint)
-        seed = folder.seed(Options(seed=seed).seed)
-        first = first_rows(data)
-        device = chosen_device(self._choices["device"], self.forward_func, first)
-        builder, removal = self._plan(first, validation, **self._choices | {"device": device})
-        both = fitting.recipes(builder, removal, data, preset, settings, surrogate_settings)
-        rows = Data(data, validation, removal.box.codec, seed)
-        warn_if_training(self.forward_func)
-        with keeping_statistics(self.forward_func):
-            self._state = fitting.fit(builder, removal, rows, both, seed, folder, show_progress)
+        with torch.inference_mode(False):  # as a decorator, warnings would point at torch
+            folder = fitting.Checkpoint(checkpoint)
+            seed = folder.seed(Options(seed=seed).seed)
+            first = first_rows(data)
+            device = chosen_device(self._choices["device"], self.forward_func, first)
+            builder, removal = self._plan(first, validation, **self._choices | {"device": device})
+            both = fitting.recipes(builder, removal, data, preset, settings, surrogate_settings)
+            rows = Data(data, validation, removal.box.codec, seed)
+            warn_if_training(self.forward_func)
+            with keeping_statistics(self.forward_func):
+                self._state = fitting.fit(builder, removal, rows, both, seed, folder, show_progress)
         if (error := self.validation_error or 0) > POOR_ERROR:
             warn(
                 f"the network's validation error is {error:.2f} of its values' size, so some signs "
@@ -218,7 +218,7 @@ class LearnedExplainer(CaptumFace, ABC):
             raise ValueError("main_effects is not supported: the network gives Shapley values only")
         face, start = _shap_face(), time.perf_counter()
         self.result = face.explained(self._trained, X, "max_evals", options, error_bounds)
-        return face.explanation(self._trained, self.result, X, error_bounds, start)
+        return face.explanation(self.result, X, error_bounds, start)
 
     def shap_values(self, X: Any, nsamples: int | str | None = None, **options: Any) -> Any:
         """The values alone, as `GEFAExplainer.shap_values` gives them. `nsamples` refines them."""

@@ -19,6 +19,7 @@ from captum_gefa.result import Result
 from shap_adapters import budgets, legacy
 from shap_adapters.explanation import to_explanation
 from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target, check_sampling
+from shap_adapters.learned.captum_face import in_order_of
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
 from shap_adapters.outputs import _check, _is_one, _positions
@@ -43,18 +44,16 @@ def explained(
     if (evals, precision, max_rows) == ("auto", None, None) and resume is None:
         if error_bounds:
             raise ValueError("error_bounds needs queries: pass max_evals too, to refine the values")
-        return Answer(trained, rows, choice, size).result()
+        return in_order_of(Answer(trained, rows, choice, size).result(), X)
     how = Sampling(
         lambda game: budgets.with_budget(options, [game], evals, max_rows, False), resume
     )
     check_sampling(trained, how, rows, with_prior=True)
-    return Answer(trained, rows, choice, size, resume).sampled(how, with_prior=True)
+    return in_order_of(Answer(trained, rows, choice, size, resume).sampled(how, with_prior=True), X)
 
 
-def explanation(trained: Trained, result: Result, X: Any, error_bounds: bool, start: float) -> Any:
-    """A `shap.Explanation`, with a frame's columns in the order of training."""
-    if isinstance(X, pd.DataFrame) and (names := trained.removal.box.codec.names):
-        X = X[names]
+def explanation(result: Result, X: Any, error_bounds: bool, start: float) -> Any:
+    """A `shap.Explanation` that was begun at `start`."""
     made = to_explanation(result, X, error_bounds=error_bounds)
     made.compute_time = time.perf_counter() - start
     return made
