@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pandas.errors import InvalidIndexError
 from torch import nn
 
 from captum_gefa.games.batching import device_of
@@ -60,7 +59,10 @@ class FramesOrArrays:
 
 def _is_about_type(error: Exception) -> bool:
     """Other errors, such as an estimator's about the order of columns, an array would only hide."""
-    if isinstance(error, TypeError | AttributeError | LookupError | InvalidIndexError):
+    if isinstance(
+        error,
+        TypeError | AttributeError | LookupError | sys.modules["pandas"].errors.InvalidIndexError,
+    ):
         return True
     return isinstance(error, ValueError) and "type 'DataFrame'" in str(error)  # torch.tensor
 
