@@ -67,7 +67,8 @@ class ImageBuilder(Builder):
         # The output's cells are the largest power of two that is no wider than a patch.
         side = math.sqrt(self.segments.flatten().bincount().double().quantile(0.75))
         down, count = int(math.log2(side) + 1e-9) + 1, self.players.count
-        removal, guides = sample.removal, [] if recipe.guided else None
+        removal = sample.removal
+        guides: list[int] | None = [] if recipe.guided else None
         surrogate: Any = removal.surrogate if isinstance(removal, SurrogateRemoval) else None
         if recipe.guided and surrogate is not None:
             maps = surrogate.feature_maps(sample.rows[:1].to(removal.device, torch.float32))
