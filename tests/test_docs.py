@@ -5,6 +5,7 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from matplotlib import pyplot
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -24,6 +25,7 @@ def test_examples_run(page, request, tmp_path, monkeypatch):
             else:
                 request.getfixturevalue("pretrained")(need)
     matplotlib.use("Agg")
+    pyplot.close("all")
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__docs__"}
     for block in BLOCK.findall(text):
