@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 #: Sizes with at most this many coalitions are drawn without replacement.
 COUNTABLE = 2**40
-_GOLDEN = (math.sqrt(5) - 1) / 2
+GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -54,21 +54,22 @@ class SizeSchedule:
         expected = self._pairs[2, n_pairs - 1] * self.rate
         # Two expected draws guarantee one. Below that, weight by inclusion probability.
         counts = np.where((expected >= 2) | (counts == self.totals), counts, expected)[size - 1]
-        p = self.n_players
-        weight = self.multiplicity[size - 1] * p / (size * (p - size)) / counts
         seen = np.zeros(n_pairs) if self.repeats else counts / self.totals[size - 1]
-        return Weights(size, weight, seen)
+        return Weights(size, self._due(size) / counts, seen)
 
     def exact_weights(self, start: int, stop: int) -> Weights:
         """The weights that these pairs have when every pair is queried."""
         size, _ = self.pairs(start, stop)
+        return Weights(size, self._due(size) / self.totals[size - 1], np.ones(len(size)))
+
+    def _due(self, size: NDArray[np.int64]) -> NDArray[np.float64]:
+        """The weight that all pairs of a size share."""
         p = self.n_players
-        weight = self.multiplicity[size - 1] * p / (size * (p - size)) / self.totals[size - 1]
-        return Weights(size, weight, np.ones(len(size)))
+        return self.multiplicity[size - 1] * p / (size * (p - size))
 
     def _draw(self, n: int) -> None:
         times = np.arange(self._drawn, self._drawn + n)
-        index = np.searchsorted(self._bounds, (self.shift + times * _GOLDEN) % 1, side="right")
+        index = np.searchsorted(self._bounds, (self.shift + times * GOLDEN) % 1, side="right")
         counts = np.bincount(index, minlength=len(self.rate))
         ranks = np.empty(n, dtype=np.int64)
         ranks[np.argsort(index, kind="stable")] = np.arange(n)

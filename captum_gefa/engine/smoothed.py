@@ -15,11 +15,11 @@ from captum_gefa.engine.game import Game, Queries
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.engine.sizes import GOLDEN
 
 #: The paper's budget, which is the default.
 QUERIES = 5000
 
-_GOLDEN = (math.sqrt(5) - 1) / 2
 _WAVES = 4
 _BLOCK_PAIRS, _BLOCK_PIXELS = 32, 2**22
 
@@ -45,7 +45,7 @@ class Blobs:
 
         With uniform sizes, a rare small blob would weigh enough to top the ranking by chance.
         """
-        share = math.sin(math.pi / 2 * ((self.shift + pair * _GOLDEN) % 1)) ** 2
+        share = math.sin(math.pi / 2 * ((self.shift + pair * GOLDEN) % 1)) ** 2
         return min(1 + int(share * (len(self.pixels) - 1)), len(self.pixels) - 1)
 
     def chance(self, sizes: Tensor) -> Tensor:
