@@ -1,0 +1,1 @@
+"""The benchmark: every explainer on the same game."""
