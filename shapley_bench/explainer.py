@@ -1,0 +1,75 @@
+"""What the benchmark asks of an explainer."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from captum_gefa.engine.hashing import derive
+from shapley_bench.game import Game
+from shapley_bench.task import Task
+
+
+class Explainer:
+    """One method. A subclass writes `explain_game`, or `explain` to see the inputs and the model.
+
+    The runner works on a copy of the instance, so that state from `fit` stays with one dataset and
+    one seed. Public attributes count as the method's settings: if they change, saved cells are not
+    reused.
+    """
+
+    #: The row's label. By default, the name of the class.
+    name: str = ""
+    #: False for a method that takes no budget. It gets one cell, and `budget=None`.
+    budgeted: bool = True
+    #: True for a method that asks about every coalition. It is left out of rankings.
+    enumerates: bool = False
+
+    def cannot_play(self, task: Task) -> str | None:
+        """Why this method cannot explain this task, or None if it can."""
+        return None
+
+    def caveat(self, task: Task) -> str | None:
+        """Why the values do not tend to this game's Shapley values, or None if they do."""
+        return None
+
+    def fit(self, task: Task, seed: int) -> None:
+        """Train on `task.dataset.train`, once per seed. Its time and queries are reported."""
+
+    def save(self, folder: Path) -> None:
+        """Keep what `fit` learned in this empty folder, so that a resumed run need not train."""
+
+    def load(self, task: Task, folder: Path) -> None:
+        """Read what `save` wrote, in place of `fit`. Write both methods or neither."""
+
+    def explain(self, task: Task, budget: int | None, seed: int) -> Any:
+        """Values for `task.inputs`, as an array or tensor of shape (inputs, players).
+
+        `budget` is the most coalitions per input, both end points included. Each costs
+        `task.rows_per_query` rows of the model, and it is those rows that are counted.
+        """
+        return [
+            self.explain_game(task.game(row), budget, derive(seed, row) % 2**31)
+            for row in range(len(task))
+        ]
+
+    def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
+        """Values of one input's game, of shape (players,)."""
+        raise NotImplementedError(f"{type(self).__name__} must write explain_game or explain")
+
+
+class FunctionExplainer(Explainer):
+    """A plain `function(game, budget, seed)`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        self.name = name_of(function)
+
+    def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
+        return self.function(game, budget, seed)
+
+
+def name_of(thing: Any) -> str:
+    """A label for an explainer, a metric or a model."""
+    inner = getattr(thing, "func", thing)  # a partial
+    names = (getattr(thing, "name", None), getattr(inner, "__name__", None))
+    return next((n for n in names if n and isinstance(n, str)), type(inner).__name__)

@@ -1,0 +1,57 @@
+"""The game that every explainer plays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.game import Queries
+from captum_gefa.engine.querying import ask
+from captum_gefa.games.base import ModelGame
+
+
+class Game(ModelGame):
+    """Coalitions in, one number out: the explained class's score, averaged over the background.
+
+    Call it with (n, n_players) masks, True or 1 for present, to get n float64 values: a tensor for
+    a tensor, and otherwise an array. It does not say which players equal their baseline, so that
+    no method knows more than another.
+    """
+
+    def __init__(self, inner: ModelGame, rows: Tensor, read: Callable[[Tensor, Tensor], Tensor]):
+        self._inner, self._rows, self._read = inner, rows, read
+        self.n_players, self.n_examples = inner.n_players, len(rows)
+        weights = inner.background_weights
+        self._pool = 1 if weights is None else len(weights)
+        # The inner game makes the model's batches.
+        self.batch_size = max(min(2**22 // self.n_players, 2**16) // self._pool, 1)
+
+    def __call__(self, masks: Any) -> Any:
+        present = masks if isinstance(masks, Tensor) else torch.tensor(np.array(masks))
+        if present.ndim != 2 or present.shape[1] != self.n_players:
+            raise ValueError(
+                f"masks must have shape (n, {self.n_players}), not {tuple(present.shape)}"
+            )
+        if present.dtype != torch.bool and not ((present == 0) | (present == 1)).all():
+            raise ValueError("masks must hold only 0 and 1, or False and True")
+        values = torch.zeros(0, dtype=torch.float64)
+        if len(present):
+            values = ask(self, Queries.of(present.cpu().bool()))
+        return values if isinstance(masks, Tensor) else values.numpy()
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        masks, rows = queries.masks, self._rows[queries.examples]
+        parts = [masks, rows, queries.references]
+        if self._pool > 1:
+            parts = [part.repeat_interleave(self._pool, 0) for part in (masks, rows)]
+            parts.append(torch.arange(self._pool).repeat(len(rows)))
+        scores = ask(self._inner, Queries(*(part.to(self._inner.device) for part in parts))).cpu()
+        return self._read(scores.unflatten(0, (len(rows), self._pool)), rows)
+
+    def example_name(self, example: int) -> str:
+        return self._inner.example_name(int(self._rows[example]))
+
+    def fingerprint(self) -> dict[str, str]:
+        return {}

@@ -1,0 +1,207 @@
+"""What a benchmark found, as plain data that the table, the files and the plots all read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from captum_gefa._files import PathLike
+
+
+class Score(NamedTuple):
+    """A mean over inputs and seeds, and its 95% interval. The ends are NaN if there is none."""
+
+    mean: float
+    low: float = float("nan")
+    high: float = float("nan")
+
+
+@dataclass
+class Curve:
+    """A mean curve against the share of players, from 0 to 1, with its 95% band."""
+
+    shares: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+@dataclass
+class Column:
+    """A metric: its key in `Cell.scores`, its heading, and which way is better."""
+
+    name: str
+    label: str
+    higher_is_better: bool
+
+
+@dataclass
+class Cell:
+    """One explainer at one budget on one dataset, over all seeds."""
+
+    explainer: str
+    #: Queries per player, or None for a method that takes no budget or did not start.
+    budget: int | None
+    #: "ok", "cannot play" or "failed". Only "ok" has values and scores; `note` says why not.
+    status: str = "ok"
+    note: str = ""
+    #: Why the values do not tend to this game's Shapley values, if they do not.
+    caveat: str = ""
+    #: The budget covers every coalition of some input, or the method asks about them all.
+    enumerable: bool = False
+    #: The model was sent more rows than the budget allows.
+    overspent: bool = False
+    #: This method is the reference that the others are compared with.
+    reference: bool = False
+    #: (seeds, inputs, players). A text with fewer players is padded with zeros.
+    values: np.ndarray | None = None
+    #: By metric. Always there: "time" (seconds) and "queries" (model rows), both per input, and
+    #: "train_time" and "train_queries" per training. A metric that is undefined here is absent.
+    scores: dict[str, Score] = field(default_factory=dict)
+    #: "inclusion", "exclusion" (agreement with the top class) and "deletion" (relative
+    #: probability), if their metrics were asked for.
+    curves: dict[str, Curve] = field(default_factory=dict)
+
+    @property
+    def ranked(self) -> bool:
+        """Whether the cell takes part in rankings and in P."""
+        return self.status == "ok" and not (self.enumerable or self.overspent or self.reference)
+
+    @property
+    def label(self) -> str:
+        """The explainer and its budget, for a legend."""
+        return self.explainer if self.budget is None else f"{self.explainer} ({self.budget}p)"
+
+    def total_time(self, n_inputs: Any) -> Any:
+        """Seconds to train once and explain this many inputs."""
+        return self.scores["train_time"].mean + n_inputs * self.scores["time"].mean
+
+
+@dataclass
+class Truth:
+    """What the explainers are compared with."""
+
+    #: "exact", "converged", "unconverged" (its queries ran out first), or "agreement": another
+    #: explainer's values, so that distances measure agreement and not accuracy.
+    kind: str
+    #: A line for the reader.
+    description: str
+    #: (inputs, players)
+    values: np.ndarray
+    #: (inputs, players) standard errors: zeros if exact, None for "agreement".
+    std_error: np.ndarray | None
+    #: Its own expected L2 error, in the units of the L2 column: 0 if exact, NaN if unknown.
+    error: float
+    #: Model rows per input.
+    queries: float
+
+
+@dataclass
+class DatasetResults:
+    """All cells of one dataset."""
+
+    name: str
+    #: "table", "image" or "text".
+    kind: str
+    #: Lines for the reader: the data's credit, the black box, and what an absent player becomes.
+    credit: str
+    model: str
+    game: str
+    scale: str
+    #: For each input, the names of its players, and of the class that is explained.
+    player_names: list[list[str]]
+    classes: list[str]
+    #: None if it failed or none was asked for.
+    truth: Truth | None
+    cells: list[Cell]
+    #: The first few images, (images, height, width, 3) uint8, and the players' (rows, columns).
+    thumbnails: np.ndarray | None = None
+    grid: tuple[int, int] | None = None
+    #: What the reader should know, such as a metric that failed.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.player_names)
+
+    @property
+    def n_players(self) -> float:
+        """The number of players; for texts, the mean."""
+        return float(np.mean([len(names) for names in self.player_names]))
+
+    def cell(self, explainer: str, budget: int | None = None) -> Cell:
+        """An explainer's cell, by its name in any letter case; by default at the largest budget."""
+        own = [cell for cell in self.cells if cell.explainer.casefold() == explainer.casefold()]
+        found = [cell for cell in own if budget is None or cell.budget in (budget, None)]
+        if not found:
+            raise KeyError(
+                f"{self.name} has no cell for {explainer!r} at budget {budget}; it has "
+                f"{[cell.label for cell in own or self.cells]}"
+            )
+        return max(found, key=lambda cell: cell.budget or 0)
+
+
+@dataclass
+class Results:
+    """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's."""
+
+    datasets: list[DatasetResults]
+    #: The metrics that were asked for, in order.
+    columns: list[Column]
+    #: Queries per player, rising.
+    budgets: list[int]
+    seeds: list[int]
+    #: The hardware and the libraries' versions.
+    machine: str = ""
+
+    def __getitem__(self, dataset: str | int) -> DatasetResults:
+        if not isinstance(dataset, str):
+            return self.datasets[dataset]
+        for own in self.datasets:
+            if own.name == dataset:
+                return own
+        raise KeyError(f"no dataset {dataset!r}; there are {[d.name for d in self.datasets]}")
+
+    def ranking(self, dataset: str | int, budget: int, metric: str = "l2") -> list[Cell]:
+        """The ranked cells at one budget, and those that take none, from best to worst."""
+        signs = {column.name: -1 if column.higher_is_better else 1 for column in self.columns}
+        if metric not in signs:
+            raise ValueError(f"metric must be one of {list(signs)}, not {metric!r}")
+        if budget not in self.budgets:
+            raise ValueError(f"budget must be one of {self.budgets}, not {budget!r}")
+        cells = [c for c in self[dataset].cells if c.ranked and c.budget in (budget, None)]
+        cells = [cell for cell in cells if metric in cell.scores]
+        return sorted(cells, key=lambda cell: signs[metric] * cell.scores[metric].mean)
+
+    def save(self, path: PathLike) -> None:
+        """Write everything as JSON."""
+        from shapley_bench import results_file
+
+        results_file.write(self, path)
+
+    @staticmethod
+    def load(path: PathLike) -> "Results":
+        """Read a file from `save`."""
+        from shapley_bench import results_file
+
+        return results_file.read(path)
+
+    def write(self, folder: PathLike = ".", name: str = "shapley-bench") -> list[Path]:
+        """Write `name`.json, .csv and .html in a folder, and return their paths."""
+        from shapley_bench import report
+
+        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+        paths = [Path(folder).expanduser() / f"{name}.{end}" for end in ("json", "csv", "html")]
+        self.save(paths[0])
+        report.write_csv(self, paths[1])
+        report.write_html(self, paths[2])
+        return paths
+
+    def __str__(self) -> str:
+        from shapley_bench import report
+
+        return report.table(self)
+
+    def __repr__(self) -> str:
+        return str(self)

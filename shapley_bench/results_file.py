@@ -1,0 +1,92 @@
+"""Results as versioned JSON. A number that is unknown is null."""
+
+import base64
+import dataclasses
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from captum_gefa._files import PathLike, atomic
+from shapley_bench.results import Cell, Column, Curve, DatasetResults, Results, Score, Truth
+
+FORMAT, VERSION = "shapley-bench results", 1
+
+
+def write(results: Results, path: PathLike) -> None:
+    tree = {"format": FORMAT, "version": VERSION, **_plain(results)}
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(tree, allow_nan=False), encoding="ascii")
+
+
+def read(path: PathLike) -> Results:
+    try:
+        tree = json.loads(Path(path).expanduser().read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is cut short, damaged or not JSON ({error})") from error
+    if not isinstance(tree, dict) or tree.get("format") != FORMAT:
+        raise ValueError(f"{path} is not a {FORMAT} file")
+    try:
+        if tree["version"] <= VERSION:
+            datasets = [_dataset(own) for own in tree["datasets"]]
+            columns = [Column(**column) for column in tree["columns"]]
+            return Results(datasets, columns, tree["budgets"], tree["seeds"], tree["machine"])
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is damaged ({error!r})") from error
+    raise ValueError(
+        f"{path} has format version {tree['version']}, newer than the {VERSION} that this "
+        "captum-gefa reads; upgrade captum-gefa"
+    )
+
+
+def _plain(thing: Any) -> Any:
+    if dataclasses.is_dataclass(thing):
+        return {f.name: _plain(getattr(thing, f.name)) for f in dataclasses.fields(thing)}
+    if isinstance(thing, Score):
+        return _plain(thing._asdict())
+    if isinstance(thing, dict):
+        return {key: _plain(value) for key, value in thing.items()}
+    if isinstance(thing, np.ndarray) and thing.dtype == np.uint8:
+        return {"shape": thing.shape, "base64": base64.b64encode(thing.tobytes()).decode()}
+    if isinstance(thing, np.ndarray):
+        return np.where(np.isfinite(thing), thing, np.array(None)).tolist()
+    if isinstance(thing, list | tuple):
+        return [_plain(entry) for entry in thing]
+    if isinstance(thing, np.generic):
+        return _plain(thing.item())
+    return None if isinstance(thing, float) and not math.isfinite(thing) else thing
+
+
+def _dataset(tree: dict[str, Any]) -> DatasetResults:
+    own = DatasetResults(**tree)
+    own.cells = [_cell(cell) for cell in tree["cells"]]
+    own.grid = tree["grid"] and tuple(tree["grid"])
+    if truth := tree["truth"]:
+        arrays = {name: _array(truth[name]) for name in ("values", "std_error")}
+        own.truth = Truth(**truth | arrays | {"error": _number(truth["error"])})
+    if pictures := tree["thumbnails"]:
+        pixels = np.frombuffer(base64.b64decode(pictures["base64"]), np.uint8)
+        own.thumbnails = pixels.reshape(pictures["shape"]).copy()
+    return own
+
+
+def _cell(tree: dict[str, Any]) -> Cell:
+    scores = {
+        name: Score(**{key: _number(number) for key, number in score.items()})
+        for name, score in tree["scores"].items()
+    }
+    curves = {
+        name: Curve(**{key: _array(numbers) for key, numbers in curve.items()})
+        for name, curve in tree["curves"].items()
+    }
+    return Cell(**tree | {"values": _array(tree["values"]), "scores": scores, "curves": curves})
+
+
+def _array(numbers: Any) -> Any:
+    return None if numbers is None else np.array(numbers, dtype=np.float64)
+
+
+def _number(number: float | None) -> float:
+    return math.nan if number is None else float(number)
