@@ -151,7 +151,8 @@ class Cohort:
 
 def _relabel(ledger: Ledger, played: Tensor, seed: int) -> Tensor:
     """Number each unit's played players in a random order of its own, and the others after them."""
-    examples, references = (t.cpu().numpy()[:, None] for t in (ledger.examples, ledger.references))
+    units = ledger.oracle.game.draw_keys(ledger.examples), ledger.references
+    examples, references = (t.cpu().numpy()[:, None] for t in units)
     keys = bits(seed, examples, references, np.arange(played.shape[1])) >> 1
     order = torch.from_numpy(keys).to(played.device).masked_fill_(~played, 2**62).argsort(1)
     places = torch.arange(played.shape[1], device=played.device).expand_as(order)

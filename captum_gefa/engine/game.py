@@ -58,6 +58,8 @@ class Game(ABC):
     rows_per_query: int = 1
     #: A guess at the values, (examples, flattened outputs, players), with its error's variance.
     prior: Estimate | None = None
+    #: (examples,) long: each example's place in a larger dataset, which then fixes its draws.
+    row_numbers: Tensor | None = None
 
     @abstractmethod
     def evaluate(self, queries: Queries) -> Tensor:
@@ -81,6 +83,10 @@ class Game(ABC):
         The cost is in model rows. Only a game with `background_weights` needs this.
         """
         raise NotImplementedError(f"{type(self).__name__} has no background")
+
+    def draw_keys(self, examples: Tensor) -> Tensor:
+        """The numbers that seed these examples' own random draws."""
+        return examples if self.row_numbers is None else self.row_numbers[examples]
 
     def example_name(self, example: int) -> str:
         """How an error message refers to an example."""

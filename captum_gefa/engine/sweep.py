@@ -127,7 +127,8 @@ class Sweep:
         """Each example goes round one random order of the background, from a start of its own."""
         n = self.oracle.n_references
         order = np.argsort(bits(derive(self.seed, "order"), np.arange(n)))
-        starts = bits(derive(self.seed, "starts"), examples.cpu().numpy()) % n
+        keys = self.oracle.game.draw_keys(examples).cpu().numpy()
+        starts = bits(derive(self.seed, "starts"), keys) % n
         return torch.from_numpy(order[(starts + places.cpu().numpy()) % n]).to(places.device)
 
     def _cohorts(self, examples: Tensor, references: Tensor) -> Iterator[Cohort]:
