@@ -1,0 +1,117 @@
+"""One run of a table: its settings, its device, and the folder from which it goes on."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import Field, asdict, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from tqdm.auto import tqdm
+
+from captum_gefa._digest import digest
+from captum_gefa.engine.hashing import derive
+from quantus_metrics.store import Store
+
+Record = dict[str, Any]
+T = TypeVar("T")
+
+
+def flag(text: str, *, minimum: float = 1, grows: bool = False) -> Any:
+    """A field of a table's settings, an int, float or str, that the command line can override.
+
+    `grows` marks one that changes no finished record, such as the number of examples.
+    """
+    return field(metadata={"help": text, "minimum": minimum, "grows": grows})
+
+
+def flags(settings: Any) -> list[Field[Any]]:
+    return [own for own in fields(settings) if "help" in own.metadata]
+
+
+class _Records(Store):
+    kind, version, argument = "captum-gefa paper", 1, "--output"
+
+
+class Job:
+    """Keeps each finished piece of work, and refuses a folder that has other settings."""
+
+    def __init__(
+        self,
+        table: str,
+        settings: Any,
+        output: Path,
+        device: str | None = None,
+        data: Path | None = None,
+        show_progress: bool = False,
+    ) -> None:
+        _check(settings)
+        self.table, self.settings, self.show_progress = table, settings, show_progress
+        self.device, self.output = _device(device), Path(output).expanduser()
+        self.data = None if data is None else Path(data).expanduser()
+        if self.data is not None and not self.data.is_dir():
+            raise NotADirectoryError(f"--data: {self.data} is not a folder")
+        if self.output.exists() and not self.output.is_dir():
+            raise NotADirectoryError(f"--output: {self.output} is a file")
+        identity = {"table": digest(table)} | {
+            own.name: digest(getattr(settings, own.name))
+            for own in fields(settings)
+            if not own.metadata.get("grows")
+        }
+        self._records = _Records(self.output / "records", identity)
+        self._cpu: dict[str, float] = {}
+
+    def fetch(self, name: str, make: Callable[[], Record], *inputs: object) -> Record:
+        """The saved record, or else `make()`, which is saved: a dict of tensors and JSON values.
+
+        `name` is part of a file name. `inputs` is what the record depends on besides the settings,
+        such as the example and the method. Its `cpu_seconds` leave out records fetched inside it.
+        """
+
+        def timed() -> Record:
+            start, before = time.process_time(), self.cpu_seconds
+            record = make()
+            inner = self.cpu_seconds - before
+            return record | {"cpu_seconds": max(time.process_time() - start - inner, 0)}
+
+        key = digest(*inputs)
+        record = self._records.fetch(name, lambda: key, timed)
+        self._cpu[f"{name}-{key}"] = record["cpu_seconds"]
+        return record
+
+    @property
+    def cpu_seconds(self) -> float:
+        """What the records in use cost, whenever they were made."""
+        return sum(self._cpu.values())
+
+    def seed(self, *labels: int | str) -> int:
+        """A seed of its own for each example or repeat."""
+        return derive(self.settings.seed, *labels)
+
+    def progress(self, items: Iterable[T], label: str, unit: str = "example") -> Iterable[T]:
+        return tqdm(items, desc=label, unit=unit, disable=not self.show_progress)
+
+    def summary(self) -> Record:
+        about = {"table": self.table, "settings": asdict(self.settings), "device": str(self.device)}
+        return about | {"cpu_seconds": self.cpu_seconds}
+
+
+def _check(settings: Any) -> None:
+    for own in flags(settings):
+        value, least = getattr(settings, own.name), own.metadata["minimum"]
+        if not isinstance(value, str) and not least <= value < math.inf:
+            raise ValueError(
+                f"--{own.name.replace('_', '-')} must be at least {least}, not {value}"
+            )
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"--device: {name!r} cannot be used here ({cause:.200})") from error
+    return torch.device(name)
