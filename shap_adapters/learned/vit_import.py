@@ -32,6 +32,8 @@ def imported(model: Any, image: tuple[int, ...], name: str) -> tuple[Backbone, l
 
     The copy is compared with the original, so an unknown variant is refused, never misread.
     """
+    if isinstance(model, nn.Module) and _layers(model, Backbone):
+        return _own(copy.deepcopy(model).to("cpu", torch.float32), image)
     if _find(model) is None:
         raise TypeError(
             f"{name} must be or contain a ViT from timm, torchvision or Hugging Face (ViT, DeiT "
@@ -59,6 +61,15 @@ def imported(model: Any, image: tuple[int, ...], name: str) -> tuple[Backbone, l
         inside = {id(layer) for layer in source.blocks.modules()}
         after = [layer for layer in _layers(model, nn.Linear) if id(layer) not in inside]
         return _rebuilt(matched, grid=grid), after
+
+
+def _own(model: nn.Module, image: tuple[int, ...]) -> tuple[Backbone, list[nn.Linear]]:
+    """As `imported`, for a model that is built on our own backbone."""
+    backbone = _layers(model, Backbone)[0].requires_grad_(True)
+    grid = _grid(image, backbone.patch_embed["proj"])
+    inside = {id(layer) for layer in backbone.modules()}
+    after = [layer for layer in _layers(model, nn.Linear) if id(layer) not in inside]
+    return _rebuilt(backbone, grid=grid), after
 
 
 def _find(model: Any) -> _Source | None:

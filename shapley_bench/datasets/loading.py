@@ -1,0 +1,145 @@
+"""One entry for every kind of data."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from captum_gefa._extras import require
+from captum_gefa.engine.options import whole_number
+from shapley_bench.datasets import published_images
+from shapley_bench.datasets.dataset import Dataset
+from shapley_bench.datasets.image_files import Reading
+from shapley_bench.datasets.sources import SOURCES, locate
+
+_UCI = "UCI Machine Learning Repository, doi:10.24432"
+_CREDITS = {
+    "monks": f"S. Thrun, J. Wnek et al.; {_UCI}/C5R30R",
+    "wbc": f"W. H. Wolberg and O. L. Mangasarian, University of Wisconsin; {_UCI}/C5HP4Z",
+    "census": f"B. Becker and R. Kohavi; {_UCI}/C5XW20",
+    "credit": f"I-Cheng Yeh; {_UCI}/C55S3H",
+    "magic": f"R. K. Bock and P. Savicky; {_UCI}/C52C8B",
+    "breast_cancer": "W. H. Wolberg, W. N. Street and O. L. Mangasarian; scikit-learn's copy",
+    "imagenette": "Jeremy Howard (fast.ai) and ImageNet",
+    "pet": "O. M. Parkhi, A. Vedaldi, A. Zisserman and C. V. Jawahar, Cats and Dogs, CVPR 2012",
+    "amazon": "J. McAuley and J. Leskovec 2013; X. Zhang, J. Zhao and Y. LeCun 2015",
+    "imagenet": "ImageNet (Deng et al. 2009; Russakovsky et al. 2015); sample by Eli Schwartz",
+    "cats_dogs": "Asirra (Elson, Douceur, Howell and Saul 2007), Petfinder.com; subset by Google",
+}
+#: The published sets that `load` knows.
+NAMES = tuple(_CREDITS)
+_IMAGES = ("imagenette", "pet", "imagenet", "cats_dogs")
+_ALIASES = {"adult": "census", "pets": "pet", "cats_vs_dogs": "cats_dogs"}
+_LARGEST_SIDE = 4096
+
+
+def load(
+    data: Any,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    seed: int = 0,
+    target: str | int | None = None,
+    drop: Sequence[str | int] | None = None,
+    task: Literal["classification", "regression"] | None = None,
+    image_size: int | tuple[int, int] | None = None,
+    crop: bool = True,
+    header: int | Literal[False] | None = None,
+    sheet: str | int | None = None,
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """Load a published set, or data of your own, in train, validation and test splits.
+
+    Parameters
+    ----------
+    data : str, path, DataFrame or (X, y)
+        One of `NAMES`; a CSV, TSV, Excel or Parquet file; a folder of images; or data in memory.
+    folder : path, optional
+        Holds the published sets. By default `$GEFA_DATA/data`; if that is not set, they are
+        downloaded to `$GEFA_CACHE` or the system's cache.
+    name : str, optional
+        What reports call the data. By default the set's or the file's name.
+    seed : int
+        Chooses the splits.
+    target : str or int, optional
+        The labels' column, by name or position. By default the one called target, label, class,
+        outcome or y; failing that the last, with a warning.
+    drop : list of str or int, optional
+        Columns to leave out. By default a file's row numbers and ids; `[]` keeps them.
+    task : {"classification", "regression"}, optional
+        By default regression if the labels have fractions or are over 20 distinct numbers.
+    image_size : int or (height, width), optional
+        224 by default.
+    crop : bool
+        Cut out an image's centre. If False, it is stretched to the size.
+    header : int or False, optional
+        The line or row of the file that names the columns, counted from 1. False if none does.
+    sheet : str or int, optional
+        Which sheet of a workbook, by name or position.
+    separator, decimal, encoding : str, optional
+        Of a text file. These and `header` are needed only where a message asks for them.
+    """
+    seed = whole_number("seed", seed, 0)
+    if task not in (None, "classification", "regression"):
+        raise ValueError(f'task must be "classification" or "regression", not {task!r}')
+    reading = Reading(_size(image_size), crop)
+    require("pandas", "bench")
+    if (key := _published_name(data)) is not None:
+        dataset = replace(_published(key, folder, seed, reading), credit=_CREDITS[key])
+    else:
+        from shapley_bench.datasets.cells import Dialect
+        from shapley_bench.datasets.image_folder import from_folder
+        from shapley_bench.datasets.own_tables import Roles, from_file, from_memory
+
+        roles = Roles(target, drop, task)
+        dialect = Dialect(header, sheet, separator, decimal, encoding)
+        if not isinstance(data, str | os.PathLike):
+            dataset = from_memory(data, roles, seed)
+        elif (path := _existing(data)).is_dir():
+            dataset = from_folder(path, dialect, roles, seed, reading)
+        else:
+            dataset = from_file(path, dialect, roles, seed)
+    return dataset if name is None else replace(dataset, name=str(name))
+
+
+def _published_name(data: object) -> str | None:
+    """A name wins over a folder of that name, which "./name" reaches."""
+    if not isinstance(data, str):
+        return None
+    key = data.strip().lower().replace("-", "_").replace(" ", "_")
+    if key in NAMES:
+        return key
+    return None if os.path.exists(data) else _ALIASES.get(key)
+
+
+def _published(key: str, folder: Any, seed: int, reading: Reading) -> Dataset:
+    from shapley_bench.datasets import published_tables
+
+    if key not in SOURCES:
+        return getattr(published_tables, key)(seed)
+    if key in _IMAGES:
+        return getattr(published_images, key)(locate(key, folder), seed, reading)
+    return getattr(published_tables, key)(locate(key, folder), seed)
+
+
+def _existing(data: str | os.PathLike[str]) -> Path:
+    path = Path(data).expanduser()
+    if os.fspath(data) and os.path.exists(path):
+        return path
+    close = difflib.get_close_matches(str(data).lower(), NAMES, 1)
+    raise FileNotFoundError(
+        f"data: {os.fspath(data)!r} is neither a file, a folder nor one of {', '.join(NAMES)}"
+        + (f". Did you mean {close[0]}?" if close else "")
+    )
+
+
+def _size(size: Any) -> tuple[int, int]:
+    sides = size if isinstance(size, tuple | list) else [224 if size is None else size] * 2
+    sides = [whole_number("image_size", side, 1) for side in sides]
+    if len(sides) != 2 or max(sides) > _LARGEST_SIDE:
+        raise ValueError(f"image_size must be one or two sides up to {_LARGEST_SIDE}, not {size}")
+    return sides[0], sides[1]
