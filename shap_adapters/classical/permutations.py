@@ -1,0 +1,61 @@
+"""Monte Carlo: marginal contributions along random orders of the players."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from captum_gefa.result import Result
+from shap_adapters.classical.playing import (
+    Device,
+    Estimated,
+    Mean,
+    Play,
+    Value,
+    as_game,
+    chunks,
+    inner_budget,
+    sampled,
+)
+
+
+def monte_carlo(
+    value: Value,
+    n_players: int | None = None,
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    batch_size: int | str = "auto",
+    device: Device = "cpu",
+    player_names: Sequence[str] | None = None,
+) -> Result:
+    """The mean gain of each player as it joins, in uniform orders (Strumbelj and Kononenko, 2014).
+
+    An order serves all players for n_players - 1 queries, and only whole orders are walked. It is
+    unbiased, with standard errors. The arguments are those of `captum_gefa.shapley_values`.
+    """
+    game = as_game(value, n_players, batch_size, device, player_names)
+    p = game.n_players
+    budget = inner_budget(game, n_samples, p - 1, "one order of the players")
+
+    def walk(play: Play, generator: torch.Generator) -> Estimated:
+        mean = Mean()
+        for run in chunks(budget // (p - 1), p, p - 1):
+            keys = torch.rand(len(run), p, generator=generator, dtype=torch.float64)
+            gains = _contributions(play, keys.argsort(1))
+            mean.add(len(run), gains.sum(0).T, gains.square().sum(0).T)
+        return mean.estimate()
+
+    return sampled(game, walk, seed, "permutation")
+
+
+def _contributions(play: Play, places: Tensor) -> Tensor:
+    """(orders, players, outputs), given each player's place in each order."""
+    n, p = places.shape
+    parts = []
+    for run in chunks(n * (p - 1), p):
+        steps = torch.arange(run.start, run.stop)
+        parts.append(play.gains(places[steps // (p - 1)] <= (steps % (p - 1))[:, None]))
+    inner, total = torch.cat(parts).view(n, p - 1, -1), play.total.expand(n, 1, -1)
+    by_place = inner.diff(dim=1, prepend=torch.zeros_like(total), append=total)
+    return by_place.gather(1, places.to(inner.device)[..., None].expand_as(by_place))

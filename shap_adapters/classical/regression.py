@@ -1,0 +1,122 @@
+"""KernelSHAP and Unbiased KernelSHAP, on coalitions drawn from the Shapley kernel."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.game import Game
+from captum_gefa.result import Result
+from shap_adapters.classical.playing import (
+    Device,
+    Estimated,
+    Mean,
+    Play,
+    Value,
+    as_game,
+    chunks,
+    inner_budget,
+    limit_players,
+    sampled,
+)
+from shap_adapters.learned.sampling import kernel_pairs
+
+#: The regression holds a square matrix of the players.
+MAX_PLAYERS = 2**13
+#: Masks as numbers, (n, players), and their gains, (n, outputs). A pair lies side by side.
+Draws = Iterator[tuple[Tensor, Tensor]]
+
+
+def kernel_shap(
+    value: Value,
+    n_players: int | None = None,
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    paired: bool = True,
+    batch_size: int | str = "auto",
+    device: Device = "cpu",
+    player_names: Sequence[str] | None = None,
+) -> Result:
+    """The least-squares additive fit whose values add up (Lundberg and Lee, 2017).
+
+    It is consistent and slightly biased, and has no standard errors. Where the coalitions leave
+    the fit open, it is the one nearest to equal shares. `paired` also queries each coalition's
+    complement; the other arguments are those of `captum_gefa.shapley_values`.
+    """
+    game = as_game(value, n_players, batch_size, device, player_names)
+    limit_players(game, MAX_PLAYERS, "KernelSHAP")
+    return _on_kernel(game, _fitted, n_samples, seed, paired)
+
+
+def unbiased_kernel_shap(
+    value: Value,
+    n_players: int | None = None,
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    paired: bool = True,
+    batch_size: int | str = "auto",
+    device: Device = "cpu",
+    player_names: Sequence[str] | None = None,
+) -> Result:
+    """KernelSHAP with the kernel's true second moments (Covert and Lee, 2021).
+
+    It is a plain mean, so it is unbiased and has standard errors, but it is usually much noisier.
+    The arguments are those of `kernel_shap`.
+    """
+    game = as_game(value, n_players, batch_size, device, player_names)
+    return _on_kernel(game, partial(_averaged, paired=paired), n_samples, seed, paired)
+
+
+def _on_kernel(
+    game: Game,
+    estimate: Callable[[Play, Draws], Estimated],
+    n_samples: int | None,
+    seed: int | None,
+    paired: bool,
+) -> Result:
+    if paired not in (True, False):
+        raise TypeError(f"paired must be True or False, not {paired!r}")
+    each, what = (2, "one pair of coalitions") if paired else (1, "one coalition")
+    count = inner_budget(game, n_samples, each, what) // each
+
+    def one(play: Play, generator: torch.Generator) -> Estimated:
+        return estimate(play, _draws(play, count, paired, generator))
+
+    return sampled(game, one, seed, "kernel")
+
+
+def _draws(play: Play, count: int, paired: bool, generator: torch.Generator) -> Draws:
+    for run in chunks(count, play.n_players, 2):
+        masks = kernel_pairs(1, len(run), play.n_players, generator)[0]
+        masks = masks if paired else masks[0::2]
+        gains = play.gains(masks)
+        yield masks.to(gains), gains
+
+
+def _fitted(play: Play, draws: Draws) -> Estimated:
+    """Centring the masks projects the constraint out."""
+    p, share = play.n_players, play.total / play.n_players
+    gram, moments = share.new_zeros(p, p), share.new_zeros(p, len(share))
+    for masks, gains in draws:
+        centred = masks - masks.mean(1, keepdim=True)
+        gram += centred.T @ centred
+        moments += centred.T @ (gains - masks.sum(1, keepdim=True) * share)
+    tolerance = torch.finfo(gram.dtype).eps ** 0.7
+    values = (share + torch.linalg.pinv(gram, rtol=tolerance, hermitian=True) @ moments).T
+    return values, torch.full_like(values, math.nan)
+
+
+def _averaged(play: Play, draws: Draws, paired: bool) -> Estimated:
+    p, mean = play.n_players, Mean()
+    harmonic = math.fsum(1 / size for size in range(1, p))
+    for masks, gains in draws:
+        if paired:  # the mean of a pair's terms: a complement's centred mask is the negative
+            masks, gains = masks[0::2], (gains[0::2] - gains[1::2]) / 2
+        centred = 2 * harmonic * (masks - masks.mean(1, keepdim=True))
+        mean.add(len(masks), gains.T @ centred, gains.square().T @ centred.square())
+    values, errors = mean.estimate()
+    return values + play.total[:, None] / p, errors

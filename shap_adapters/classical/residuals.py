@@ -1,0 +1,88 @@
+"""Shapley residuals: how much of each player's effect its Shapley value hides."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from shap_adapters.classical.enumeration import every_coalition
+from shap_adapters.classical.playing import Device, Play, Value, as_game, limit_players
+
+#: The whole game is held in memory.
+MAX_PLAYERS, MAX_NUMBERS = 24, 2**26
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """Each is (examples, [outputs,] players).
+
+    Attributes
+    ----------
+    values : Tensor
+        The Shapley values.
+    norm : Tensor
+        The residual's norm over the edges of the cube of coalitions. It is zero exactly when the
+        player's marginal contribution is the same to every coalition.
+    share : Tensor
+        `norm` over the norm of the player's marginal contributions, from 0 to 1. A player that
+        never contributes has 0.
+    """
+
+    values: Tensor
+    norm: Tensor
+    share: Tensor
+
+
+def shapley_residuals(
+    value: Value,
+    n_players: int | None = None,
+    *,
+    batch_size: int | str = "auto",
+    device: Device = "cpu",
+) -> Residuals:
+    """Shapley values and their residuals (Kumar et al., 2021), from every coalition.
+
+    The arguments are those of `captum_gefa.shapley_values`. At most 24 players.
+    """
+    game = as_game(value, n_players, batch_size, device)
+    limit_players(game, MAX_PLAYERS, "shapley_residuals")
+    examples = [_residuals(Play(game, example)) for example in range(game.n_examples)]
+    return Residuals(*torch.stack(examples, 1))
+
+
+def _residuals(play: Play) -> Tensor:
+    p, n_outputs = play.n_players, len(play.total)
+    if n_outputs * 2**p > MAX_NUMBERS:
+        raise ValueError(
+            f"{2**p:,} coalitions times {n_outputs:,} outputs is past the limit of "
+            f"{MAX_NUMBERS:,} numbers; return fewer outputs"
+        )
+    table, sizes = play.ends.new_empty(2**p, n_outputs), play.ends.new_empty(2**p, 1)
+    start = 0
+    for masks, outputs in every_coalition(play):
+        rows, start = slice(start, start + len(masks)), start + len(masks)
+        table[rows], sizes[rows] = outputs - play.ends[0], masks.sum(1, keepdim=True)
+    terms, sizes = _walsh(table, p), sizes.clamp_min_(1)
+    values = _over_sets_with(2 * terms * (sizes % 2) / sizes, p)
+    whole = _over_sets_with(terms.square_(), p)
+    hidden = _over_sets_with(terms.mul_(1 - 1 / sizes), p)
+    # A contribution at the level of rounding is none, and its share would be noise.
+    rounding = (p * torch.finfo(whole.dtype).eps) ** 2 * whole.sum(1, keepdim=True)
+    share = torch.where(whole > rounding, hidden / whole, 0).sqrt()
+    norm = (2 ** (p + 1) * hidden).sqrt()
+    return torch.stack([play.shaped(own) for own in (values, norm, share)])
+
+
+def _walsh(table: Tensor, n_players: int) -> Tensor:
+    """In place: row T becomes the mean of v(S) times the product over T of (2 z - 1)."""
+    for player in range(n_players):
+        absent, present = table.view(-1, 2, 2**player, table.shape[1]).unbind(1)
+        present.sub_(absent).div_(2)
+        absent.add_(present)
+    return table
+
+
+def _over_sets_with(table: Tensor, n_players: int) -> Tensor:
+    """(outputs, players): the sum over the sets that hold each player."""
+    halves = (table.view(-1, 2, 2**i, table.shape[1])[:, 1] for i in range(n_players))
+    return torch.stack([half.sum((0, 1)) for half in halves], 1)
