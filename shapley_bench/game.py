@@ -20,9 +20,9 @@ class Game(ModelGame):
     no method knows more than another.
     """
 
-    def __init__(self, inner: ModelGame, rows: Tensor, read: Callable[[Tensor, Tensor], Tensor]):
-        self._inner, self._rows, self._read = inner, rows, read
-        self.n_players, self.n_examples = inner.n_players, len(rows)
+    def __init__(self, inner: ModelGame, read: Callable[[Tensor, Tensor], Tensor]) -> None:
+        self._inner, self._read = inner, read
+        self.n_players, self.n_examples = inner.n_players, inner.n_examples
         weights = inner.background_weights
         self._pool = 1 if weights is None else len(weights)
         # The inner game makes the model's batches.
@@ -42,16 +42,16 @@ class Game(ModelGame):
         return values if isinstance(masks, Tensor) else values.numpy()
 
     def evaluate(self, queries: Queries) -> Tensor:
-        masks, rows = queries.masks, self._rows[queries.examples]
+        masks, rows = queries.masks, queries.examples
         parts = [masks, rows, queries.references]
         if self._pool > 1:
             parts = [part.repeat_interleave(self._pool, 0) for part in (masks, rows)]
             parts.append(torch.arange(self._pool).repeat(len(rows)))
         scores = ask(self._inner, Queries(*(part.to(self._inner.device) for part in parts))).cpu()
-        return self._read(scores.unflatten(0, (len(rows), self._pool)), rows)
+        return self._read(scores.reshape(len(rows), self._pool, -1), rows)
 
     def example_name(self, example: int) -> str:
-        return self._inner.example_name(int(self._rows[example]))
+        return self._inner.example_name(example)
 
     def fingerprint(self) -> dict[str, str]:
         return {}

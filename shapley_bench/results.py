@@ -120,6 +120,10 @@ class DatasetResults:
     grid: tuple[int, int] | None = None
     #: What the reader should know, such as a metric that failed.
     notes: list[str] = field(default_factory=list)
+    #: With the metric "residuals": (inputs, players) norms of the Shapley residuals.
+    residuals: np.ndarray | None = None
+    #: With the metric "intervals": (inputs, players, 2) ends of the interval Shapley values.
+    intervals: np.ndarray | None = None
 
     @property
     def n_inputs(self) -> int:

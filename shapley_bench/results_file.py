@@ -62,6 +62,7 @@ def _plain(thing: Any) -> Any:
 def _dataset(tree: dict[str, Any]) -> DatasetResults:
     own = DatasetResults(**tree)
     own.cells = [_cell(cell) for cell in tree["cells"]]
+    own.residuals, own.intervals = _array(tree["residuals"]), _array(tree["intervals"])
     own.grid = tree["grid"] and tuple(tree["grid"])
     if truth := tree["truth"]:
         arrays = {name: _array(truth[name]) for name in ("values", "std_error")}

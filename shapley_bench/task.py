@@ -40,13 +40,15 @@ class Task:
     #: For each input, the names of its players.
     player_names: list[list[str]]
     _box: BlackBox
+    #: The place of the first input among the held-out ones, for error messages.
+    _first: int = 0
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, rows: slice) -> Task:
         parts = {name: getattr(self, name)[rows] for name in ("inputs", "targets", "player_names")}
-        return replace(self, **parts)
+        return replace(self, **parts, _first=self._first + rows.indices(len(self))[0])
 
     @property
     def kind(self) -> str:
@@ -65,7 +67,7 @@ class Task:
 
     @property
     def scale(self) -> str:
-        """The game's scale: "logit", "probability", "log_probability", or a regression's "value"."""
+        """One of "logit", "probability" and "log_probability", or "value" for a regression."""
         return self._box.scale
 
     @property
@@ -78,7 +80,7 @@ class Task:
 
     @property
     def network(self) -> nn.Module | None:
-        """A copy of the torch module in evaluation mode, giving (rows, classes), if there is one."""
+        """A copy of the torch module, if there is one, in evaluation mode: to (rows, classes)."""
         return self._box.network
 
     @property
@@ -92,13 +94,13 @@ class Task:
 
     def game(self, row: int | None = None) -> Game:
         """One input's game. Without `row`, all of them as one batch for `captum_gefa.solve`."""
-        inner, rows, targets = self._scores(row)
+        inner, targets = self._scores(row)
 
         def read(scores: Tensor, rows: Tensor) -> Tensor:
             picked = self._box.rescale(scores)[torch.arange(len(rows)), :, targets[rows]]
             return picked.mean(1)
 
-        return Game(inner, rows, read)
+        return Game(inner, read)
 
     def per_player(self, attributions: Any) -> Tensor:
         """Sum attributions shaped like `inputs` over each player: (inputs, players)."""
@@ -109,20 +111,25 @@ class Task:
 
     def _probabilities(self, row: int) -> Game:
         """One input's game with every class's probability as its output, for the curves."""
-        inner, rows, _ = self._scores(row)
-        return Game(inner, rows, lambda scores, _: self._box.probabilities(scores).mean(1))
+        inner, _ = self._scores(row)
+        return Game(inner, lambda scores, _: self._box.probabilities(scores).mean(1))
 
-    def _scores(self, row: int | None) -> tuple[ModelGame, Tensor, Tensor]:
-        """A game of the model's own outputs, its examples that are wanted, and its targets."""
+    def _scores(self, row: int | None) -> tuple[ModelGame, Tensor]:
+        """A game of the model's own outputs, and its examples' targets."""
         if row is not None and not 0 <= row < len(self):
             raise IndexError(f"row {row} is out of range for {len(self)} inputs")
         part = self if row is None else self[row : row + 1]
         if self.kind != "text":
             assert self.feature_mask is not None
             groups = self.feature_mask.numpy()
-            game: ModelGame = TableGame(self._box.own, part.inputs, self.background, groups=groups)
-        elif len(part) == 1:
-            game = self._box.text_game(part.inputs[0])
-        else:
+            game = _Masking(self._box.own, part.inputs, self.background, groups=groups)
+            game.first_row = part._first
+            return game, part.targets
+        if len(part) > 1:
             raise ValueError("texts have different players; ask for one game at a time")
-        return game, torch.arange(len(part)), part.targets
+        return self._box.text_game(part.inputs[0]), part.targets
+
+
+class _Masking(TableGame):
+    def example_name(self, example: int) -> str:
+        return f"held-out input {self.first_row + example}"

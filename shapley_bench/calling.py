@@ -1,0 +1,136 @@
+"""Any model of a table or of images, as a module from a tensor of inputs to (rows, outputs)."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.games.forward import as_logits, with_rows
+from captum_gefa.games.tables import as_outputs
+from shapley_bench.datasets import Dataset
+
+_METHODS = ("predict_proba", "decision_function", "predict")
+
+
+@dataclass
+class Counter:
+    """The rows that have reached a model."""
+
+    rows: int = 0
+
+
+class Adapter(nn.Module):
+    """A function, with the form of input that it wants."""
+
+    def __init__(self, function: Callable[[Any], Any], form: Callable[[Tensor], Any]) -> None:
+        super().__init__()
+        self.call = lambda rows: function(form(rows.detach().cpu()))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return as_table(as_outputs(self.call(rows)), len(rows))
+
+
+class Unwrapped(nn.Module):
+    """A network whose answer is no table of scores yet, such as one from Hugging Face."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return as_table(as_logits(self.network(rows)), len(rows))
+
+
+def as_table(scores: Tensor, n_rows: int) -> Tensor:
+    if with_rows(scores, n_rows).ndim > 2:
+        raise ValueError(
+            f"the model returned shape {tuple(scores.shape)}, not one score or one row of scores "
+            "for each input"
+        )
+    return scores.reshape(n_rows, -1)
+
+
+def scoring_function(model: Any) -> Callable[[Any], Any]:
+    """The model itself, or an estimator's method that gives scores."""
+    if isinstance(model, type):
+        raise TypeError(f"model must be trained and loaded, but it is the class {model.__name__}")
+    for function in (model, *(getattr(model, name, None) for name in _METHODS)):
+        if callable(function):
+            return function
+    raise TypeError(
+        "model must be a torch module, a fitted estimator or a function, not "
+        f"{type(model).__name__}"
+    )
+
+
+def private_copy(network: nn.Module) -> nn.Module:
+    """A copy in evaluation mode, since explainers add hooks and leave gradients."""
+    # Tensors computed from the weights, as by the old weight_norm, refuse a deep copy.
+    held = (value for layer in network.modules() for value in vars(layer).values())
+    memo = {id(t): t.detach().clone() for t in held if isinstance(t, Tensor) and not t.is_leaf}
+    own = copy.deepcopy(network, memo).eval()
+    return nn.Sequential(own).eval() if isinstance(own, torch.jit.ScriptModule) else own
+
+
+def count_rows(module: nn.Module, counter: Counter) -> None:
+    """Count the rows that reach a module, and move them to its weights' device and dtype."""
+
+    def before(own: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        rows = next(value for value in chain(args, kwargs.values()) if isinstance(value, Tensor))
+        counter.rows += len(rows)
+        return ((like_weights(rows, own), *args[1:]), kwargs) if args else None
+
+    module.register_forward_pre_hook(before, with_kwargs=True)
+
+
+def like_weights(rows: Tensor, module: nn.Module) -> Tensor:
+    weight = next((w for w in module.parameters() if w.is_floating_point()), rows)
+    return rows.to(weight.device, weight.dtype)
+
+
+def adapted(model: Any, dataset: Dataset, rows: Tensor) -> tuple[Callable[[], Adapter], str]:
+    """A maker of adapters for the first form of input that the model takes, and that form."""
+    function, errors, with_nan = scoring_function(model), [], []
+    for name, form in _forms(model, dataset):
+        found = (partial(Adapter, function, form), name)
+        try:
+            if found[0]()(rows).isfinite().all():
+                return found
+            with_nan.append(found)
+        except Exception as error:
+            errors.append((name, error))
+    if with_nan:  # the game reports it, since that can name the input
+        return with_nan[0]
+    tried = "; ".join(f"given {name}: {error!r:.200}" for name, error in errors)
+    raise ValueError(f"model cannot score the inputs of {dataset.name}; {tried}") from errors[0][1]
+
+
+def _forms(model: Any, dataset: Dataset) -> list[tuple[str, Callable[[Tensor], Any]]]:
+    """The data's own values come first: a user's model is unlikely to know our codes."""
+    owner = getattr(model, "__self__", model)
+    raw = [("a float32 array", lambda rows: rows.numpy().copy()), ("a tensor", Tensor.clone)]
+    if dataset.kind == "image":
+        last = ("an array, channels last", lambda rows: rows.permute(0, 2, 3, 1).numpy().copy())
+        keras = getattr(owner, "input_shape", ())[-1:] == (3,)
+        return [last] if keras else [*raw, last]
+    if (names := getattr(owner, "feature_names_in_", None)) is not None:
+        return [("a DataFrame", lambda rows: _in_order(dataset.frame(rows), list(names)))]
+    frame = ("a DataFrame", dataset.frame)
+    cells = ("an array", lambda rows: _cells(dataset.frame(rows)))
+    named = any(dataset.categorical) and not hasattr(owner, "n_features_in_")
+    return [frame, cells, *raw] if named else [cells, frame, *raw]
+
+
+def _cells(frame: Any) -> Any:
+    numeric = all(getattr(dtype, "kind", "O") in "biuf" for dtype in frame.dtypes)
+    return frame.to_numpy("float64", True, float("nan")) if numeric else frame.to_numpy(copy=True)
+
+
+def _in_order(frame: Any, names: list[str]) -> Any:
+    """The columns that an estimator was fitted on, by name if the data has them all."""
+    return frame[names] if set(names) <= set(frame.columns) else frame

@@ -1,0 +1,73 @@
+"""Scores of one input's values."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from quantus_metrics.distances import kendall_tau, l1_distance, l2_distance
+from shapley_bench.explainer import name_of
+from shapley_bench.game import Game
+from shapley_bench.results import Column
+
+COLUMNS = {
+    column.name: column
+    for column in (
+        Column("l1", "L1", False),
+        Column("l2", "L2", False),
+        Column("kendall", "Kendall", True),
+        Column("p", "P", True),
+        Column("time", "Time", False),
+        Column("queries", "Queries", False),
+        Column("naopc", "nAOPC", True),
+        Column("inclusion_auc", "Inclusion AUC", True),
+        Column("exclusion_auc", "Exclusion AUC", False),
+    )
+}
+#: The curve that each of these is the area of.
+CURVES = {"naopc": "deletion", "inclusion_auc": "inclusion", "exclusion_auc": "exclusion"}
+#: These describe the game, and not an explainer.
+OF_THE_GAME = ("residuals", "intervals")
+RESERVED = (*COLUMNS, *OF_THE_GAME, "train_time", "train_queries")
+
+
+class Metric:
+    """A score of your own. A subclass writes `score`."""
+
+    #: The column's heading. By default, the name of the class.
+    name: str = ""
+    higher_is_better: bool = False
+
+    def score(self, values: np.ndarray, truth: np.ndarray, game: Game) -> float:
+        """One input's score, or NaN where it has none. Queries of `game` are charged to nobody.
+
+        `values` and `truth` have shape (players,).
+        """
+        raise NotImplementedError(f"{type(self).__name__} must write score")
+
+
+class FunctionMetric(Metric):
+    """A plain `function(values, truth)`, which may also have a parameter called `game`."""
+
+    def __init__(self, function: Callable[..., Any], name: str = "") -> None:
+        self.function, self.name = function, name or name_of(function)
+        self.higher_is_better = bool(getattr(function, "higher_is_better", False))
+        self._wants_game = "game" in inspect.signature(function).parameters
+
+    def score(self, values: np.ndarray, truth: np.ndarray, game: Game) -> float:
+        return self.function(values, truth, **({"game": game} if self._wants_game else {}))
+
+
+def _kendall(values: np.ndarray, truth: np.ndarray) -> float:
+    """Constant values have no order. Rounding is not allowed to break the truth's ties."""
+    values, truth = (np.round(own / (np.abs(own).max() or 1), 6) for own in (values, truth))
+    return kendall_tau(values, truth) if np.ptp(values) and np.ptp(truth) else math.nan
+
+
+DISTANCES = {
+    "l1": FunctionMetric(l1_distance, "l1"),
+    "l2": FunctionMetric(l2_distance, "l2"),
+    "kendall": FunctionMetric(_kendall, "kendall"),
+}

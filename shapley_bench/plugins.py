@@ -1,0 +1,46 @@
+"""A user's objects on the command line: `module:name` or `file.py:name`."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_ADDRESS = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)", re.IGNORECASE)
+
+
+def resolved(text: str) -> Any:
+    """The object at an address, or else the text: a built-in's name or a data file's path."""
+    match = _ADDRESS.fullmatch(text)
+    if match is None or Path(text).exists():
+        return text
+    module = _module(match[1])
+    try:
+        return reduce(getattr, match[2].split("."), module)
+    except AttributeError as error:
+        raise ValueError(f"{text}: {error}") from None
+
+
+@cache
+def _module(source: str) -> ModuleType:
+    """As when Python runs a script, the file's neighbours can be imported."""
+    if not source.lower().endswith(".py"):
+        sys.path.append(str(Path.cwd()))
+        return importlib.import_module(source)
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    sys.path.append(str(path.parent))
+    name = path.stem
+    if (known := sys.modules.get(name)) is not None:
+        if getattr(known, "__file__", None) == str(path):
+            return known
+        name = f"_plugin_{len(sys.modules)}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None  # noqa: PT018
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
