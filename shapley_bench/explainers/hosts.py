@@ -1,0 +1,105 @@
+"""shap's and shapiq's black-box estimators. They are handed masks in place of rows."""
+
+import importlib
+import re
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from captum_gefa._extras import require
+from captum_gefa.engine.hashing import derive
+from shap_adapters import classical
+from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.shapiq_call import approximate, best_of
+from shapley_bench.explainers.shared import numpy_seeded, training_sample
+from shapley_bench.game import Game
+from shapley_bench.task import Task
+
+
+class KernelSHAP(Explainer):
+    """`shap.KernelExplainer`, without the feature selection that zeroes all but ten values."""
+
+    name = "KernelSHAP"
+
+    def cannot_play(self, task: Task) -> None:
+        require("shap", "bench")
+
+    def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
+        everybody = np.ones(game.n_players)
+        with numpy_seeded(seed):
+            explainer = require("shap", "bench").KernelExplainer(game, 0 * everybody[None])
+            return explainer.shap_values(everybody, nsamples=budget - 2, l1_reg=False, silent=True)
+
+
+class PartitionSHAP(Explainer):
+    """`shap.PartitionExplainer`, on its own tree of correlated columns, rectangles or phrases."""
+
+    name = "PartitionSHAP"
+
+    def cannot_play(self, task: Task) -> None:
+        require("shap", "bench")
+
+    def caveat(self, task: Task) -> str:
+        return "it gives Owen values of a hierarchy of the players, not Shapley values"
+
+    def explain(self, task: Task, budget: Any, seed: int) -> Any:
+        if task.n_players == 1:
+            return classical.exact(task.game()).values
+        shap, everybody, values = require("shap", "bench"), np.ones((1, task.n_players)), []
+        # It asks in pairs, and would pass an odd budget.
+        options = {"max_evals": budget // 2 * 2, "silent": True}
+        with numpy_seeded(seed):
+            tree = None if task.kind == "text" else _tree(shap, task)
+        for row in range(len(task)):
+            own = _phrases(shap, task.player_names[row]) if tree is None else tree
+            with numpy_seeded(derive(seed, row)):
+                explainer = shap.PartitionExplainer(task.game(row), _masker(shap, own))
+                values.append(explainer(everybody, **options).values[0])
+        return np.stack(values)
+
+
+def _tree(shap: Any, task: Task) -> np.ndarray:
+    if task.kind == "table":
+        return shap.maskers.Partition(training_sample(task).numpy()).clustering
+    assert task.feature_mask is not None
+    across = len(task.feature_mask[0, 0].unique())
+    return shap.maskers.Image(np.zeros((task.n_players // across, across, 1))).clustering
+
+
+def _phrases(shap: Any, tokens: list[str]) -> np.ndarray:
+    words = [re.sub(r"\s+", "", token) or "_" for token in tokens]
+    return shap.maskers.Text(" ").clustering(" ".join(words))
+
+
+def _masker(shap: Any, tree: np.ndarray) -> Any:
+    class Coalitions(shap.maskers.Masker):
+        shape, clustering = (1, len(tree) + 1), tree
+
+        def __call__(self, mask: Any, row: np.ndarray) -> tuple[np.ndarray]:
+            return (np.array(self._standardize_mask(mask, row), dtype=bool)[None],)
+
+    return Coalitions()
+
+
+class Shapiq(Explainer):
+    """The best estimator of the installed shapiq, or the `approximator` of that name.
+
+    That is OddSHAP where there is one (shapiq 1.8, on Python 3.12). Older versions get their
+    KernelSHAP, in pairs and with all sizes equally likely, which is LeverageSHAP's sampling.
+    """
+
+    def __init__(self, *, approximator: str | None = None) -> None:
+        if not find_spec("shapiq"):
+            raise ImportError("shapiq is not installed. Run: pip install shapiq lightgbm")
+        host = importlib.import_module("shapiq.approximator")
+        self.approximator = best_of(host) if approximator is None else approximator
+        if not hasattr(getattr(host, str(self.approximator), None), "approximate"):
+            raise ValueError(f"approximator: the installed shapiq has no {approximator!r}")
+        self.name = f"shapiq {self.approximator}"
+
+    def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
+        if game.n_players == 1:
+            return classical.exact(game).values[0].numpy()
+        with numpy_seeded(seed):
+            return approximate(self.approximator, game, game.n_players, budget, seed)

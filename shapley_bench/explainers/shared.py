@@ -1,0 +1,63 @@
+"""What several adapters need."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.games.batching import auto_batch_size, device_of, row_size_of
+from shapley_bench.task import Task
+
+#: Training rows that a column's spread or the columns' correlations are taken from.
+SAMPLE_ROWS = 2048
+
+
+@contextmanager
+def numpy_seeded(seed: int) -> Iterator[None]:
+    """Seed NumPy's global generator, which shap draws from, and put it back."""
+    state = np.random.get_state()  # noqa: NPY002
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(state)  # noqa: NPY002
+
+
+def without_path(task: Task) -> str | None:
+    """Why there is no straight line from the baseline to the input, if there is none."""
+    if task.background is None:
+        return "it needs continuous inputs, and this game removes tokens"
+    if not (task.inputs.isfinite().all() and task.background.isfinite().all()):
+        return "it needs continuous inputs, and these have missing values"
+    return None
+
+
+def without_network(task: Task) -> str | None:
+    """Why a method that looks inside the model cannot."""
+    if task.kind != "text" and task.network is None:
+        return "it needs a torch module, and this model can only be queried"
+    return without_path(task)
+
+
+def tensors(task: Task) -> tuple[Tensor, Tensor, Tensor]:
+    """Copies of the inputs, the targets and the background, beside the network's weights."""
+    assert task.background is not None
+    device = device_of(task.network)
+    inputs, targets, background = (
+        own.to(device, copy=True) for own in (task.inputs, task.targets, task.background)
+    )
+    return inputs, targets, background
+
+
+def gradient_rows(task: Task) -> int:
+    """Rows in one backward pass, which keeps every layer's activations."""
+    rows = auto_batch_size(device_of(task.network), row_size_of(task.inputs), task.network)
+    return max(rows // 4, 1)
+
+
+def training_sample(task: Task) -> Tensor:
+    """A table's first training rows, in float64, with a column's mean for its missing cells."""
+    rows = task.dataset.train.x[:SAMPLE_ROWS].double()
+    return torch.where(rows.isnan(), rows.nanmean(0).nan_to_num(), rows)
