@@ -1,0 +1,90 @@
+"""The results as text for a terminal."""
+
+import textwrap
+
+from shapley_bench.report._text import columns, count, short
+from shapley_bench.report._verdict import picks
+from shapley_bench.report._view import MARKS, View, best_first, choose, interval, score, shown
+from shapley_bench.results import Cell, Column, Results
+
+_SIGNS = dict(zip(MARKS, "*!=~^", strict=True))
+_WIDTH = 100
+
+
+def table(results: Results) -> str:
+    """A table for each dataset, best first within each budget, and who wins at what cost."""
+    choose(results, None, None)
+    views = [choose(results, i, None) for i in range(len(results.datasets))]
+    parts = [part(view) for view in views for part in (_heading, _scores, _notes, _winners)]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _heading(view: View) -> list[str]:
+    name = short(view.data.name, _WIDTH)
+    return [name, "=" * columns(name), *(_wrap(f"{k}: {v}") for k, v in view.facts().items())]
+
+
+def _scores(view: View) -> list[str]:
+    metric = view.metric()
+    finished = best_first([c for c in view.data.cells if c.status == "ok"], metric)
+    if not finished:
+        return ["No explainer finished."]
+    header = ["Explainer"]
+    for column in view.columns:
+        header += [short(column.label, 18), *["95% interval"] * (column == metric)]
+    rows: list[list[str] | str] = [header]
+    for budget in (*view.results.budgets, None):
+        if cells := [cell for cell in finished if cell.budget == budget]:
+            rows.append(
+                f"{count(budget, 'query', 'queries')} per player" if budget else "No budget"
+            )
+            rows += [_row(view, cell, metric) for cell in cells]
+    return _align(rows)
+
+
+def _row(view: View, cell: Cell, metric: Column) -> list[str]:
+    signs = "".join(_SIGNS[mark] for mark in view.marks(cell))
+    row = [f"  {short(cell.explainer, 32)} {signs}".rstrip()]
+    for column in view.columns:
+        found = score(cell, column.name)
+        row.append(shown(column.name, found.mean if found else None))
+        row += [interval(column.name, found)] * (column == metric)
+    return row
+
+
+def _align(rows: list[list[str] | str]) -> list[str]:
+    """Names to the left and numbers to the right. A plain string is a line of its own."""
+    full = [row for row in rows if isinstance(row, list)]
+    widths = [max(map(columns, texts)) for texts in zip(*full, strict=True)]
+
+    def line(row: list[str]) -> str:
+        pads = [" " * (width - columns(text)) for text, width in zip(row, widths, strict=True)]
+        return "  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]).rstrip()
+
+    return [row if isinstance(row, str) else line(row) for row in rows]
+
+
+def _notes(view: View) -> list[str]:
+    cells = view.data.cells
+    used = {mark for cell in cells for mark in view.marks(cell)}
+    notes = [f"{_SIGNS[mark]} {meaning}" for mark, meaning in MARKS.items() if mark in used]
+    stopped: dict[tuple[str, str], list[str]] = {}
+    for cell in cells:
+        if cell.status != "ok":
+            stopped.setdefault((cell.status, cell.note), []).append(short(cell.label, 60))
+    notes += [f"{', '.join(who)} {status}: {why}" for (status, why), who in stopped.items()]
+    return [_wrap(note) for note in (*notes, *view.data.notes)]
+
+
+def _winners(view: View) -> list[str]:
+    lines = []
+    for budget in view.results.budgets:
+        for pick in picks(View(view.results, view.index, budget), view.metric())[:1]:
+            facts = [short(pick.explainer, 60), pick.score, pick.cost]
+            line = f"{pick.title} at {budget} per player: {', '.join(filter(None, facts))}."
+            lines.append(_wrap(f"{line} {pick.remark}"))
+    return lines
+
+
+def _wrap(text: str) -> str:
+    return textwrap.fill(short(text, 1000), _WIDTH, subsequent_indent="  ")
