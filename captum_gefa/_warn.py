@@ -3,7 +3,7 @@
 import inspect
 import warnings
 
-_BETWEEN = {"captum", "captum_gefa", "quantus_metrics", "shap_adapters"}
+_BETWEEN = {"captum", "captum_gefa", "quantus_metrics", "shap_adapters", "shapley_bench"}
 
 
 def warn(message: str) -> None:

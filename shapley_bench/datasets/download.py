@@ -31,6 +31,8 @@ class Download:
     checksum: str | None
     #: The folder that an archive holds.
     unpacked: str | None = None
+    #: Its length in bytes, where only that is known.
+    size: int | None = None
 
     @property
     def name(self) -> str:
@@ -82,9 +84,11 @@ def _verified(download: Download, scratch: Path) -> Path:
         raise _Damaged("was cut short") from error
     except requests.RequestException as error:
         raise _Damaged(f"could not be downloaded ({error})") from error
+    if download.size not in (None, size := file.stat().st_size):
+        raise _Damaged(f"is cut short or changed: {size:,} bytes arrived, not {download.size:,}")
     if not _matches(file, download):
         raise _Damaged(
-            f"is cut short, corrupt or changed: the {file.stat().st_size:,} bytes that arrived "
+            f"is cut short, corrupt or changed: the {size:,} bytes that arrived "
             f"do not have the checksum {download.checksum}"
         )
     return _unpacked(file, scratch / "unpacked", download.unpacked) if download.unpacked else file

@@ -92,6 +92,7 @@ SOURCES = {
                 "https://s3.amazonaws.com/fast-ai-nlp/amazon_review_polarity_csv.tgz",
                 None,
                 "amazon_review_polarity_csv",
+                size=688_339_454,
             ),
         ),
     ),
@@ -111,7 +112,7 @@ SOURCES = {
         ("train/cats",),
         (
             Download(
-                "https://storage.googleapis.com/mledu-datasets/cats_and_dogs_filtered.zip",
+                "https://download.mlcc.google.com/mledu-datasets/cats_and_dogs_filtered.zip",
                 None,
                 "cats_and_dogs_filtered",
             ),

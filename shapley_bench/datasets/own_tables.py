@@ -1,0 +1,155 @@
+"""A user's table, from a file or from memory."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from captum_gefa._extras import require
+from captum_gefa._warn import warn
+from shapley_bench.datasets.cells import Dialect
+from shapley_bench.datasets.dataset import Dataset, Split
+from shapley_bench.datasets.grids import MOST_COLUMNS
+from shapley_bench.datasets.roles import Roles, is_id, is_prose, is_unique_text
+from shapley_bench.datasets.splits import three_ways
+from shapley_bench.datasets.table_files import read_table
+from shapley_bench.datasets.tables import encoded_labels, from_frame
+
+MOST_CELLS = 200_000_000
+
+
+def from_file(path: Path, dialect: Dialect, roles: Roles, seed: int) -> Dataset:
+    """A CSV, TSV, Excel or Parquet file."""
+    with open(path, "rb") as file:
+        parquet = file.read(4) == b"PAR1"
+    if parquet:
+        frame = _parquet(path)
+        features, labels = _parted(list(frame), lambda at: frame.iloc[:, at], roles, str(path))
+    else:
+        table = read_table(path, dialect)
+        features, labels = _parted(list(table.cells), table.typed, roles, str(path))
+    if roles.drop is None:
+        features = _without_ids(features, path)
+    name = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
+    return _dataset(name, features, labels, roles, seed)
+
+
+def from_memory(data: Any, roles: Roles, seed: int) -> Dataset:
+    """A DataFrame with its target, or (X, y). No column is left out unasked."""
+    if isinstance(data, tuple | list) and len(data) == 2:
+        if roles.target is not None:
+            raise ValueError("target is not for (X, y), whose y is the target")
+        features, labels = _features(data[0]), _labels(data[1])
+        if len(features) != len(labels):
+            raise ValueError(f"data: X has {len(features):,} rows, but y has {len(labels):,}")
+        dropped = roles.dropped(list(features), "X")
+        features = features.iloc[:, [i for i in range(features.shape[1]) if i not in dropped]]
+    elif isinstance(data, pd.DataFrame) or hasattr(data, "to_pandas"):
+        frame = _features(data)
+        features, labels = _parted(list(frame), lambda at: frame.iloc[:, at], roles, "data")
+    else:
+        kind = type(data).__name__
+        raise TypeError(f"data must be a name, a path, a DataFrame or (X, y), not a {kind}")
+    return _dataset("data", features, labels, roles, seed)
+
+
+def _array(values: Any) -> Any:
+    if isinstance(values, Tensor):
+        return values.detach().cpu().numpy()
+    if hasattr(values, "toarray"):
+        _check_size(values.shape, "X")
+        return values.toarray()
+    return values.to_pandas() if hasattr(values, "to_pandas") else values
+
+
+def _features(x: Any) -> pd.DataFrame:
+    if isinstance(x := _array(x), pd.DataFrame):
+        _check_size(x.shape, "data")
+        return x
+    if not hasattr(x, "shape"):
+        x = np.array(x, dtype=object)
+    if x.ndim == 1 and all(isinstance(own, str) for own in x):
+        return pd.DataFrame({"text": list(x)})
+    if x.ndim != 2:
+        raise ValueError(
+            f"data: X must be (rows, features) or a list of texts, not of shape {x.shape}; "
+            "images are read from a folder"
+        )
+    _check_size(x.shape, "X")
+    return pd.DataFrame(x, columns=[f"x{i + 1}" for i in range(x.shape[1])]).infer_objects()
+
+
+def _labels(y: Any) -> pd.Series:
+    if isinstance(y := _array(y), pd.Series | pd.Categorical):
+        return pd.Series(y)
+    if np.ndim(y) not in (1, 2) or (frame := pd.DataFrame(y)).shape[1] != 1:
+        raise ValueError(f"data: y must hold one label for each row, not have shape {np.shape(y)}")
+    return frame.iloc[:, 0].rename("y")
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    arrow, parquet = require("pyarrow", "bench"), require("pyarrow.parquet", "bench")
+    try:
+        with parquet.ParquetFile(path) as file:
+            _check_size((file.metadata.num_rows, file.metadata.num_columns), str(path))
+            return file.read(use_pandas_metadata=True).to_pandas()
+    except (arrow.ArrowException, OSError) as error:
+        raise ValueError(f"{path} is a Parquet file that is cut or damaged ({error})") from error
+
+
+def _check_size(shape: tuple[int, ...], where: str) -> None:
+    if shape[1] > MOST_COLUMNS or shape[0] * shape[1] > MOST_CELLS:
+        raise ValueError(
+            f"{where} has {shape[0]:,} rows and {shape[1]:,} columns; at most {MOST_COLUMNS:,} "
+            f"columns and {MOST_CELLS:,} cells are read. Take a sample"
+        )
+    if not shape[0]:
+        raise ValueError(f"{where} has no rows")
+
+
+def _parted(
+    columns: list[Any], read: Callable[[list[int]], pd.DataFrame], roles: Roles, where: str
+) -> tuple[pd.DataFrame, pd.Series]:
+    dropped = roles.dropped(columns, where)
+    kept = [i for i in range(len(columns)) if i not in dropped]
+    target = roles.target_position(columns, kept, where)
+    frame = read([*(i for i in kept if i != target), target])
+    return frame.iloc[:, :-1], frame.iloc[:, -1]
+
+
+def _without_ids(features: pd.DataFrame, path: Path) -> pd.DataFrame:
+    columns = [column for _, column in features.items()]
+    kept = [i for i, column in enumerate(columns) if not is_id(column, i == 0)]
+    if len(kept) > 1:
+        plain = [i for i in kept if not is_unique_text(columns[i])]
+        if not plain:
+            raise ValueError(
+                f"{path}: the columns {[columns[i].name for i in kept]} all hold free text. "
+                "Keep one, by leaving out the others with drop="
+            )
+        kept = plain
+    if ids := [columns[i].name for i in sorted(set(range(len(columns))) - set(kept))]:
+        warn(f"{path}: {ids} only tell the rows apart and are left out; drop=[] keeps them")
+    return features.iloc[:, kept]
+
+
+def _dataset(
+    name: str, features: pd.DataFrame, labels: pd.Series, roles: Roles, seed: int
+) -> Dataset:
+    if not features.shape[1]:
+        raise ValueError(f"{name} has no feature beside its target {labels.name!r}")
+    if not (known := labels.notna().to_numpy()).all():
+        if not known.any():
+            raise ValueError(f"the target {labels.name!r} is empty; choose another with target=")
+        warn(f"{name}: {(~known).sum():,} rows have no {labels.name!r} and are left out")
+        features, labels = features[known], labels[known]
+    if features.shape[1] == 1 and is_prose(texts := features.iloc[:, 0]):
+        y, class_names = encoded_labels(labels, roles.task)
+        splits = three_ways(Split(texts.fillna("").tolist(), y), seed)
+        return Dataset(name, "text", *splits, class_names=class_names)
+    if empty := [label for label, column in features.items() if not column.count()]:
+        warn(f"{name}: the columns {empty} hold no values; drop= leaves them out")
+    return from_frame(name, features, labels, seed, roles.task)
