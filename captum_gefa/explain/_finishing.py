@@ -1,12 +1,27 @@
-"""Solving, with a last step that an interrupted run's Result gets too."""
+"""Choosing the run, and solving with a last step that an interrupted run's Result gets too."""
 
 from collections.abc import Callable, Sequence
 
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.ranking import RankingRun
+from captum_gefa.engine.run import Run
 from captum_gefa.games.base import ModelGame
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+
+
+def run_type(ranking: bool, resume: Result | None) -> type[Run]:
+    """The run for the user's `ranking`, which a resumed Result must share."""
+    if not isinstance(ranking, bool):
+        raise TypeError(f"ranking must be True or False, not {ranking!r}")
+    saved = resume._runs if isinstance(resume, Result) else None
+    if saved and ("ranking" in saved[0]["state"]) != ranking:
+        raise ValueError(
+            f"resume: the Result is {'not ' * ranking}a deletion ranking, and this call asks for "
+            f"{'one' if ranking else 'something else'}"
+        )
+    return RankingRun if ranking else Run
 
 
 def solve_and_finish(
@@ -15,12 +30,13 @@ def solve_and_finish(
     options: Options,
     resume: Result | None,
     finish: Callable[[Result], Result] = lambda result: result,
+    ranking: bool = False,
 ) -> Result:
     """`finish` the Result of these games of one model, or an error's `partial_result`."""
     warn_if_training(model, games[0].stochastic)
     try:
         with keeping_statistics(model):
-            return finish(solve(list(games), options, resume=resume))
+            return finish(solve(list(games), options, resume, run_type(ranking, resume)))
     except BaseException as error:
         partial = getattr(error, "partial_result", None)
         if partial is not None:

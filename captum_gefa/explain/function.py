@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import Options
+from captum_gefa.explain._finishing import run_type
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
@@ -76,4 +77,4 @@ def shapley_values(
         stochastic=stochastic,
         player_names=player_names,
     )
-    return solve(game, options, resume)
+    return solve(game, options, resume, run_type(False, resume))

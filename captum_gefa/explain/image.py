@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.run import Run
 from captum_gefa.engine.smoothed import SmoothedRun
+from captum_gefa.explain._finishing import run_type
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.image_input import is_batch, named_images
 from captum_gefa.games.image_models import class_names
@@ -27,6 +27,7 @@ def explain_image(
     baseline: Any = "blur",
     target: Any = None,
     scale: str | None = None,
+    ranking: bool = False,
     n_samples: int | None = None,
     batch_size: int | str = "auto",
     seed: int | None = None,
@@ -69,8 +70,11 @@ def explain_image(
     scale : {"probability", "log_probability", "logit"}, optional
         What is made of the model's logits; "logit" leaves its output alone. The default is the
         probability for the three libraries' classifiers, and any other model's own output.
+    ranking : bool
+        For patches, superpixels or segments: give the order of deletion that lowers one class
+        fastest, as `deletion_ranking` does, instead of Shapley values.
     n_samples : int, optional
-        The most queries per image; by default about 20 per player, or 5,000 for a ranking.
+        The most queries per image; by default about 20 per player, or 5,000 for smoothed pixels.
     batch_size : int or "auto"
         The most images in one call of the model.
     seed, control_variate, sampling, precision, resume, stochastic, show_progress
@@ -90,6 +94,9 @@ def explain_image(
     by_pixel = isinstance(players, str) and players == "pixels"
     if smoothing is not None and not by_pixel:
         raise ValueError("smoothing needs players='pixels'")
+    run = run_type(ranking, resume)
+    if ranking and by_pixel:
+        raise ValueError("ranking=True needs patches, superpixels or segments, not pixels")
     classifier, labels = ImageModel(model, preprocess), class_names(model, preprocess)
     images = named_images(image)
     cuts, targets = [players], [target]
@@ -106,10 +113,12 @@ def explain_image(
         games[-1].smooth(smoothing if by_pixel else 0)
     if len({len(game.target) if isinstance(game.target, list) else 0 for game in games}) > 1:
         raise ValueError("target must give every image one class, or lists of one length")
+    if ranking and isinstance(games[0].target, list) and len(games[0].target) > 1:
+        raise ValueError("ranking=True needs one target for each image, not a list of classes")
     _keep_classes(games, resume)
     warn_if_training(model, stochastic)
     with keeping_statistics(model):
-        return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else Run)
+        return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else run)
 
 
 def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:

@@ -26,6 +26,7 @@ def explain_text(
     target: int | str | Sequence[int | str] | None = None,
     scale: str | None = None,
     truncation: bool = False,
+    ranking: bool = False,
     n_samples: int | None = None,
     batch_size: int | str = "auto",
     seed: int | None = None,
@@ -64,6 +65,9 @@ def explain_text(
         For a model of token ids; by default the probability, or a regression's own output.
     truncation : bool
         Explain only the tokens that fit the model. Otherwise a longer text is an error.
+    ranking : bool
+        Give the order of deletion that lowers `target` fastest, as `deletion_ranking` does,
+        instead of Shapley values.
     n_samples : int, optional
         The most queries per text; by default about 20 per player.
     batch_size : int or "auto"
@@ -88,14 +92,16 @@ def explain_text(
     if tokenizer is None:
         _check_function(model, absence, mask_token, scale, truncation)
         settings = {"mask_token": mask_token, "batch_size": batch_size, "stochastic": stochastic}
-        return _explain_function(model, examples, settings, options, resume)
+        return _explain_function(model, examples, settings, options, resume, ranking)
     token_model = TokenModel(model, tokenizer, absence, mask_token)
     games = []
     for name, first, second, cut, label in examples:
         tokens = _tokenized(token_model, first, second, cut, truncation, name)
         games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name))
         games[-1].stochastic = stochastic
-    return solve_and_finish(model, games, options, resume)
+    if ranking is True and len(games[0].labels.shown or ()) > 1:
+        raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
+    return solve_and_finish(model, games, options, resume, ranking=ranking)
 
 
 def _explain_function(
@@ -104,6 +110,7 @@ def _explain_function(
     settings: dict[str, Any],
     options: Options,
     resume: Result | None,
+    ranking: bool,
 ) -> Result:
     settings = settings | {"answers": {}}  # one cache for all the texts
     games = [
@@ -120,7 +127,7 @@ def _explain_function(
         sent = [game.n_sent for game in games[: len(result)]]
         return replace(result, n_queries=result.n_queries.new_tensor(sent))
 
-    return solve_and_finish(function, games, options, resume, counted)
+    return solve_and_finish(function, games, options, resume, counted, ranking)
 
 
 def _tokenized(

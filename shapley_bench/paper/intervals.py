@@ -31,8 +31,3 @@ def interval(samples: Sequence[float] | np.ndarray) -> Interval:
         return Interval(float(values.mean()), math.inf)
     quantile = require("scipy.stats", "bench").t.ppf(0.975, len(values) - 1)
     return Interval(float(values.mean()), float(quantile * values.std(ddof=1) / len(values) ** 0.5))
-
-
-def difference(first: Sequence[float], second: Sequence[float]) -> Interval:
-    """First less second, paired: both were measured on the same examples or repeats."""
-    return interval([a - b for a, b in zip(first, second, strict=True)])

@@ -80,6 +80,10 @@ class Job:
         self._cpu[f"{name}-{key}"] = record["cpu_seconds"]
         return record
 
+    def scratch(self, name: str, *inputs: object) -> Path:
+        """Where to keep the checkpoint of a record that takes long to make."""
+        return self.output / "records" / f"{name}-{digest(*inputs)}.safetensors"
+
     @property
     def cpu_seconds(self) -> float:
         """What the records in use cost, whenever they were made."""

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from captum_gefa._files import atomic
-from shapley_bench.paper.intervals import Interval, difference, interval
+from shapley_bench.paper.intervals import Interval, interval
 
 FORMAT, VERSION = "captum-gefa paper table", 1
 
@@ -22,21 +22,23 @@ class Measure:
     """One kind of score: per method, a number for each example or repeat, in one order."""
 
     name: str
-    scores: Mapping[str, Sequence[float]]
+    scores: Mapping[str, Sequence[float] | np.ndarray]
     #: The paper's figure, for the methods that it has.
     published: Mapping[str, float] = field(default_factory=dict)
     lower_wins: bool = False
     digits: int = 3
+    #: From one method's scores, or from two methods' differences.
+    interval: Callable[[Any], Interval] = interval
 
     def __post_init__(self) -> None:
         for method, scores in self.scores.items():
-            if len(bad := np.flatnonzero(~np.isfinite(scores))):
+            if len(bad := np.nonzero(~np.isfinite(scores))[-1]):
                 raise ValueError(f"{self.name} of {method} is not finite for example {bad[0]}")
 
     def lead(self, first: str, second: str) -> Interval:
         """By how much the first method is better, in pairs."""
         first, second = (second, first) if self.lower_wins else (first, second)
-        return difference(self.scores[first], self.scores[second])
+        return self.interval(np.subtract(self.scores[first], self.scores[second]))
 
     def pairs(self) -> list[dict[str, Any]]:
         """Every two methods, the paper's winner first, and whether its ranking holds."""
@@ -72,7 +74,8 @@ class Table:
         """Markdown: the scores, then the paper's rankings that do not hold."""
         header = ["Method", "Queries"]
         for measure in self.measures:
-            header += [measure.name + " (lower wins)" * measure.lower_wins, "Published"]
+            header.append(measure.name + " (lower wins)" * measure.lower_wins)
+            header += ["Published"] * bool(measure.published)
         methods = dict.fromkeys(name for measure in self.measures for name in measure.scores)
         rows = [header, *map(self._row, methods)]
         intervals = "Means, with 95% intervals. Leads are paired."
@@ -93,8 +96,9 @@ class Table:
         row = [f"{method} (ranking)" if labelled else method, queries]
         for measure in self.measures:
             scores, published = measure.scores.get(method), measure.published.get(method)
-            row.append("" if scores is None else interval(scores).text(measure.digits))
-            row.append("" if published is None else f"{published:.{measure.digits}f}")
+            row.append("" if scores is None else measure.interval(scores).text(measure.digits))
+            if measure.published:
+                row.append("" if published is None else f"{published:.{measure.digits}f}")
         return row
 
     def _cells(self, measure: Measure) -> list[dict[str, Any]]:
@@ -103,7 +107,7 @@ class Table:
                 "method": method,
                 "ranking": method in self.rankings,
                 "n": len(scores),
-                **interval(scores).bounds(),
+                **measure.interval(scores).bounds(),
                 "published": measure.published.get(method),
                 "queries": float(np.mean(self.queries[method])) if method in self.queries else None,
             }
@@ -124,7 +128,7 @@ class Table:
                 "name": measure.name,
                 "lower_wins": measure.lower_wins,
                 "methods": [
-                    cell | {"scores": list(map(float, measure.scores[cell["method"]]))}
+                    cell | {"scores": np.asarray(measure.scores[cell["method"]], float).tolist()}
                     for cell in self._cells(measure)
                 ],
                 "pairs": measure.pairs(),

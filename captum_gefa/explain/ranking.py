@@ -1,0 +1,56 @@
+"""The order in which to delete any game's players."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.options import Options
+from captum_gefa.explain._finishing import run_type
+from captum_gefa.games.function import FunctionGame
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
+
+
+def deletion_ranking(
+    value: Callable[[Tensor], Any],
+    n_players: int,
+    n_samples: int | None = None,
+    seed: int | None = None,
+    *,
+    resume: Result | None = None,
+    batch_size: int | str = "auto",
+    device: torch.device | str = "cpu",
+    player_names: Sequence[str] | None = None,
+    show_progress: bool = False,
+) -> Result:
+    """Rank a game's players so that deleting them in order lowers its output fastest.
+
+    GEFA gives a first order, and the other queries go to lowering the area under its deletion
+    curve. The scores are not Shapley values.
+
+    Parameters
+    ----------
+    value : callable
+        Maps an (n, n_players) bool tensor, True for present, to (n,) numbers, such as a class's
+        probability. It must answer the same query in the same way.
+    n_players : int
+        The number of players; at most 1,024.
+    n_samples : int, optional
+        A hard cap on all queries, at most 65,536; by default 20 per player. A cap of
+        2**n_players gives the best order there is.
+    seed, resume, batch_size, device, player_names, show_progress
+        As in `shapley_values`.
+
+    Returns
+    -------
+    Result
+        With one example and ``kind="ranking"``. Delete from the highest of `values` down. They
+        are positive as far as the curve's lowest point. `std_error` is NaN.
+    """
+    options = Options(n_samples, seed, show_progress=show_progress)
+    game = FunctionGame(
+        value, n_players, batch_size=batch_size, device=device, player_names=player_names
+    )
+    return solve(game, options, resume, run_type(True, resume))
