@@ -138,12 +138,15 @@ class Retraining:
 
     def _accuracy(self, kept: Tensor, repeat: int) -> float:
         def measure() -> Tensor:
-            return torch.tensor(self._retrain(kept, repeat), dtype=torch.float64)
+            return torch.tensor(float(self.correct(kept, repeat).mean()), dtype=torch.float64)
 
         return float(self.store.fetch("accuracy", lambda: digest(kept, repeat), measure))
 
-    def _retrain(self, kept: Tensor, repeat: int) -> float:
-        """Each repeat edits anew, since `train` may write to its arrays."""
+    def correct(self, kept: Tensor, repeat: int) -> np.ndarray:
+        """Per tested row, whether a model that was trained on the `kept` features gets it right.
+
+        Each repeat edits anew, since `train` may write to its arrays.
+        """
         inputs = torch.empty_like(self.examples.inputs)
         for rows in self._chunks():
             inputs[rows] = edited(self.examples, rows, kept[rows])
@@ -162,7 +165,7 @@ class Retraining:
             )
         if trained is not None and trained is self.model:
             warn("train returned the explained model itself; it must return a new one")
-        return float((self._predict(trained, inputs) == self.labels[tested]).mean())
+        return self._predict(trained, inputs) == self.labels[tested]
 
     def _predict(self, trained: Any, inputs: Tensor) -> np.ndarray:
         if hasattr(trained, "predict") and not isinstance(trained, nn.Module):

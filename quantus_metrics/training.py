@@ -83,8 +83,7 @@ class Trainer:
         return network.eval()
 
     def _fit(self, network: nn.Module, loss: "_Loss", rows: Tensor) -> None:
-        spare = len(rows) // 10 if len(rows) // 10 >= _LEAST_VALIDATION else 0
-        validation, training = rows[:spare], rows[spare:]
+        validation, training = self._split(rows)
         # Even batches, since batch norm cannot take a last one of a single row.
         n_batches = max(min(math.ceil(len(training) / self.batch_size), len(training) // 2), 1)
         epochs = self.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches))
@@ -101,10 +100,15 @@ class Trainer:
                 optimiser.step()
                 schedule.step()
             network.eval()
-            if spare and (found := loss.total(validation, self.batch_size)) < least:
+            if len(validation) and (found := loss.total(validation, self.batch_size)) < least:
                 least, best = found, copy.deepcopy(network.state_dict())
         if best is not None:
             network.load_state_dict(best)
+
+    def _split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows that choose the epoch, and those to train on."""
+        spare = len(rows) // 10 if len(rows) // 10 >= _LEAST_VALIDATION else 0
+        return rows[:spare], rows[spare:]
 
     def _rate(self, network: nn.Module) -> float:
         count = sum(weight.numel() for weight in network.parameters())
