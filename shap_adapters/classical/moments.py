@@ -14,7 +14,7 @@ Moments = tuple[Tensor, Tensor]
 Rule = Callable[[Tensor, Tensor], Moments]
 
 
-def _types(*stems: str) -> tuple[type, ...]:
+def _types(*stems: str) -> tuple[type[nn.Module], ...]:
     return tuple(getattr(nn, f"{stem}{axes}d") for stem in stems for axes in (1, 2, 3))
 
 

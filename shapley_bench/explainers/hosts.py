@@ -11,7 +11,7 @@ from captum_gefa._extras import require
 from captum_gefa.engine.hashing import derive
 from shap_adapters import classical
 from shapley_bench.explainer import Explainer
-from shapley_bench.explainers.shapiq_call import approximate, best_of
+from shapley_bench.explainers.shapiq_call import ODD_QUERIES, approximate, best_of
 from shapley_bench.explainers.shared import numpy_seeded, training_sample
 from shapley_bench.game import Game
 from shapley_bench.task import Task
@@ -49,6 +49,7 @@ class PartitionSHAP(Explainer):
         shap, everybody, values = require("shap", "bench"), np.ones((1, task.n_players)), []
         # It asks in pairs, and would pass an odd budget.
         options = {"max_evals": budget // 2 * 2, "silent": True}
+        options["batch_size"] = max(budget // 32, 10)  # its own 10 would be timed on call overhead
         with numpy_seeded(seed):
             tree = None if task.kind == "text" else _tree(shap, task)
         for row in range(len(task)):
@@ -85,21 +86,29 @@ def _masker(shap: Any, tree: np.ndarray) -> Any:
 class Shapiq(Explainer):
     """The best estimator of the installed shapiq, or the `approximator` of that name.
 
-    That is OddSHAP where there is one (shapiq 1.8, on Python 3.12). Older versions get their
-    KernelSHAP, in pairs and with all sizes equally likely, which is LeverageSHAP's sampling.
+    In shapiq 1.8, which needs Python 3.12, that is OddSHAP, or LeverageSHAP below ten queries per
+    player. In 1.4 it is KernelSHAP, in pairs and with all sizes equally likely, as in LeverageSHAP.
     """
 
     def __init__(self, *, approximator: str | None = None) -> None:
         if not find_spec("shapiq"):
             raise ImportError("shapiq is not installed. Run: pip install shapiq lightgbm")
         host = importlib.import_module("shapiq.approximator")
-        self.approximator = best_of(host) if approximator is None else approximator
-        if not hasattr(getattr(host, str(self.approximator), None), "approximate"):
+        if approximator is None:
+            #: For small budgets, and for large ones.
+            self.approximators = [best_of(host, 1), best_of(host, ODD_QUERIES)]
+        elif isinstance(approximator, str) and hasattr(
+            getattr(host, approximator, None), "approximate"
+        ):
+            self.approximators = [approximator] * 2
+        else:
             raise ValueError(f"approximator: the installed shapiq has no {approximator!r}")
-        self.name = f"shapiq {self.approximator}"
+        small, large = self.approximators
+        self.name = f"shapiq {small}" if small == large else "shapiq"
 
     def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
         if game.n_players == 1:
             return classical.exact(game).values[0].numpy()
+        name = self.approximators[budget >= ODD_QUERIES * game.n_players]
         with numpy_seeded(seed):
-            return approximate(self.approximator, game, game.n_players, budget, seed)
+            return approximate(name, game, game.n_players, budget, seed)

@@ -12,7 +12,13 @@ from hypothesis import strategies as st
 
 from captum_gefa import Result
 from captum_gefa.games.tensors import TensorGame
-from shap_adapters.classical import exact, kernel_shap, monte_carlo, unbiased_kernel_shap
+from shap_adapters.classical import (
+    exact,
+    kernel_shap,
+    monte_carlo,
+    shapley_residuals,
+    unbiased_kernel_shap,
+)
 from tests.reference import all_masks, exact_shapley, relative_error
 
 SAMPLED = [kernel_shap, unbiased_kernel_shap, monte_carlo]
@@ -216,6 +222,18 @@ def test_bad_arguments_cost_no_query(call, message):
 def test_nan_names_the_example(method):
     with pytest.raises(ValueError, match="NaN for example 0"):
         method(lambda masks: masks.sum(1) / masks.sum(1), 3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("method", [exact, *SAMPLED, shapley_residuals])
+def test_a_gpu_agrees_with_the_cpu(method):
+    def value(masks):
+        return masks.double().cumsum(1).sin()
+
+    options = {"seed": 0} if method in SAMPLED else {}
+    values = method(value, 5, device="cuda", **options).values
+    assert values.is_cuda
+    torch.testing.assert_close(values.cpu(), method(value, 5, **options).values)
 
 
 def test_works_without_shap():

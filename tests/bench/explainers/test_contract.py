@@ -257,6 +257,18 @@ def test_many_images_are_read_batch_by_batch(name, monkeypatch):
     assert run(quick(name), problem("vit")[0], None)[0].isfinite().all()
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "ViT-Shapley"])
+def test_a_model_on_a_gpu_agrees_with_the_cpu(name):
+    task, model = problem("convolutional")
+    there = make_task(task.dataset, copy.deepcopy(model).cuda(), num_samples=4, patch=4)
+    values = run(quick(name), there, 24)[0]
+    assert not values.is_cuda
+    assert values.isfinite().all()
+    if name not in ("GEEX", "FastSHAP"):  # these draw on the device
+        assert relative_error(values, run(quick(name), task, 24)[0]) < 1e-3
+
+
 def test_reasons():
     task = problem("table")[0]
     assert "2^6 queries" in explainers.Exact(max_players=5).cannot_play(task)
@@ -282,7 +294,7 @@ def test_shapiq_is_optional_and_its_best_is_chosen(monkeypatch):
     class Newer:
         KernelSHAP = LeverageSHAP = OddSHAP = None
 
-    assert best_of(Newer) == "OddSHAP"
+    assert [best_of(Newer, queries) for queries in (4, 16)] == ["LeverageSHAP", "OddSHAP"]
     for module in (explainers.registry, explainers.hosts):
         monkeypatch.setattr(module, "find_spec", lambda name: None)
     assert "shapiq" not in explainers.names()
