@@ -103,7 +103,9 @@ def _cell(view: View, cell: Cell, look: Look, n: int) -> Spec:
         "note": short(cell.note, 2000),
         "caveat": short(cell.caveat, 2000),
         "marks": view.marks(cell),
-        "scores": [s and [s.mean, shown(name, s.mean), interval(name, s)] for name, s in scores],
+        "scores": [
+            s and [s.mean, shown(name, s.mean), interval(name, s, True)] for name, s in scores
+        ],
         **({} if cell.values is None else _numbers(cell.values[0], n)),
     }
 
@@ -127,7 +129,7 @@ def _view(view: View) -> Spec:
             ]
             for metric in view.metrics
         ],
-        "quadrant": _plot(_quadrant.quadrant, view),
+        "quadrant": [_plot(_quadrant.quadrant, view, log) for log in (False, True)],
         "samples": _plot(_lines.time_against_samples, view),
         "curves": _plot(_curves.auc_curves, view),
     }

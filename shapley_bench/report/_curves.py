@@ -54,8 +54,10 @@ def _trace(look: Look, curve: Curve) -> Spec:
         + (f" ({number(low)} to {number(high)})" if low < high else "")
         for share, mean, low, high in points
     ]
-    trace = look.line(size=5, x=(100 * curve.shares).tolist(), y=curve.mean.tolist())
+    trace = look.line(x=(100 * curve.shares).tolist(), y=curve.mean.tolist())
     trace["line"]["width"] = 1.5
+    trace["marker"] |= {"size": 7, "maxdisplayed": 6, "line": {"width": 0}}
+    trace["cliponaxis"] = False
     return trace | {"hovertext": hover}
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from shapley_bench.report._labels import stacked
+from shapley_bench.report._labels import LETTER, stacked
 from shapley_bench.report._style import (
     MARGIN,
+    WIDTH,
     Look,
     NothingToPlotError,
     Scale,
@@ -18,16 +19,12 @@ from shapley_bench.report._style import (
     remark,
     rule,
 )
-from shapley_bench.report._text import count, duration, label, number, short
+from shapley_bench.report._text import columns, count, duration, label, number, short
 from shapley_bench.report._verdict import cost
 from shapley_bench.report._view import COSTS, View, score, shown, with_interval
 from shapley_bench.results import Column, Score
 
-_HEIGHT = 480
-#: The width of a plot with labels, over that of its lines.
-_ROOM = 1.4
-#: Errors below this share of the largest are rounding.
-_ROUNDING = 1e-5
+_HEIGHT = 520
 
 
 @dataclass
@@ -57,8 +54,11 @@ def error_against_queries(view: View, metric: Column, narrow: bool = False) -> S
     distance = metric.name in ("l1", "l2")
     scores = [cell.scores[metric.name] for cell in cells]
     heights = [s.mean for s in scores] + [s.high for s in scores] + noise
-    x = Scale((cell.scores["queries"].mean for cell in cells), True)
-    y = Scale(heights, distance or metric.name in COSTS, _ROUNDING * distance)
+    # Methods of a pass or two would leave the budgets a corner of the axis.
+    spent = [cell.scores["queries"].mean for cell in cells if cell.budget]
+    x = Scale((cell.scores["queries"].mean for cell in cells), True, min(spent, default=0) / 4)
+    log = distance or metric.name in COSTS
+    y = Scale(heights if log else heights + [s.low for s in scores], log, view.rounding * distance)
     traces, lines = [], []
     for name, look in looks(view.results).items():
         if not (own := [cell for cell in cells if cell.explainer == name]):
@@ -72,14 +72,17 @@ def error_against_queries(view: View, metric: Column, narrow: bool = False) -> S
         marker = look.line(hollow=[not cell.ranked for cell in own])["marker"]
         bars = _error_bars([cell.scores[metric.name] for cell in own], y, look.colour)
         traces.append(line.trace(x, y, marker=marker, error_y=bars))
-    across = x.axis("Queries per input", room=_room(narrow))
+    across = x.axis("Queries per input", room=_room(lines, narrow))
     better = "higher" if metric.higher_is_better else "lower"
     up = y.axis(f"{short(metric.label, 30)} ({better} is better)", lambda v: shown(metric.name, v))
     plot = figure(traces + _tags(lines, x, y, narrow), _HEIGHT, across, up)
     for level in map(y.clip, noise):
         where = {"xref": "paper", "xanchor": "left", "yanchor": "bottom"}
         text = remark("The ground truth's own error", 0.01, math.log10(level), **where)
-        plot["layout"] |= {"shapes": [rule(y=(level, level))], "annotations": [text]}
+        plot["layout"] |= {
+            "shapes": [rule((x.at(0), x.at(1)), (level, level))],
+            "annotations": [text],
+        }
     return plot
 
 
@@ -97,7 +100,7 @@ def time_against_samples(view: View, narrow: bool = False) -> Spec:
     traces = [line.trace(x, y) for line in lines]
     for trace in traces:
         trace["marker"]["size"] = [9 * (n in (measured, sizes[-1])) for n in sizes]
-    across = x.axis("Inputs explained", room=_room(narrow))
+    across = x.axis("Inputs explained", room=_room(lines, narrow))
     up = y.axis("Training and explaining", _seconds)
     text = remark("measured", math.log10(measured), 1, yref="paper", yanchor="bottom")
     extras = {"shapes": [rule(x=(measured, measured))], "annotations": [text]}
@@ -119,7 +122,7 @@ def time_against_features(view: View, narrow: bool = False) -> Spec:
     letters = max((36 if narrow else 70) // len(views), 6)
     names = [f"{number(v.data.n_players)}<br>{label(v.data.name, letters)}" for v in views]
     ticks = {"tickvals": list(range(len(views))), "ticktext": names, "tickangle": 0}
-    ends = x.axis("", room=_room(narrow))["range"]
+    ends = x.axis("", room=_room(lines, narrow))["range"]
     across = axis("Datasets by number of players", range=ends, **ticks)
     traces = [line.trace(x, y) for line in lines] + _tags(lines, x, y, narrow)
     up = y.axis("Time per input", _seconds)
@@ -143,8 +146,8 @@ def _tags(lines: list[_Series], x: Scale, y: Scale, narrow: bool) -> list[Spec]:
     heights = stacked([top * y.share(line.y[-1]) for line in lines], top)
     return [
         line.look.tag(
-            [x.clip(line.x[-1]), x.at(1.04)],
-            [y.clip(line.y[-1]), y.at(height / top)],
+            [x.clip(line.x[-1]), x.at(0.98), x.at(1.03)],
+            [y.clip(line.y[-1]), y.clip(line.y[-1]), y.at(height / top)],
             short(line.look.name, 26),
             "right",
         )
@@ -152,8 +155,10 @@ def _tags(lines: list[_Series], x: Scale, y: Scale, narrow: bool) -> list[Spec]:
     ]
 
 
-def _room(narrow: bool) -> float:
-    return 1.0 if narrow else _ROOM
+def _room(lines: list[_Series], narrow: bool) -> float:
+    """The width of a plot with its labels, over that of its lines."""
+    longest = max(columns(short(line.look.name, 26)) for line in lines)
+    return 1.0 if narrow else WIDTH / (WIDTH - 30 - LETTER * longest)
 
 
 def _seconds(tick: float) -> str:

@@ -65,10 +65,13 @@ def quadrant(
     dataset: str | int | None = None,
     *,
     budget: int | None = None,
-    log_time: bool = True,
+    log: bool = True,
 ) -> "Figure":
-    """P against the time to train and explain all inputs, or its logarithm, min-max scaled."""
-    return _figure(_quadrant.quadrant(choose(results, dataset, budget), log_time=log_time))
+    """P from L2 against the time to train and explain all inputs, both min-max scaled.
+
+    With `log` the logarithms are scaled, since one poor or slow method would crowd the rest.
+    """
+    return _figure(_quadrant.quadrant(choose(results, dataset, budget), log))
 
 
 def time_against_samples(
@@ -81,9 +84,9 @@ def time_against_samples(
 def time_against_features(results: Results, *, budget: int | None = None) -> "Figure":
     """The time per input on each dataset, by number of players; by default at the top budget."""
     view = choose(results, None, budget)
-    return _figure(
-        _lines.time_against_features(View(results, 0, budget or max(view.results.budgets)))
-    )
+    reached = [c.budget for data in results.datasets for c in data.cells if c.status == "ok"]
+    top = max(filter(None, reached), default=view.budget)
+    return _figure(_lines.time_against_features(View(results, 0, budget or top)))
 
 
 def error_against_queries(

@@ -1,10 +1,13 @@
 """Performance against time, training included."""
 
+import math
+
 import numpy as np
 
 from shapley_bench.report._labels import LETTER, around
 from shapley_bench.report._style import (
     MARGIN,
+    WIDTH,
     NothingToPlotError,
     Spec,
     axis,
@@ -18,39 +21,29 @@ from shapley_bench.report._verdict import cost
 from shapley_bench.report._view import View, score, with_interval
 from shapley_bench.results import Cell
 
-_HEIGHT = 540
+_HEIGHT, _TICKS = 540, [0, 0.5, 1]
 # Good explainers crowd under P = 1, so their labels get room above it.
-_LOW, _HIGH = np.array([-0.1, -0.1]), np.array([1.1, 1.25])
+_LOW, _HIGH = np.array([-0.1, -0.1]), np.array([1.1, 1.15])
 
 
-def quadrant(view: View, narrow: bool = False, log_time: bool = True) -> Spec:
+def quadrant(view: View, log: bool, narrow: bool = False) -> Spec:
     cells = [cell for cell in view.cells if cell.ranked and score(cell, "l2")]
     if not cells:
         raise NothingToPlotError("No ranked explainer has an L2 error at this budget.")
-    n, known = view.data.n_inputs, looks(view.results)
-    times = np.array([max(cell.total_time(n), 1e-9) for cell in cells])
-    spent = _scaled(np.log(times) if log_time else times)
-    points = np.stack([spent, [_performance(view, cell) for cell in cells]], -1)
-    names = [short(cell.explainer, 16 if narrow else 26) for cell in cells]
-    size = (250 if narrow else 620, _HEIGHT - MARGIN["t"] - MARGIN["b"])
-    traces = []
-    for cell, (x, y), name, (end, side) in zip(
-        cells, points.tolist(), names, _label_ends(points, names, size), strict=True
-    ):
-        look = known[cell.explainer]
-        lines = [f"P {number(y)}, L2 {with_interval('l2', cell.scores['l2'])}", cost(cell)]
-        hover = "<br>".join([f"<b>{label(cell.explainer)}</b>", *map(label, lines)])
-        traces.append(look.tag([x, end[0]], [y, end[1]], name, side))
-        traces.append(look.line(size=12, x=[x], y=[y], hovertext=[hover], mode="markers"))
-    middle = np.sqrt(times.min() * times.max()) if log_time else (times.min() + times.max()) / 2
-    marked = {0: times.min(), 0.5: middle, 1: times.max()}
-    texts = [f"{share}<br>{duration(time)}" for share, time in marked.items()]
-    title = f"Scaled {'log ' * log_time}time for {count(n, 'input')}, with training"
-    across = axis(title, range=[_LOW[0], _HIGH[0]], tickvals=[*marked], ticktext=texts)
-    up = axis("P, from L2", range=[_LOW[1], _HIGH[1]], tickvals=[0, 0.25, 0.5, 0.75, 1])
+    n = view.data.n_inputs
+    times = [cell.total_time(n) for cell in cells]
+    errors = [c.scores["l2"].mean for c in view.data.cells if c.ranked and score(c, "l2")]
+    x, y = _MinMax(times, log, 1e-9), _MinMax(errors, log, view.rounding or 1e-12)
+    performances = [1 - y.share(cell.scores["l2"].mean) for cell in cells]
+    points = np.array([[*map(x.share, times)], performances]).T
+    title = f"{'Log time' if log else 'Time'} for {count(n, 'input')}, with training"
+    across = axis(title, range=[_LOW[0], _HIGH[0]], tickvals=_TICKS)
+    across["ticktext"] = [f"{tick}<br>{duration(x.at(tick))}" for tick in _TICKS]
+    up = axis("P, from log L2" if log else "P, from L2", range=[_LOW[1], _HIGH[1]], tickvals=_TICKS)
+    up["ticktext"] = [f"{tick}<br>{number(y.at(1 - tick), 2)}" for tick in _TICKS]
     corner = {"xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
     return figure(
-        traces,
+        _points(view, cells, points, narrow),
         _HEIGHT + 12,
         across,
         up,
@@ -60,16 +53,36 @@ def quadrant(view: View, narrow: bool = False, log_time: bool = True) -> Spec:
     )
 
 
-def _performance(view: View, cell: Cell) -> float:
-    """The run's own P; if it was not asked for, the same over the dataset's ranked cells."""
-    if found := score(cell, "p"):
-        return found.mean
-    errors = [c.scores["l2"].mean for c in view.data.cells if c.ranked and score(c, "l2")]
-    return 1 - float(_scaled(np.array([cell.scores["l2"].mean, *errors]))[0])
+class _MinMax:
+    """From 0 at the least value to 1 at the greatest. If they are equal, all are at 0."""
+
+    def __init__(self, values: list[float], log: bool, floor: float) -> None:
+        self.log, self.floor = log, floor
+        self.low = self._position(min(values))
+        self.span = self._position(max(values)) - self.low
+
+    def share(self, value: float) -> float:
+        return (self._position(value) - self.low) / (self.span or 1.0)
+
+    def at(self, share: float) -> float:
+        position = self.low + share * self.span
+        return math.exp(position) if self.log else position
+
+    def _position(self, value: float) -> float:
+        return math.log(max(value, self.floor)) if self.log else value
 
 
-def _scaled(values: np.ndarray) -> np.ndarray:
-    return (values - values.min()) / (np.ptp(values) or 1.0)
+def _points(view: View, cells: list[Cell], points: np.ndarray, narrow: bool) -> list[Spec]:
+    names = [short(cell.explainer, 20 if narrow else 26) for cell in cells]
+    size = (260 if narrow else WIDTH, _HEIGHT - MARGIN["t"] - MARGIN["b"])
+    ends, known, traces = _label_ends(points, names, size), looks(view.results), []
+    for cell, (x, y), name, (end, side) in zip(cells, points.tolist(), names, ends, strict=True):
+        look = known[cell.explainer]
+        lines = [f"L2 {with_interval('l2', cell.scores['l2'])}", cost(cell)]
+        hover = "<br>".join([f"<b>{label(cell.explainer)}</b>", *map(label, lines)])
+        traces.append(look.tag([x, end[0]], [y, end[1]], name, side))
+        traces.append(look.line(size=12, x=[x], y=[y], hovertext=[hover], mode="markers"))
+    return traces
 
 
 def _label_ends(

@@ -15,7 +15,9 @@ Spec = dict[str, Any]
 _COLOURS = "#332288 #CC6677 #117733 #88CCEE #882255 #44AA99 #999933 #AA4499 #DDCC77"
 _SYMBOLS = "circle square diamond triangle-up triangle-down cross x star"
 INK, FAINT, GRID = "#1c2127", "#8a929c", "#e9ecef"
-MARGIN = {"l": 64, "r": 12, "t": 28, "b": 52}
+MARGIN = {"l": 76, "r": 12, "t": 28, "b": 52}
+#: The least width of a wide plot within its margins, in pixels: labels are placed for this.
+WIDTH = 700
 
 
 class NothingToPlotError(ValueError):
@@ -46,14 +48,14 @@ class Look:
         return self.trace(**style | {"hovertemplate": "%{hovertext}<extra></extra>"} | rest)
 
     def tag(self, x: list[float], y: list[float], text: str, side: str) -> Spec:
-        """A label at the second point, with a thread to the first. It hides with its explainer."""
+        """A label at the last point, with a thread from the first. It hides with its explainer."""
         return self.trace(
             x=x,
             y=y,
-            text=["", label(text)],
+            text=[""] * (len(x) - 1) + [label(text)],
             mode="lines+text",
             textposition=f"middle {side}",
-            line={"color": self.colour, "width": 0.8, "dash": "1px,2px"},
+            line={"color": self.colour, "width": 1, "dash": "1px,2px"},
             hoverinfo="skip",
             showlegend=False,
             cliponaxis=False,
@@ -88,7 +90,7 @@ def figure(traces: list[Spec], height: int, x: Spec, y: Spec, **layout: Any) -> 
 
 def axis(title: str, **rest: Any) -> Spec:
     style = {"gridcolor": GRID, "zeroline": False, "showline": True, "linecolor": FAINT}
-    return {"title": {"text": label(title), "standoff": 8}, **style, **rest}
+    return {"title": {"text": label(title), "standoff": 8}, "ticklabelstandoff": 4} | style | rest
 
 
 def rule(x: tuple[float, float] | None = None, y: tuple[float, float] | None = None) -> Spec:
@@ -105,14 +107,14 @@ def remark(text: str, x: float, y: float, **rest: Any) -> Spec:
 
 
 class Scale:
-    """An axis that fits some values. On a logarithmic one, zeros get a line of their own."""
+    """An axis that fits some values. On a logarithmic one, those up to `zero` share a line."""
 
-    def __init__(self, values: Iterable[float], log: bool, negligible: float = 0.0) -> None:
+    def __init__(self, values: Iterable[float], log: bool, zero: float = 0.0) -> None:
         finite = [value for value in values if math.isfinite(value)]
-        self.log = log
-        self.zero = negligible * max(finite, default=0.0)
-        kept = [value for value in finite if value > self.zero] if log else finite
-        self.floor = min(kept, default=1.0) / 5 if len(kept) < len(finite) else None
+        self.log, self.zero = log, zero
+        self.small = [value for value in finite if log and value <= zero]
+        least = min((value for value in finite if value > zero), default=1.0)
+        self.floor = least / 4 if self.small else None
         ends = [self._position(value) for value in finite or [1.0]]
         pad = 0.05 * (max(ends) - min(ends)) or 0.5
         self.low, self.high = min(ends) - pad, max(ends) + pad
@@ -136,7 +138,7 @@ class Scale:
         ticks = {tick: say(tick) for tick in self._ticks()}
         if self.floor is not None:
             ticks = {tick: text for tick, text in ticks.items() if tick > 2.5 * self.floor}
-            ticks[self.floor] = "≈ 0" if self.zero else "0"
+            ticks[self.floor] = f"≤ {say(max(self.small))}" if max(self.small) > 0 else "0"
         return axis(title, type="log", range=ends, tickvals=[*ticks], ticktext=[*ticks.values()])
 
     def _position(self, value: float) -> float:

@@ -15,7 +15,10 @@ MISSING = "\N{EN DASH}"
 
 def visible(text: object) -> str:
     """One line, with control characters and other invisible ones spelt out."""
-    return "".join(c if _shows(c) else ascii(c)[1:-1] for c in str(text))
+    whole = str(text)
+    if whole.isprintable():
+        return whole
+    return "".join(c if _shows(c) else ascii(c)[1:-1] for c in whole)
 
 
 def _shows(character: str) -> bool:
@@ -64,10 +67,14 @@ def number(value: float | None, digits: int = 3) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None or not math.isfinite(seconds):
         return MISSING
-    for limit, size, unit in ((0.9995, 1e-3, "ms"), (120, 1, "s"), (7200, 60, "min")):
-        if 0 < seconds < limit:
-            return f"{number(seconds / size)} {unit}"
-    return f"{number(seconds / 3600)} h" if seconds else "0 s"
+    size, unit = time_unit(seconds)
+    return f"{number(seconds / size)} {unit}"
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    if 0 < seconds < 0.9995:
+        return 1e-3, "ms"
+    return (1, "s") if seconds < 120 else (60, "min") if seconds < 7200 else (3600, "h")
 
 
 def count(n: float, noun: str, plural: str = "") -> str:

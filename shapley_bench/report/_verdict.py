@@ -30,11 +30,12 @@ def picks(view: View, metric: Column) -> list[Pick]:
         found.append(_pick(title, ranking[0], metric, _doubts(view, ranking, metric)))
     if ranking[1:] and not exact:
         found.append(_pick("Runner-up", ranking[1], metric))
-    n = view.data.n_inputs
-    quick = [c for c in ranking[2:] if 2 * c.total_time(n) <= ranking[0].total_time(n)]
-    if quick and not exact and metric.name not in COSTS:
-        remark = f"For {count(n, 'input')}, training included."
-        found.append(_pick("Best in half the time", quick[0], metric, remark))
+    if not exact and metric.name not in COSTS:
+        n = view.data.n_inputs
+        limit = min((cell.total_time(n) / 2 for cell in ranking[:2]), default=0.0)
+        remark = f"The best in half the time of either for {count(n, 'input')}, with training."
+        quick = [cell for cell in ranking[2:] if cell.total_time(n) <= limit]
+        found += [_pick("Quicker", cell, metric, remark) for cell in quick[:1]]
     return found
 
 
@@ -52,9 +53,8 @@ def _exact(view: View) -> Cell | None:
     most = max(map(len, data.player_names))
     if data.truth is None or data.truth.kind != "exact" or view.budget * most < 2**most:
         return None
-    rounding = 1e-4 * float(abs(data.truth.values).max())
     errors = [(c, score(c, "l2") or score(c, "l1")) for c in view.finished if c.enumerable]
-    exact = [cell for cell, error in errors if error and error.mean <= rounding]
+    exact = [cell for cell, error in errors if error and error.mean <= view.rounding]
     return min(exact, key=lambda c: (c.budget or 0, c.total_time(data.n_inputs)), default=None)
 
 

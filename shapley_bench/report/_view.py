@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from numbers import Integral
 
-from shapley_bench.report._text import count, duration, number, short
+from shapley_bench.report._text import count, duration, number, short, time_unit
 from shapley_bench.results import Cell, Column, DatasetResults, Results, Score
 
 _COSTS = (
@@ -14,6 +14,7 @@ _COSTS = (
     Column("train_time", "Training time", False),
     Column("train_queries", "Training queries", False),
 )
+_TIMES = ("time", "train_time")
 COSTS = tuple(column.name for column in _COSTS)
 #: What each mark means. All but the last two keep a cell out of the rankings.
 MARKS = {
@@ -73,6 +74,11 @@ class View:
         marks = [mark for mark, flag in zip(MARKS, flags, strict=True) if flag]
         return marks if cell.status == "ok" else []
 
+    @property
+    def rounding(self) -> float:
+        """Distances up to this are the model's rounding, and not an estimator's error."""
+        return 1e-5 * float(abs(self.data.truth.values).max()) if self.data.truth else 0.0
+
     def facts(self) -> dict[str, str]:
         """What was explained, and what the errors are measured against."""
         data, classes = self.data, Counter(self.data.classes)
@@ -125,14 +131,18 @@ def best_first(cells: list[Cell], metric: Column) -> list[Cell]:
 
 
 def shown(metric: str, value: float | None) -> str:
-    return duration(value) if metric in ("time", "train_time") else number(value)
+    # One poor explainer pushes every other's P close to 1.
+    return duration(value) if metric in _TIMES else number(value, 4 if metric == "p" else 3)
 
 
-def interval(metric: str, found: Score | None) -> str:
-    """Empty if it is unknown or has no width."""
+def interval(metric: str, found: Score | None, tight: bool = False) -> str:
+    """Empty if it is unknown or too narrow to show. Times are in the unit of their mean."""
     if found is None or not found.low < found.high:
         return ""
-    return f"{shown(metric, found.low)} to {shown(metric, found.high)}"
+    size, unit = time_unit(found.mean) if metric in _TIMES else (1, "")
+    low, high = number(found.low / size), number(found.high / size)
+    to = "\N{EN DASH}" if tight and "-" not in low + high else " to "
+    return f"{low}{to}{high} {unit}".rstrip() if low != high else ""
 
 
 def with_interval(metric: str, found: Score) -> str:

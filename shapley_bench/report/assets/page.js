@@ -120,16 +120,16 @@ function row(cell) {
     const className = `number${i === state.metric ? " chosen" : ""}${top ? " top" : ""}`;
     return make("td", { className }, score ? score[1] : "–", score?.[2] && make("small", {}, score[2]));
   });
-  const message = make("td", { className: "message", colSpan: scores.length }, cell.note);
+  const message = make("td", { className: "message", colSpan: scores.length }, make("div", {}, cell.note));
   return make("tr", { className: cell.ranked ? "" : "unranked" },
     make("td", { className: "number" }, rank(cell, state.metric)),
-    make("th", { className: "name", scope: "row" }, ...named(content.looks[cell.look]), ...marks),
+    make("th", { className: "name", scope: "row" }, make("span", {}, ...named(content.looks[cell.look])), ...marks),
     ...(ok ? scores : [message]));
 }
 
 function showTable() {
   const headings = dataset().columns.map(({ label, up }, i) =>
-    heading(i, label, `number${i === state.metric ? " chosen" : ""}`, up ? "higher wins" : "lower wins", up));
+    heading(i, label, `number${i === state.metric ? " chosen" : ""}`, up ? "higher" : "lower", up));
   byId("scores").replaceChildren(
     make("thead", {}, make("tr", {}, heading("rank", "#", "number"), heading("name", "Explainer", "name"), ...headings)),
     make("tbody", {}, ...sorted().map(row)));

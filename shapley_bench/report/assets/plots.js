@@ -8,14 +8,14 @@ const CONFIG = {
 };
 const PLOTS = {
   errors: () => dataset().errors[state.metric],
-  quadrant: () => view().quadrant,
+  quadrant: () => view().quadrant[byId("log").value],
   bar: bars,
   curves: () => view().curves,
   samples: () => view().samples,
   features: () => content.features[state.budget],
 };
 const drawn = {};
-const isNarrow = () => byId("errors").clientWidth < 700;
+const isNarrow = () => byId("errors").clientWidth < 790;
 const lookAt = (position) => content.looks[position] ?? dataset().truth.look;
 
 // The ground truth, then the explainers that finished, best first.
@@ -145,6 +145,8 @@ function preparePlots() {
   offer("top", [[10, "Strongest 10"], [30, "Strongest 30"], [200, "Up to 200"]]);
   offer("best", [[5, "Best 5"], [Infinity, "All"]]);
   for (const id of ["sample", "magnitude", "top", "best"]) byId(id).onchange = () => showPlot("bar");
+  offer("log", [[1, "Logarithmic"], [0, "Linear"]]);
+  byId("log").onchange = () => showPlot("quadrant");
   byId("picture").onchange = showMaps;
   byId("alone").hidden = content.datasets.length > 1;
   let waiting;
