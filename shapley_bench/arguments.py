@@ -66,6 +66,8 @@ def read_metrics(given: Any) -> dict[str, Metric | None]:
             found.append((_built_in(thing), None))
             continue
         metric = thing() if isinstance(thing, type) and issubclass(thing, Metric) else thing
+        if (name or name_of(metric)).lower() in RESERVED:
+            raise ValueError(f"metrics: {name or name_of(metric)!r} is a built-in one's name")
         if not isinstance(metric, Metric):
             if isinstance(metric, type) or not callable(metric):
                 raise TypeError(
@@ -73,10 +75,7 @@ def read_metrics(given: Any) -> dict[str, Metric | None]:
                     f"or a function(values, truth), not {thing!r:.80}"
                 )
             metric = FunctionMetric(metric)
-        name = name or name_of(metric)
-        if name.lower() in RESERVED:
-            raise ValueError(f"metrics: {name!r} is the name of a built-in one; choose another")
-        found.append((name, metric))
+        found.append((name or name_of(metric), metric))
     _distinct("metrics", (name for name, _ in found))
     return dict(found)
 

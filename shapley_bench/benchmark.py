@@ -148,7 +148,7 @@ class Benchmark:
                 ]
         game = (self._scale, self._background, self._patch)
         task = make_task(dataset, model, self._num_samples, *game)
-        self._rules.truth.check(task)
+        self._rules.truth.check(dataset.name, task.n_players)
         results = described(task, model, self._background, line)
         if len(task) < (self._num_samples or 0):
             results.notes.append(f"There are only {len(task)} held-out inputs to explain.")
@@ -163,6 +163,8 @@ class Benchmark:
             raise ValueError(
                 f"model has an entry for {unknown.pop()!r:.80}, but dataset has {names}"
             )
+        for dataset in self._datasets:
+            self._rules.truth.check(dataset.name, len(dataset.feature_names))
         if self._patch is not None and "image" not in kinds:
             raise ValueError("patch is for images, and dataset has none")
         if self._background is not None and kinds == {"text"}:

@@ -10,9 +10,10 @@ from shapley_bench.plugins import resolved
 
 _CELLS = "shapley-bench-cells"
 _LOADING = ("target", "drop", "task", "image_size", "header", "sheet", "separator", "decimal")
+_SHORT_RUN = {"num_samples": 6, "seeds": 2}
 _EPILOG = """\
 Wherever a NAME is taken, module:name or file.py:name gives an object of your own.
-With no --dataset it makes a short run on two small tables, in about a minute.
+With no --dataset it explains 6 rows of two small tables with 2 seeds, in about a minute.
 
 examples:
   shapley-bench
@@ -74,7 +75,7 @@ def _settings(args: argparse.Namespace) -> dict[str, Any]:
     elif given := [name for name in (*_LOADING, "encoding") if getattr(args, name) is not None]:
         raise ValueError(f"--{given[0].replace('_', '-')} needs --dataset")
     else:
-        settings["num_samples"] = 10 if args.num_samples is None else args.num_samples
+        settings |= {name: size for name, size in _SHORT_RUN.items() if settings[name] is None}
         settings["explainers"] = settings["explainers"] or _quick_explainers()
     settings["show_progress"] = not args.quiet
     return {name: value for name, value in settings.items() if value is not None}
@@ -90,6 +91,8 @@ def _dataset(text: str, args: argparse.Namespace) -> Any:
     options = {name: getattr(args, name) for name in (*_LOADING, "encoding")}
     options["header"] = False if args.header == 0 else args.header
     options["separator"] = "\t" if args.separator in ("tab", r"\t") else args.separator
+    if args.image_size and len(args.image_size) == 1:
+        options["image_size"] = args.image_size[0]
     return load(data, folder=args.data_folder, **options)
 
 
@@ -145,7 +148,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--target", metavar="COLUMN", help="the labels")
     add("--drop", nargs="*", metavar="COLUMN", help="default: row numbers and ids")
     add("--task", choices=("classification", "regression"))
-    add("--image-size", **number, help="pixels a side; default: 224")
+    add("--image-size", **number, nargs="+", help="a side, or height and width; default: 224")
     add("--header", **number, help="the row that names the columns, from 1; 0 for none")
     add("--sheet", help="of a workbook")
     add("--separator", help="a character, or tab")

@@ -36,9 +36,10 @@ class Game(ModelGame):
             )
         if present.dtype != torch.bool and not ((present == 0) | (present == 1)).all():
             raise ValueError("masks must hold only 0 and 1, or False and True")
-        values = torch.zeros(0, dtype=torch.float64)
-        if len(present):
-            values = ask(self, Queries.of(present.cpu().bool()))
+        # Not through `ask` again: some methods make thousands of tiny calls, and are timed.
+        parts = present.cpu().bool().split(self.batch_size) if len(present) else ()
+        answers = [self.evaluate(Queries.of(part)) for part in parts]
+        values = torch.cat(answers) if answers else torch.zeros(0, dtype=torch.float64)
         return values if isinstance(masks, Tensor) else values.numpy()
 
     def evaluate(self, queries: Queries) -> Tensor:

@@ -12,28 +12,27 @@ from quantus_metrics.identity import describe
 from shapley_bench.explainer import Explainer
 from shapley_bench.task import Task
 
-_PROBES = {"table": 1024, "image": 16, "text": 16}
+#: Model rows for each input.
+_PROBES = {"table": 64, "image": 3, "text": 3}
 
 
 def game_key(task: Task, model: Any) -> str:
-    """All that is known of a task without asking its model."""
+    """All that is known without asking the model. More inputs leave it as it is."""
     model = task._box.text.source if task._box.text else model
     code = getattr(model, "__code__", None)
     own = describe(model) if isinstance(model, nn.Module) else describe(code, code=True)
-    game = [task.inputs, task.targets, task.background, task.feature_mask, task.player_names]
+    game = [task.background, task.feature_mask, task.player_names[0]]
     return digest(task.dataset.fingerprint(), own, game, task.scale, installed("captum-gefa"))
 
 
 def game_answers(task: Task) -> Tensor:
-    """The values of some fixed coalitions, which tell one function from another."""
+    """(inputs, probes): the values of fixed coalitions, which tell one function from another."""
     generator = torch.Generator().manual_seed(0)
-    n_inputs, answers = min(len(task), 8), []
-    each = max(_PROBES[task.kind] // n_inputs // task.rows_per_query, 2)
-    for row in range(n_inputs):
-        game = task.game(row)
-        shares = torch.linspace(0.2, 1, each)[:, None]
-        answers.append(game(torch.rand(each, game.n_players, generator=generator) < shares))
-    return torch.cat(answers)
+    shares = torch.linspace(1, 0.2, max(_PROBES[task.kind] // task.rows_per_query, 2))[:, None]
+    games = (task.game(row) for row in range(len(task)))
+    return torch.stack(
+        [own(torch.rand(len(shares), own.n_players, generator=generator) < shares) for own in games]
+    )
 
 
 def explainer_key(explainer: Explainer) -> str:

@@ -9,27 +9,37 @@ from shapley_bench.results import Score
 def score(samples: np.ndarray) -> Score | None:
     """The mean of (seeds, inputs) samples. NaN is left out; None if there is nothing else.
 
-    The interval allows for other inputs and for other seeds: the variance of the inputs' means is
-    added to that of the seeds' means, with Welch's degrees of freedom. Noise that is peculiar to
-    one input and one seed is in both, so the interval errs on the wide side.
+    The interval allows for other inputs and for other seeds, as two crossed random effects, with
+    Satterthwaite's degrees of freedom.
     """
     known = np.ma.masked_invalid(samples)
     if not known.count():
         return None
     mean = float(known.mean())
-    sides = [means for axis in (0, 1) if len(means := known.mean(axis).compressed()) > 1]
-    if not sides:
+    parts = _variances(known)
+    if not parts:
         return Score(mean)
-    variances = np.array([means.var(ddof=1) / len(means) for means in sides])
-    if not variances.any():
+    total = sum(variance for variance, _ in parts)
+    if not total:
         return Score(mean, mean, mean)
-    shares = variances / variances.sum()
-    freedom = 1 / sum(s**2 / (len(means) - 1) for s, means in zip(shares, sides, strict=True))
-    quantile = require("scipy.special", "bench").stdtrit(freedom, 0.975)
-    margin = float(quantile * np.sqrt(variances.sum()))
+    freedom = 1 / sum((variance / total) ** 2 / own for variance, own in parts)
+    margin = float(require("scipy.special", "bench").stdtrit(freedom, 0.975) * total**0.5)
     return Score(mean, mean - margin, mean + margin)
 
 
 def clipped(own: Score, low: float, high: float) -> Score:
     """An interval that stays among the values that are possible."""
     return Score(own.mean, *np.clip([own.low, own.high], low, high).tolist())
+
+
+def _variances(known: np.ma.MaskedArray) -> list[tuple[float, int]]:
+    """What the inputs and the seeds add to the mean's variance, with their degrees of freedom."""
+    of_inputs, of_seeds = known.mean(0), known.mean(1)
+    sides = [side for side in (of_inputs, of_seeds) if side.count() > 1]
+    parts = [(float(side.var(ddof=1)) / side.count(), side.count() - 1) for side in sides]
+    if len(parts) == 2:
+        # Noise that is peculiar to one input and one seed is in both; it must count once.
+        rest = known - of_inputs - of_seeds[:, None] + known.mean()
+        noise = float((rest**2).sum()) / (parts[0][1] * parts[1][1]) / known.count()
+        parts[1] = (max(parts[1][0] - noise, 0), parts[1][1])
+    return parts

@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import re
 import sys
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,7 +24,6 @@ def resolved(text: str) -> Any:
         raise ValueError(f"{text}: {error}") from None
 
 
-@cache
 def _module(source: str) -> ModuleType:
     """As when Python runs a script, the file's neighbours can be imported."""
     if not source.lower().endswith(".py"):

@@ -80,7 +80,7 @@ class Runner:
         ]
 
     def _entry(self, seed: int, level: int | None, part: slice) -> Entry:
-        key = (self.key, seed, level, part.start)
+        key = (self.key, seed, level, part.start, len(self.shared[part]))
         if (saved := self.store.get(self.name, key)) is not None:
             return saved
         explainer, training = self._fitted(seed)
@@ -203,7 +203,7 @@ def _copy(explainer: Explainer) -> Explainer:
 
 
 def _values(answer: Any, task: Task) -> Tensor:
-    if answer is None:
+    if answer is None or (isinstance(answer, list) and any(own is None for own in answer)):
         raise ValueError("the explainer returned None, not values")
     if isinstance(answer, list | tuple) and answer and isinstance(answer[0], Tensor):
         answer = torch.stack(list(answer))

@@ -54,18 +54,24 @@ class Store:
         return self.get(label, key) or self.put(label, key, make())
 
     def of_game(self, label: str, key: object, answers: Tensor) -> "Store":
-        """The folder of one game, told from another by its key and by some of its answers.
+        """The folder of one game, told from another by its key and by each input's answers.
 
         The answers cannot be part of the key, since their rounding depends on the machine.
         """
         for variant in count():
             store = Store(self.path(label, (key, variant)))
             saved = store.fetch("game", None, lambda: {"answers": answers})["answers"]
-            slack = 1e-4 * float(answers.std()) + 1e-6 * float(answers.abs().max())
-            if saved.shape == answers.shape and torch.allclose(saved, answers, 0, slack):
+            if _alike(saved[: len(answers)], answers[: len(saved)]):
+                if len(answers) > len(saved):
+                    store.put("game", None, {"answers": answers})
                 return store
         raise AssertionError
 
     def _file(self, label: str, key: object) -> Path | None:
         path = self.path(label, key)
         return None if path is None else path.with_suffix(".safetensors")
+
+
+def _alike(one: Tensor, other: Tensor) -> bool:
+    slack = 1e-4 * float(one.std()) + 1e-5 * float(one.abs().max())
+    return one.shape == other.shape and torch.allclose(one, other, rtol=0, atol=slack)

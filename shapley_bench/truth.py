@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from captum_gefa import shapley_values
 from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.options import Options
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
 from shap_adapters.classical import exact
 from shapley_bench.game import Game
 from shapley_bench.progress import Progress
@@ -17,10 +19,10 @@ from shapley_bench.task import Task
 
 #: Asking for "exact" past this is refused.
 MAX_EXACT_PLAYERS = 24
-#: The largest standard error over the largest value: where sampling stops, and what it must
-#: reach to be called converged.
+#: The largest standard error over the largest value: where a pilot is enough, and what the
+#: truth must reach to be called converged.
 STOP, CONVERGED = 5e-4, 1e-2
-_TABLE_ROWS = 2**18
+_PILOT, _TABLE_ROWS = 16, 2**18
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,10 @@ class TruthPlan:
         cheap = _TABLE_ROWS // task.rows_per_query if task.kind == "table" else 0
         return self.queries or max(16 * max(self.largest_budget, 16) * n_players, cheap)
 
-    def check(self, task: Task) -> None:
-        if self.method == "exact" and task.n_players > MAX_EXACT_PLAYERS:
+    def check(self, name: str, n_players: int) -> None:
+        if self.method == "exact" and n_players > MAX_EXACT_PLAYERS:
             raise ValueError(
-                f"ground_truth is exact, but {task.dataset.name} has {task.n_players} players and "
+                f"ground_truth is exact, but {name} has {n_players} players and "
                 f'the limit is {MAX_EXACT_PLAYERS}; use "auto", which samples where it must'
             )
 
@@ -56,11 +58,15 @@ class TruthPlan:
 
 def _one(game: Game, cap: int | None, seed: int) -> Entry:
     """The linear control is neither GEFA's default nor a model of interactions to lean on."""
+    result: Result | None = None
     if cap is None:
         result = exact(game)
     else:
-        settings = {"control_variate": "linear", "precision": STOP, "batch_size": game.batch_size}
-        result = shapley_values(game, game.n_players, cap, seed, **settings)  # type: ignore[arg-type]
+        for total in (max(cap // _PILOT, 16), cap):
+            result = solve(game, Options(total, seed, "linear"), result)
+            if result.std_error.max() <= STOP * result.values.abs().max():
+                break
+    assert result is not None
     return {
         "values": result.values[0],
         "std_error": result.std_error[0],

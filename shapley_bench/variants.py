@@ -41,7 +41,7 @@ def add_intervals(
     """The ensemble is the task's model and these, all on its inputs, class and scale."""
     members = [task, *(_same_game(task, model) for model in models)]
     keys = [game_key(own, model) for own, model in zip(members[1:], models, strict=True)]
-    store = store.of_game("ensemble", keys, torch.cat([game_answers(own) for own in members]))
+    store = store.of_game("ensemble", keys, torch.cat([game_answers(own) for own in members], 1))
 
     def one(row: int) -> Entry:
         games = [member.game(row) for member in members]

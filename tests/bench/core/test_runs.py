@@ -1,0 +1,198 @@
+"""Failing explainers, kept work and bad arguments."""
+
+import json
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from shapley_bench import Explainer, Results, datasets, explainers
+
+HERE = Path(__file__).parent
+CALLS = []
+
+
+@pytest.fixture(autouse=True)
+def _no_calls():
+    CALLS.clear()
+
+
+class Learner(Explainer):
+    def __init__(self, offset=0.0):
+        self.offset = offset
+
+    def fit(self, task, seed):
+        CALLS.append("fit")
+        self.level = seed / 2**31
+
+    def save(self, folder):
+        (folder / "level").write_text(repr(self.level))
+
+    def load(self, task, folder):
+        self.level = float((folder / "level").read_text())
+
+    def explain(self, task, budget, seed):
+        CALLS.append("explain")
+        return task.inputs * self.level + self.offset
+
+
+class BadFit(Learner):
+    def fit(self, task, seed):
+        raise MemoryError
+
+
+def test_a_failing_explainer_is_reported_and_the_rest_stay(bench):
+    failing = {
+        "raises": (lambda game, budget, seed: 1 / 0, "ZeroDivisionError"),
+        "exits": (lambda game, budget, seed: sys.exit("bye"), "SystemExit: bye"),
+        "nan": (lambda game, budget, seed: np.full(7, np.nan), "input 0 hold NaN"),
+        "short": (lambda game, budget, seed: np.ones(6), r"shape (3, 6)"),
+        "silent": (lambda game, budget, seed: None, "None"),
+        "empty": (Explainer, "must write explain_game"),
+        "fit": (BadFit, "in training, MemoryError"),
+    }
+    picky = {"picky": lambda game, budget, seed: np.ones(7) * [1][budget < 50]}
+    entries = {name: own for name, (own, _) in failing.items()} | picky | {"last": "GEFA"}
+    results = bench(entries, budgets=[4, 8], metrics=None).run()
+    own = results[0]
+    for name, (_, words) in failing.items():
+        assert own.cell(name).status == "failed"
+        assert words in own.cell(name).note
+    assert [own.cell("picky", budget).status for budget in (4, 8)] == ["failed", "ok"]
+    assert [cell.explainer for cell in results.ranking(0, 8)] == ["last", "picky"]
+
+
+def test_an_instance_is_left_as_it_was_even_if_it_cannot_be_copied(bench):
+    learner = Learner()
+    learner.lock = threading.Lock()
+    assert bench([learner]).run()[0].cells[0].status == "ok"
+    assert not hasattr(learner, "level")
+
+
+def test_finished_work_is_not_done_again(bench, tmp_path):
+    first = bench([Learner], folder=tmp_path, metrics=None).run()[0].cells[0]
+    assert CALLS.count("fit") == 2
+    CALLS.clear()
+    again = bench([Learner], folder=tmp_path, metrics=None).run()[0].cells[0]
+    assert not CALLS
+    assert repr(again.scores) == repr(first.scores)
+    more = bench([Learner], folder=tmp_path, budgets=[4, 8], num_samples=5).run()[0].cells[1]
+    assert "fit" not in CALLS
+    np.testing.assert_array_equal(more.values[:, :3], first.values)
+    assert more.scores["train_time"] == first.scores["train_time"]
+
+
+@pytest.mark.parametrize(
+    "change", ["weights", "function", "data", "scale", "background", "setting", "code", "seeds"]
+)
+def test_a_changed_job_gets_what_a_new_folder_would(bench, tmp_path, frame, network, change):
+    factor = [1.0]
+
+    def function(rows):
+        return np.stack([rows[:, 0] * rows[:, 1] * factor[0], rows[:, 2]], 1)
+
+    before = {
+        "explainers": {"a": Learner(), "b": lambda game, budget, seed: np.ones(7), "c": "GEFA"}
+    }
+    before |= {"metrics": ["l2", "naopc"]} | ({"model": function} if change == "function" else {})
+    old = bench(**before, folder=tmp_path).run()[0]
+    network[0].weight.data *= 1.5 if change == "weights" else 1
+    factor[0] = 1.01
+    after = before | {
+        "data": {"dataset": datasets.load(frame.assign(g=frame.g + frame.a), name="seven")},
+        "scale": {"scale": "probability"},
+        "background": {"background": 2},
+        "setting": {"explainers": {"a": Learner(offset=1.0)}},
+        "code": {"explainers": {"b": lambda game, budget, seed: np.zeros(7)}},
+        "seeds": {"seeds": [5, 6]},
+    }.get(change, {})
+    kept, new = bench(**after, folder=tmp_path).run()[0], bench(**after).run()[0]
+    np.testing.assert_array_equal(kept.truth.values, new.truth.values)
+    for one, other in zip(kept.cells, new.cells, strict=True):
+        np.testing.assert_array_equal(one.values, other.values)
+        assert one.scores["naopc"].mean == pytest.approx(other.scores["naopc"].mean, abs=1e-6)
+    assert not np.array_equal(kept.cells[-1].values, old.cell(kept.cells[-1].explainer).values)
+
+
+def test_damaged_files_are_made_again(bench, tmp_path):
+    settings = {"dataset": "monks", "model": None, "folder": tmp_path, "metrics": None}
+    first = bench([Learner], **settings).run()[0].cells[0]
+    for path in (path for path in tmp_path.rglob("*") if path.is_file()):
+        path.write_bytes(path.read_bytes()[:-9])
+    with pytest.warns(UserWarning, match="again"):
+        again = bench([Learner], **settings).run()[0].cells[0]
+    assert again.scores["l2"] == first.scores["l2"]
+
+
+def test_ctrl_c_stops_the_run(bench):
+    def impatient(game, budget, seed):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bench([impatient]).run()
+
+
+def test_progress_names_each_explainer(bench, tmp_path, capsys):
+    for words in ("seven: 1/1 Monte Carlo: done", "Monte Carlo: read from the folder"):
+        bench(folder=tmp_path, show_progress=True).run()
+        assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"explainers": ["gefaa"]}, "no explainer 'gefaa'"),
+        ({"explainers": []}, "explainers is empty"),
+        ({"explainers": ["GEFA", explainers.GEFA]}, "2 entries called 'gefa'"),
+        ({"explainers": [int]}, "explainers takes a name"),
+        ({"ground_truth": "nearly"}, "ground_truth must be"),
+        ({"ground_truth": explainers.Exact, "dataset": "breast_cancer"}, "30 players"),
+        ({"metrics": ["l3"]}, "metrics has no 'l3'"),
+        ({"metrics": {"L2": min}}, "built-in"),
+        ({"metrics": ["intervals"]}, "needs ensemble"),
+        ({"ensemble": [min]}, "ensemble is used only"),
+        ({"num_samples": 0}, "num_samples must be at least 1"),
+        ({"budgets": [4.5]}, "budgets must be an integer"),
+        ({"seeds": 0}, "seeds must be at least 1"),
+        ({"scale": "odds"}, "scale must be one of"),
+        ({"background": 10**6}, "training rows"),
+        ({"background": torch.zeros(2, 3)}, r"background has shape \(2, 3\)"),
+        ({"patch": 4}, "patch is for images"),
+        ({"model": {"other": min}}, "entry for 'other'"),
+        ({"model": "model.pkl"}, "does not fit seven"),
+        ({"dataset": ["monks", "monks"]}, "2 entries called 'monks'"),
+    ],
+)
+def test_a_bad_argument_is_named_before_any_model_call(bench, changes, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        bench(**{"model": CALLS.append} | changes).run()
+    assert not CALLS
+
+
+def test_results_survive_json(bench, table, tmp_path):
+    data = {"=one": table, "two": table}
+    results = bench(["GEFA", "ViT-Shapley"], dataset=data, metrics=None, seeds=1).run()
+    results[0].thumbnails = np.arange(24, dtype=np.uint8).reshape(1, 2, 4, 3)
+    results.save(tmp_path / "a.json")
+    json.loads((tmp_path / "a.json").read_text(), parse_constant=pytest.fail)
+    back = Results.load(tmp_path / "a.json")
+    assert repr(back.datasets) == repr(results.datasets)
+    np.testing.assert_array_equal(back["two"].cells[0].values, results[1].cells[0].values)
+    assert str(back) == str(results)
+
+
+def test_files_of_version_1_are_read_and_newer_ones_refused(tmp_path):
+    from shapley_bench.store import Store
+
+    cell = Results.load(HERE / "version1" / "results.json")["monks"].cell("Monte Carlo")
+    assert (cell.values.shape, cell.scores["queries"].mean) == ((2, 1, 6), 22)
+    assert Store(HERE / "version1").get("cell", None)["values"].tolist() == [[1, 2]]
+    text = (HERE / "version1" / "results.json").read_text()
+    changed = {"newer": text.replace('"version": 1', '"version": 2'), "cut short": text[:99]}
+    for words, content in (changed | {"is not a": "[]"}).items():
+        (tmp_path / "r.json").write_text(content)
+        with pytest.raises(ValueError, match=words):
+            Results.load(tmp_path / "r.json")
