@@ -44,11 +44,12 @@ class Game(ModelGame):
 
     def evaluate(self, queries: Queries) -> Tensor:
         masks, rows = queries.masks, queries.examples
-        parts = [masks, rows, queries.references]
+        examples, references, device = rows, queries.references, self._inner.device
         if self._pool > 1:
-            parts = [part.repeat_interleave(self._pool, 0) for part in (masks, rows)]
-            parts.append(torch.arange(self._pool).repeat(len(rows)))
-        scores = ask(self._inner, Queries(*(part.to(self._inner.device) for part in parts))).cpu()
+            masks, examples = (part.repeat_interleave(self._pool, 0) for part in (masks, rows))
+            references = torch.arange(self._pool).repeat(len(rows))
+        asked = Queries(masks.to(device), examples.to(device), references.to(device))
+        scores = ask(self._inner, asked).cpu()
         return self._read(scores.reshape(len(rows), self._pool, -1), rows)
 
     def example_name(self, example: int) -> str:

@@ -82,7 +82,8 @@ def _cell(tree: dict[str, Any]) -> Cell:
         name: Curve(**{key: _array(numbers) for key, numbers in curve.items()})
         for name, curve in tree["curves"].items()
     }
-    return Cell(**tree | {"values": _array(tree["values"]), "scores": scores, "curves": curves})
+    arrays: dict[str, Any] = {"values": _array(tree["values"]), "scores": scores, "curves": curves}
+    return Cell(**tree | arrays)
 
 
 def _array(numbers: Any) -> Any:

@@ -50,7 +50,8 @@ def fresh(task: Task) -> Task:
 def copied(task: Task) -> Task:
     names = ("inputs", "targets", "background", "feature_mask")
     parts: dict[str, Any] = {name: getattr(task, name) for name in names}
-    return replace(task, **{n: own.clone() for n, own in parts.items() if isinstance(own, Tensor)})
+    parts = {name: own.clone() for name, own in parts.items() if isinstance(own, Tensor)}
+    return replace(task, **parts)
 
 
 def rehearsal(task: Task) -> Task:
