@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -11,6 +12,10 @@ import pandas as pd
 
 from captum_gefa._warn import warn
 
+#: A line's number and its cells, of which the empty ones are "".
+Row = tuple[int, list[Any]]
+
+INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 #: Missing in any column, and missing only among numbers.
 _MISSING = {"", "na", "n/a", "nan", "null", "#n/a", "<na>", "\\n"}
 _NO_NUMBER = _MISSING | {"?", "-", "--", "\u2013", "\u2014", ".", "..", "none", "nil", "n.a."}
@@ -75,6 +80,10 @@ def number(cell: Any, decimal: str) -> int | float | None:
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
 
 
+def filled(cells: list[Any]) -> int:
+    return len(cells) - cells.count("")
+
+
 def is_number(cell: Any) -> bool:
     return number(cell, ".") is not None or number(cell, ",") is not None
 
@@ -99,7 +108,7 @@ def typed(cells: pd.DataFrame, decimal: str | None, usual: str | None, where: st
 def _marks(column: pd.Series) -> set[str]:
     """The decimal mark that most of a sample of cells insist on, if any does."""
     votes: Counter[str] = Counter()
-    for cell in column.iloc[:: max(len(column) // 2000, 1)].unique():
+    for cell in column.iloc[:: max(len(column) // 100, 1)].unique():
         if isinstance(cell, str) and ("." in cell or "," in cell):
             fits = [mark for mark in ".," if number(cell, mark) is not None]
             votes.update(fits if len(fits) == 1 else ())
@@ -128,6 +137,8 @@ def _chosen_mark(
 
 
 def _column(column: pd.Series, mark: str, where: str) -> pd.Series:
+    if (plain := _plain_numbers(column.to_numpy(), mark)) is not None:
+        return pd.Series(plain, column.index, name=column.name)
     codes, distinct = pd.factorize(column.to_numpy())
     counts, cells = np.bincount(codes), distinct.tolist()
     numbers = [number(cell, mark) for cell in cells]
@@ -139,6 +150,17 @@ def _column(column: pd.Series, mark: str, where: str) -> pd.Series:
         _check_mixture(column, [cells[i] for i in words], counts[words], n_numbers, where)
         values = _not_numeric(cells)
     return values.take(codes).set_axis(column.index).rename(column.name)
+
+
+def _plain_numbers(cells: np.ndarray, mark: str) -> np.ndarray | None:
+    """The usual column, of bare numbers and empty cells, without a look at each cell."""
+    with suppress(TypeError, ValueError, OverflowError):
+        text = "|".join(cells.tolist())
+        if re.fullmatch(f"[0-9eE|+{mark}-]*", text) and text.count("|") == len(cells) - 1:
+            if mark not in text:
+                return cells.astype(np.int64)
+            return np.array([cell or "nan" for cell in text.replace(mark, ".").split("|")], float)
+    return None
 
 
 def _numeric(numbers: list[Any]) -> pd.Series:

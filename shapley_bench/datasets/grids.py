@@ -6,19 +6,18 @@ import gzip
 import io
 import itertools
 import re
-import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
-from shapley_bench.datasets.cells import Dialect
+from shapley_bench.datasets.cells import INVISIBLE, Dialect, Row
+from shapley_bench.datasets.workbooks import read_workbook
 
-#: Bytes of text, or of a workbook's unpacked XML.
+#: Bytes of a file, or of the text in a gzip file.
 LARGEST = 2**28
 MOST_COLUMNS = 10_000
 #: In the order in which they win a tie.
@@ -29,9 +28,6 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
-
-Row = tuple[int, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -47,9 +43,11 @@ def read_grid(path: Path, dialect: Dialect) -> Grid:
     """The kind of file is told by its first bytes, not by its name."""
     data = _bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Grid(_workbook(data, path, dialect.sheet), None)
-    text = _INVISIBLE.sub("", _decoded(data, path, dialect.encoding))
-    if "\0" in text or re.match(r'\s*(<[?!]|<html|<table|\{\s*"|\[\s*[{\[]|%PDF)', text, re.I):
+        return Grid(read_workbook(data, path, dialect.sheet), None)
+    text = INVISIBLE.sub("", _decoded(data, path, dialect.encoding))
+    if "\0" in text:
+        raise ValueError(f"{path} holds NUL bytes: it is damaged, or not a CSV or Excel file")
+    if re.match(r'\s*(<[?!]|<html|<table|\{\s*"|\[\s*[{\[]|%PDF)', text, re.I):
         raise ValueError(f"{path} is not a CSV, TSV, Excel or Parquet file; save it as one")
     separator = dialect.separator
     if hint := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text, re.I):
@@ -67,16 +65,12 @@ def _bytes(path: Path) -> bytes:
             except (OSError, EOFError, zlib.error) as error:
                 raise ValueError(f"{path} is cut short or damaged ({error})") from error
         size = len(data)
-    _check_size(size, path)
-    return data
-
-
-def _check_size(size: int, path: Path) -> None:
     if size > LARGEST:
         raise ValueError(
             f"{path} holds more than the {LARGEST // 2**20} MiB that are read from text or a "
             "workbook; save it as Parquet, or take a sample"
         )
+    return data
 
 
 def _decoded(data: bytes, path: Path, encoding: str | None) -> str:
@@ -117,11 +111,10 @@ def _separator(head: str) -> str:
     """The one that splits the longest run of lines alike; spaces only if no other splits half."""
     runs, shares = {}, {}
     for separator in _SEPARATORS:
-        try:
-            rows = itertools.islice(_reader(head, separator), 300)
-            widths = [len(row) for row in rows if "".join(row).strip()]
-        except csv.Error:
-            widths = []
+        widths = []
+        with suppress(csv.Error):  # an open quotation mark, which reading will name
+            for row in itertools.islice(_reader(head, separator), 300):
+                widths += [len(row)] if "".join(row).strip() else []
         alike = (len(list(run)) for width, run in itertools.groupby(widths) if width > 1)
         runs[separator] = max(alike, default=0)
         shares[separator] = sum(width > 1 for width in widths) / max(len(widths), 1)
@@ -152,55 +145,3 @@ def _rows(reader: Any, path: Path, spanning: bool) -> list[Row]:
     except csv.Error as error:
         raise ValueError(f"{path}, line {line}: {error}") from error
     return rows
-
-
-def _workbook(data: bytes, path: Path, sheet: str | int | None) -> list[Row]:
-    zipped = data.startswith(b"PK")
-    engine = require("openpyxl" if zipped else "xlrd", "bench").__name__
-    size, sheets = 0, {}
-    try:
-        if zipped:
-            size = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist())
-        if size <= LARGEST:
-            with pd.ExcelFile(io.BytesIO(data), engine=engine) as book:
-                names = book.sheet_names
-                sheets = {name: _sheet(book, name) for name in _wanted(book, sheet, zipped)}
-    except Exception as error:  # the readers raise whatever their parsers do
-        raise ValueError(
-            f"{path} is not a workbook that can be read: it is damaged, has a password or is "
-            f"neither .xlsx nor .xls ({type(error).__name__}: {error})"
-        ) from error
-    _check_size(size, path)
-    if not sheets:
-        raise ValueError(f"sheet: {path} has no sheet {sheet!r}, only {names}")
-    tables = [name for name, rows in sheets.items() if sum(_wide(row) for _, row in rows) > 5]
-    if len(tables) > 1:
-        raise ValueError(f"{path} has tables on the sheets {tables}; choose one with sheet=")
-    return sheets[tables[0]] if tables else max(sheets.values(), key=len)
-
-
-def _wide(cells: list[Any]) -> bool:
-    return len(cells) - cells.count("") > 1
-
-
-def _wanted(book: Any, sheet: str | int | None, zipped: bool) -> list[str]:
-    names: list[str] = book.sheet_names
-    if sheet is None:
-        if zipped:
-            return [name for name in names if book.book[name].sheet_state == "visible"]
-        return [name for name in names if not book.book.sheet_by_name(name).visibility]
-    named = [name for name in names if name.strip().casefold() == str(sheet).strip().casefold()]
-    placed = [name for i, name in enumerate(names) if str(i) == str(sheet)]
-    return (placed or named) if isinstance(sheet, int) else (named or placed)
-
-
-def _sheet(book: Any, name: str) -> list[Row]:
-    values = book.parse(name, header=None, dtype=object, na_filter=False).to_numpy().tolist()
-    rows = ([_clean(cell) for cell in row] for row in values)
-    return [(line, row) for line, row in enumerate(rows, 1) if row.count("") < len(row)]
-
-
-def _clean(cell: Any) -> Any:
-    if isinstance(cell, str):
-        return _INVISIBLE.sub("", cell).strip()
-    return "" if pd.isna(cell) else cell

@@ -4,15 +4,10 @@ import statistics
 from collections import Counter
 from typing import Any, Literal
 
-from shapley_bench.datasets.cells import is_gap, is_number
-from shapley_bench.datasets.grids import Row
+from shapley_bench.datasets.cells import Row, filled, is_gap, is_number
 
 #: Rows in which the header is looked for, and rows that show what each column holds.
 _TOP, _SAMPLE = 100, 400
-
-
-def filled(cells: list[Any]) -> int:
-    return len(cells) - cells.count("")
 
 
 class Profile:

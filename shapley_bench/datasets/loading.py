@@ -71,7 +71,8 @@ def load(
     drop : list of str or int, optional
         Columns to leave out. By default a file's row numbers and ids; `[]` keeps them.
     task : {"classification", "regression"}, optional
-        By default regression if the labels have fractions or are over 20 distinct numbers.
+        By default regression if the labels are numbers with fractions, or with over 20 distinct
+        values, or that seldom recur.
     image_size : int or (height, width), optional
         224 by default.
     crop : bool

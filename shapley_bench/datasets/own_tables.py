@@ -33,6 +33,8 @@ def from_file(path: Path, dialect: Dialect, roles: Roles, seed: int) -> Dataset:
         features, labels = _parted(list(table.cells), table.typed, roles, str(path))
     if roles.drop is None:
         features = _without_ids(features, path)
+    elif roles.drop and (ids := [name for name, own in features.items() if is_id(own, False)]):
+        warn(f"{path}: {ids} look like ids, but stay features because drop= does not name them")
     name = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
     return _dataset(name, features, labels, roles, seed)
 

@@ -14,6 +14,7 @@ from shapley_bench.datasets.columns import encode
 from shapley_bench.datasets.dataset import Dataset, Split
 from shapley_bench.datasets.splits import cut, shuffled
 from shapley_bench.datasets.tables import from_frame
+from shapley_bench.datasets.workbooks import read_workbook
 
 _WBC = [
     *("Clump Thickness", "Uniformity of Cell Size", "Uniformity of Cell Shape"),
@@ -98,13 +99,9 @@ def _reviews(path: Path) -> Split:
 
 
 def _read(path: Path, n_rows: int | None, **options: Any) -> pd.DataFrame:
-    errors: tuple[type[Exception], ...] = (ValueError,)
-    if excel := path.suffix == ".xls":
-        xlrd = require("xlrd", "bench")
-        errors += (IndexError, xlrd.XLRDError, xlrd.compdoc.CompDocError)
     try:
-        table = pd.read_excel(path, **options) if excel else pd.read_csv(path, **options)
-    except errors as error:
+        table = _sheet(path) if path.suffix == ".xls" else pd.read_csv(path, **options)
+    except ValueError as error:
         raise ValueError(f"{path} is damaged, or not the publisher's file ({error})") from error
     if n_rows is not None and (whole := int(table.iloc[:, -1].notna().sum())) != n_rows:
         raise ValueError(
@@ -112,6 +109,12 @@ def _read(path: Path, n_rows: int | None, **options: Any) -> pd.DataFrame:
             "short or changed. To read it as a table of your own, pass its path"
         )
     return table
+
+
+def _sheet(path: Path) -> pd.DataFrame:
+    """Credit's, whose second row holds the names."""
+    _, names, *rows = (cells for _, cells in read_workbook(path.read_bytes(), path, 0))
+    return pd.DataFrame(rows, columns=names)
 
 
 def _labels(labels: pd.Series, values: list[Any], where: object) -> torch.Tensor:

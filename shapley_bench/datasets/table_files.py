@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from captum_gefa._warn import warn
-from shapley_bench.datasets.cells import Dialect, is_number, typed
-from shapley_bench.datasets.grids import MOST_COLUMNS, Row, read_grid
-from shapley_bench.datasets.header import Profile, filled, find_header
+from shapley_bench.datasets.cells import Dialect, Row, filled, is_gap, is_number, typed
+from shapley_bench.datasets.grids import MOST_COLUMNS, read_grid
+from shapley_bench.datasets.header import Profile, find_header
 from shapley_bench.datasets.tables import unique_names
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean)\s*:?", re.I)
@@ -57,9 +57,9 @@ def read_table(path: Path, dialect: Dialect) -> Table:
 
 
 def _decoration(cells: list[Any]) -> bool:
-    """A comment, or a line that is drawn with dashes."""
+    """A comment, a line that is drawn with dashes, or a row that holds nothing but gaps."""
     first = str(cells[0])
-    if first.startswith("#") and filled(cells) == 1:
+    if (first.startswith("#") and filled(cells) == 1) or all(map(is_gap, cells)):
         return True
     return first[:1] in "-=:+" and all(_RULE.fullmatch(str(cell)) for cell in cells)
 

@@ -36,7 +36,8 @@ def encoded_labels(labels: pd.Series, task: str | None) -> tuple[Tensor, list[st
         values = labels.to_numpy(float)
         if not (np.abs(values) < 1e37).all():
             raise ValueError(f"the target {labels.name!r} holds an infinite or huge number")
-        quantity = (values % 1).any() or labels.nunique() > _MOST_NUMBERED_CLASSES
+        most = min(_MOST_NUMBERED_CLASSES, max(len(labels) // 2, 2))
+        quantity = (values % 1).any() or labels.nunique() > most
         if task == "regression" or (task is None and quantity):
             return torch.tensor(values, dtype=torch.float32), None
     ranks, distinct = ranked(labels)
