@@ -286,3 +286,20 @@ def unreachable(*_):
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.gpu
+def test_a_gpu_agrees_with_the_cpu_and_resumes_there():
+    game = table_game(9, 0)
+
+    def ranked(device, budget, resume=None):
+        def value(masks):
+            assert masks.device.type == device
+            return game(masks.cpu()).to(device)
+
+        return deletion_ranking(value, 9, budget, 0, device=device, resume=resume)
+
+    result, expected = (ranked("cuda", 60), ranked("cpu", 60))
+    assert result.values.device.type == "cuda"
+    assert torch.equal(result.values.cpu(), expected.values)
+    assert torch.equal(ranked("cpu", 90, result).values, ranked("cuda", 90, expected).values.cpu())

@@ -1,0 +1,215 @@
+"""Table 1, on a tiny BERT, against plain loops and the hosts' own routes."""
+
+import csv
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shap
+import torch
+import transformers
+
+from captum_gefa import explain_text
+from shapley_bench.datasets import Split
+from shapley_bench.paper import main, text, text_model
+from shapley_bench.paper.job import Job
+from shapley_bench.paper.text_methods import METHODS
+from shapley_bench.paper.text_review import Counted, Review
+from tests.reference import exact_shapley
+from tests.text_models import build, classifier
+
+TEXT = "the film was not good , but i like it"
+REVIEWS = ["good", TEXT, "very " * 30, "a dull plot but great acting !", "it is bad , very bad ."]
+
+
+def scores_of(name, review, queries=60):
+    game = Counted(review, METHODS[name].scale)
+    return METHODS[name].explain(game, queries, 3), sum(map(len, game.asked))
+
+
+def probabilities(texts):
+    model, tokenizer = classifier()
+    with torch.no_grad():
+        return model(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits.softmax(1)
+
+
+@pytest.fixture
+def review():
+    return Review(*classifier(), TEXT)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A base model, a classifier, and reviews laid out as the sample is."""
+    folder = tmp_path_factory.mktemp("text")
+    base = build(transformers.AutoModel, "bert")
+    for name, parts in {"base": base, "classifier": classifier()}.items():
+        for part in parts:
+            part.save_pretrained(folder / name)
+    (folder / "text").mkdir()
+    with open(folder / "text" / "amazon_polarity.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("label", "text"), *((1, review) for review in REVIEWS)])
+    return folder
+
+
+def command(folder, output, *more):
+    arguments = ["--model", folder / "classifier", "--data", folder, "--output", output, "--quiet"]
+    arguments += ["--reviews", 2, "--max-tokens", 12, "--queries", 41, "--device", "cpu", *more]
+    return main(["text", *map(str, arguments)])
+
+
+def test_both_curves_match_a_plain_loop(review):
+    model, tokenizer = classifier()
+    scores, words = torch.tensor([3.0, 9, 1, 4, 7, 0, 2, 8, 6, 5]), TEXT.split()
+    vectors = model.get_input_embeddings()(torch.tensor([tokenizer.encode(TEXT)])).detach()
+    target = int(probabilities([TEXT]).argmax())
+    removed, reset = [], []
+    for player in scores.argsort(descending=True).tolist():
+        words[player], vectors[0, player + 1] = "", 0
+        removed.append(float(probabilities([" ".join(words)])[0, target]))
+        reset.append(model(inputs_embeds=vectors).logits.softmax(1)[0, target].item())
+    assert review.curve(scores, "remove", 0)[1:].tolist() == pytest.approx(removed)
+    assert review.curve(scores, "zero", 0)[1:].tolist() == pytest.approx(reset)
+
+
+def test_partition_shap_is_what_shap_gives_by_its_own_route(review):
+    masker = shap.maskers.Text(classifier()[1], mask_token="", collapse_mask_token=True)
+    explainer = shap.PartitionExplainer(lambda texts: probabilities(texts).numpy(), masker)
+    expected = explainer([TEXT], max_evals=1000, silent=True).values[0, 1:-1, review.target]
+    np.testing.assert_allclose(scores_of("PartitionSHAP", review, 1000)[0], expected, atol=1e-9)
+
+
+def test_kernel_shap_with_every_coalition_is_exact():
+    review = Review(*classifier(), "not a very good film")
+    torch.testing.assert_close(scores_of("KernelSHAP", review)[0], exact_shapley(review.value, 5))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("GEFA literal", {"sampling": "bernoulli", "control_variate": "none"}),
+        ("GEFA literal cv", {"sampling": "bernoulli", "control_variate": "size"}),
+        ("GEFA default", {}),
+        ("GEFA on logits", {"scale": "logit"}),
+        ("GEFA ranking", {"ranking": True}),
+    ],
+)
+def test_our_columns_are_what_a_user_gets(review, name, options):
+    model, tokenizer = classifier()
+    shared = {"players": "tokens", "target": review.target, "n_samples": 60, "seed": 3}
+    result = explain_text(model, TEXT, tokenizer, **shared, **options)
+    scores, queries = scores_of(name, review)
+    torch.testing.assert_close(scores, result.values[0], atol=1e-5, rtol=0)
+    assert queries == int(result.n_queries)
+
+
+def test_gradients(review):
+    curve = review.curve(torch.arange(10.0), "zero", 0).tolist()
+    assert float(scores_of("IG", review)[0].sum()) == pytest.approx(curve[0] - curve[-1], abs=1e-3)
+    model, tokenizer = classifier()
+    vectors = model.get_input_embeddings()(torch.tensor([tokenizer.encode(TEXT)])).detach()
+    nudged = vectors.repeat(16, 1, 1)
+    nudged[:, 4] += 1e-6 * torch.eye(16)
+    slopes = (model(inputs_embeds=nudged).logits.softmax(1)[:, review.target] - curve[0]) / 1e-6
+    assert float(scores_of("VG", review)[0][3]) == pytest.approx(slopes.norm().item(), rel=1e-3)
+
+
+def test_shared_answers_are_charged_but_not_computed_again(review):
+    assert scores_of("GEFA literal", review)[1] == 60
+    with review.model.register_forward_pre_hook(lambda *_: pytest.fail("asked again")):
+        assert scores_of("GEFA literal cv", review)[1] == 60
+
+
+def test_the_command_grows_and_keeps_its_work(folder, tmp_path, monkeypatch, capsys):
+    assert command(folder, tmp_path) == 0
+    first = json.loads((tmp_path / "table.json").read_text())
+    scored, score = [], text._score
+    monkeypatch.setattr(
+        text, "_score", lambda *given: scored.append(given[0].text) or score(*given)
+    )
+    assert command(folder, tmp_path, "--reviews", 3) == 0
+    assert set(scored) == {REVIEWS[4]}
+    table = json.loads((tmp_path / "table.json").read_text())
+    for before, after in zip(first["measures"], table["measures"], strict=True):
+        assert [m["scores"][:2] for m in after["methods"]] == [
+            m["scores"] for m in before["methods"]
+        ]
+    removal = {cell["method"]: cell for cell in table["measures"][1]["methods"]}
+    assert removal["GEFA literal cv"]["published"] == 0.7366
+    assert [name for name, cell in removal.items() if cell["ranking"]] == ["GEFA ranking"]
+    assert {name for name in removal if not removal[name]["queries"]} == {"VG", "IG", "Random"}
+    assert all((cell["queries"] or 0) <= 41 for cell in removal.values())
+    review = Review(*classifier(), TEXT)
+    curve = review.curve(scores_of("IG", review)[0], "remove", 0)
+    assert removal["IG"]["scores"][0] == pytest.approx(float((1 - curve[1:] / curve[0]).mean()))
+    assert (tmp_path / "table.md").read_text("utf-8") in capsys.readouterr().out
+    assert command(folder, tmp_path, "--queries", 50) == 1
+    assert "another job, with different queries" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--reviews", 4], "only 3 test reviews have 2 to 12 tokens"),
+        (["--preset", "paper"], "no training reviews"),
+        (["--model", "base"], "no trained head"),
+    ],
+)
+def test_refusals(folder, tmp_path, capsys, monkeypatch, flags, message):
+    monkeypatch.chdir(folder)
+    assert command(folder, tmp_path, *flags) == 1
+    assert message in capsys.readouterr().err
+
+
+def fine_tuned(folder, output, device="cpu", epochs=12):
+    words = np.random.default_rng(0).choice(["the", "film", "was", "a", "plot"], (64, 3))
+    texts = [f"{' '.join(row)} {('bad', 'good')[i % 2]}" for i, row in enumerate(words)]
+    settings = replace(text.PRESETS["paper"], model=str(folder / "base"), epochs=epochs)
+    train = Split(texts, torch.arange(64) % 2)
+    return *text_model.load_classifier(Job("text", settings, output, device), train), train
+
+
+def test_fine_tuning_learns_and_goes_on_after_a_kill(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_model, "RATE", 2e-2)
+    monkeypatch.setattr(text_model, "CHECKPOINT_STEPS", 5)
+    before = torch.get_rng_state()
+    model, tokenizer, train = fine_tuned(folder, tmp_path / "whole")
+    assert torch.equal(before, torch.get_rng_state())
+    assert torch.equal(model(**tokenizer(train.x, return_tensors="pt")).logits.argmax(1), train.y)
+    steps, step = [], text_model._FineTuning._step
+
+    def killed(*given):
+        steps.append(step(*given))
+        if len(steps) == 13:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(text_model._FineTuning, "_step", killed)
+    with pytest.raises(KeyboardInterrupt):
+        fine_tuned(folder, tmp_path / "parts")
+    for _ in range(2):
+        resumed = fine_tuned(folder, tmp_path / "parts")[0]
+        torch.testing.assert_close(resumed.state_dict(), model.state_dict(), atol=0, rtol=0)
+        assert len(steps) == 13 + (24 - 10)
+    assert not list((tmp_path / "parts").rglob("fine-tuning*"))
+
+
+def test_the_paper_preset_runs_from_the_publishers_files(folder, tmp_path):
+    rows = [(1 + i % 2, "a film", ("it is bad", "it is very good")[i % 2]) for i in range(50)]
+    for name in ("train", "test"):
+        with open(tmp_path / f"{name}.csv", "w", newline="") as file:
+            csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
+    flags = ["--preset", "paper", "--model", folder / "base", "--data", tmp_path]
+    assert command(folder, tmp_path / "out", *flags) == 0
+    assert len(list((tmp_path / "out").rglob("model-*"))) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["IG", "GEFA default", "GEFA ranking"])
+def test_a_gpu_agrees_with_the_cpu(name):
+    found = []
+    for device in ("cpu", "cuda"):
+        model, tokenizer = build(transformers.AutoModelForSequenceClassification, "bert")
+        review = Review(model.to(device), tokenizer, TEXT)
+        found.append(review.curve(scores_of(name, review)[0], "zero", 0))
+    torch.testing.assert_close(*found)
