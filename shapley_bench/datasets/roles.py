@@ -72,8 +72,10 @@ def position(columns: Sequence[Any], wanted: Any, option: str, where: str) -> in
 def is_id(column: pd.Series, first: bool) -> bool:
     """Whether a column only tells the rows apart: by its name, or by counting them."""
     named = _ID.fullmatch(str(column.name)) is not None
-    if types.is_integer_dtype(column.dtype) and not column.hasnans:
-        counts = first and column.iloc[0] in (0, 1) and (np.diff(column.to_numpy()) == 1).all()
+    if column.dtype.kind in "iuf" and (values := column.dropna().to_numpy(float)).size:
+        if (values != np.round(values)).any():
+            return False
+        counts = first and np.array_equal(values, (values[0] == 1) + np.arange(len(column)))
         return bool(counts) or (named and column.nunique() > 0.9 * len(column))
     return named and is_text(column) and column.nunique() > 0.9 * len(column)
 

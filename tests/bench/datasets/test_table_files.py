@@ -106,6 +106,7 @@ WARNED = {
     "'Unnamed: 0'.* left out": CLEAN.to_csv(),
     "Unnamed: 0.* left out": CLEAN.to_csv(index_label=False),
     "'MemberId'.* left out": CLEAN.assign(MemberId=np.arange(12) * 7).to_csv(index=False),
+    "'ID'.* left out": CLEAN.assign(ID=np.arange(12) * 7.0).to_csv(index=False),
     "line 14 .'Total'.": TEXT + "Total,1240,,,\n",
     "line 15 .'Source": TEXT + "\nSource: the register\n",
     "column 7 has no name": workbook(data=[*ROWS[:3], [*ROWS[3], None, "check"], *ROWS[4:]]),
@@ -218,7 +219,7 @@ def test_drop_and_task(tmp_path):
     assert (dataset.name, dataset.feature_names) == ("mine", ["id", "Member", "Outcome"])
     assert dataset.class_names is None
     assert set(dataset.train.y.tolist()) <= set(CLEAN.Age)
-    with pytest.raises(ValueError, match="no column 'price'. Its columns are 'id', 'Age'"):
+    with pytest.raises(ValueError, match=r"no column 'price'. Its columns are 'id', 'Age'"):
         load(path, target="price")
 
 
