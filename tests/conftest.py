@@ -7,6 +7,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from tests.simulated_gpu import simulated_gpus
+
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -36,10 +38,28 @@ def pretrained():
     return require
 
 
+@pytest.fixture(autouse=True)
+def simulation(request):
+    """Without a CUDA device, tests marked `gpu` run on a simulated one, which this gives."""
+    if torch.cuda.is_available() or not request.node.get_closest_marker("gpu"):
+        yield None
+    else:
+        with simulated_gpus() as simulation:
+            yield simulation
+
+
+def pytest_report_header():
+    real = torch.cuda.is_available()
+    return f"tests marked gpu: {torch.cuda.get_device_name() if real else 'on a simulated device'}"
+
+
 def pytest_collection_modifyitems(config, items):
-    if not torch.cuda.is_available():
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("gpu")])
-        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
+    """`gpu(cards=n)` marks what cannot be simulated."""
+    marks = [(item, item.get_closest_marker("gpu")) for item in items]
+    cards = torch.cuda.device_count()
+    lacking = [item for item, mark in marks if mark and mark.kwargs.get("cards", 0) > cards]
+    config.hook.pytest_deselected(items=lacking)
+    items[:] = [item for item in items if item not in lacking]
 
 
 def forbid_skip(report):

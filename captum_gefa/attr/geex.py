@@ -16,7 +16,7 @@ from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.game import Game, Queries, sum_dtype
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
-from captum_gefa.engine.querying import ask, same_shape
+from captum_gefa.engine.querying import ask, batches_at_once, same_shape
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.tensor_arguments import Tensors
 
@@ -177,7 +177,7 @@ def _chunks(path: _Path, n_pairs: int) -> Iterator[tuple[int, int]]:
     """Runs of pairs that fill whole batches, in bounded memory."""
     wanted = min(_NOISE_AT_ONCE // max(sum(x.numel() for x in path.inputs), 1), _PAIRS_AT_ONCE)
     copies = path.batch_size // path.n_examples
-    step = max(wanted // copies, 1) * copies
+    step = max(wanted // copies, batches_at_once(path) // 2, 1) * copies
     return ((start, min(start + step, n_pairs)) for start in range(0, n_pairs, step))
 
 

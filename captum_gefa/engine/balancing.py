@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from captum_gefa.engine.coalitions import Coalitions, Ints
 
@@ -46,6 +47,12 @@ class Balance:
         places = np.where(numbers < chosen, numbers, numbers - n_fresh) + self.starts[sizes - 1]
         ranks[listed] = self.order[places[listed]]
         return ranks
+
+    def masks(self, sizes: Ints, ranks: Ints) -> NDArray[np.bool_] | None:
+        """These coalitions, if all were candidates and so need not be made again."""
+        if (ranks >= self.n_pooled[sizes - 1]).any():
+            return None
+        return self._pool[self.starts[sizes - 1] + ranks]
 
     def _choose(self, size: int) -> None:
         """Move the best of this size's next candidates to the end of its chosen ones."""

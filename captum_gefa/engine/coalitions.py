@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from captum_gefa.engine.game import upload
 from captum_gefa.engine.hashing import bits, shuffled
 
 Ints = NDArray[np.int64]
@@ -29,12 +30,13 @@ class Coalitions:
         if counted.all():
             masks = torch.zeros(len(sizes), self.n_players, dtype=torch.bool, device=device)
         else:
-            thresholds = _tensor(np.where(counted, 0, sizes), device)
+            thresholds = upload(np.where(counted, 0, sizes), device)
             masks = self._orders(sizes, ranks, device) < thresholds[:, None]
         if counted.any():
             index = shuffled(self.seed, ranks[counted], totals[counted].astype(np.int64))
             rows, members = _members(index, sizes[counted], self._binomials)
-            masks[_tensor(np.flatnonzero(counted)[rows], device), _tensor(members, device)] = True
+            cells = np.flatnonzero(counted)[rows] * self.n_players + members
+            masks.view(-1).index_fill_(0, upload(cells, device), True)
         return masks
 
     def _orders(self, sizes: Ints, ranks: Ints, device: torch.device) -> Tensor:
@@ -45,8 +47,8 @@ class Coalitions:
         p, table = self.n_players, self._table(device)
         keys = bits(self.seed, sizes[:, None], ranks[:, None], np.arange(5))
         picks, turns = keys[:, :3] % len(table), keys[:, 3:] % p
-        offsets = _tensor(picks[:, 1:] * 2 * p + turns, device).int()
-        order = table[:, :p].index_select(0, _tensor(picks[:, 0], device))
+        offsets = upload(picks[:, 1:] * 2 * p + turns, device).int()
+        order = table[:, :p].index_select(0, upload(picks[:, 0], device))
         for step in range(2):
             index = order.add_(offsets[:, step, None]).flatten()
             order = table.flatten().index_select(0, index).view(-1, p)
@@ -58,7 +60,7 @@ class Coalitions:
             p = self.n_players
             rows = np.arange(min(max(2**17 // p, 3), 256))[:, None]
             table = np.argsort(bits(self.seed + 1, rows, np.arange(p)), axis=1)
-            self._tables[device] = _tensor(np.tile(table, 2), device).int()
+            self._tables[device] = upload(np.tile(table, 2), device).int()
         return self._tables[device]
 
     @cached_property
@@ -81,7 +83,3 @@ def _members(index: Ints, sizes: Ints, binomials: Ints) -> tuple[Ints, Ints]:
         members.append(np.searchsorted(binomials[k], index[rows[-1]], side="right") - 1)
         index[rows[-1]] -= binomials[k][members[-1]]
     return np.concatenate(rows), np.concatenate(members)
-
-
-def _tensor(array: Ints, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(array)).to(device)

@@ -68,23 +68,24 @@ class Cohort:
 
         `empty` and `full` are their end points; `control` names one for (players, pairs).
         """
-        values, variance = self.oracle.zeros(2, *full.shape, self.n_players + 1)
-        exact = torch.zeros_like(units, dtype=torch.bool)
         depths = self.ledger.depths()[units]
-        for known in depths.unique().tolist():
-            own = (depths == known).nonzero()[:, 0]
-            depth = self.usable(known + self.n_folded)
-            guess = None if prior is None else self._to_columns(prior[own], units[own])
-            part = self._estimate(units[own], depth, empty[own], full[own], control, guess)
-            shape = (len(own), full.shape[1], self.n_players)
-            values[own, :, :-1] = part.values.reshape(shape)
-            variance[own, :, :-1] = part.variance.reshape(shape)
-            exact[own] = self.is_exact(depth)
-        columns = self.columns[units, None].expand(-1, full.shape[1], -1)
-        estimate = Estimate(values.gather(2, columns), variance.gather(2, columns))
+        if (depths != depths[0]).any():
+            return self._estimate_by_depth(depths, units, empty, full, control, prior)
+        depth = self.usable(int(depths[0]) + self.n_folded)
+        guess = None if prior is None else self._to_columns(prior, units)
+        part = self._estimate(units, depth, empty, full, control, guess)
+        columns = self.columns.index_select(0, units)[:, None].expand(-1, full.shape[1], -1)
+        values, variance = (
+            torch.nn.functional.pad(t, (0, 1)).unflatten(0, full.shape).gather(2, columns)
+            for t in (part.values, part.variance)
+        )
+        estimate = Estimate(values, variance)
+        exact = torch.full_like(units, self.is_exact(depth), dtype=torch.bool)
         if self.oracle.game.aligned:
             complete = not isinstance(self.design, BernoulliDesign)
-            estimate = _zero_inactive(estimate, self.active[units, None], complete)
+            estimate = _zero_inactive(
+                estimate, self.active.index_select(0, units)[:, None], complete
+            )
         return estimate, exact
 
     def state(self) -> dict[str, Any]:
@@ -94,6 +95,25 @@ class Cohort:
             "n_folded": self.n_folded,
             "folded": self.folded,
         }
+
+    def _estimate_by_depth(
+        self,
+        depths: Tensor,
+        units: Tensor,
+        empty: Tensor,
+        full: Tensor,
+        control: Callable[[int, int], str],
+        prior: Tensor | None,
+    ) -> tuple[Estimate, Tensor]:
+        """`estimate` for units that were stopped at different depths."""
+        values, variance = self.oracle.zeros(2, *full.shape, self.columns.shape[1])
+        exact = torch.zeros_like(units, dtype=torch.bool)
+        for depth in depths.unique():
+            own = depths == depth
+            guess = None if prior is None else prior[own]
+            part, exact[own] = self.estimate(units[own], empty[own], full[own], control, guess)
+            values[own], variance[own] = part.values, part.variance
+        return Estimate(values, variance), exact
 
     def _estimate(
         self,
@@ -124,15 +144,15 @@ class Cohort:
         return Estimate(values, torch.zeros_like(values))
 
     def _observed(self, units: Tensor, depth: int, empty: Tensor, full: Tensor) -> Observed:
-        outputs = self.ledger.outputs[:depth, units].sub_(empty)
+        outputs = self.ledger.outputs[:depth]
+        outputs = (outputs if len(units) == len(self.columns) else outputs[:, units]) - empty
         return Observed(outputs.flatten(1).T, (full - empty).flatten(), empty.flatten())
 
     def _masks(self, start: int, stop: int) -> Tensor:
         assert self.design is not None
         masks = self.design.coalitions(self.n_folded + start, self.n_folded + stop)
         masks = torch.nn.functional.pad(masks, (0, 1), value=True)
-        columns = self.columns.flatten().expand(len(masks), -1)
-        return masks.gather(1, columns).view(len(masks), *self.columns.shape)
+        return _columns_of(masks, self.columns.flatten()).view(len(masks), *self.columns.shape)
 
     def _fold(self, depth: int) -> None:
         assert isinstance(self.design, PairedDesign)
@@ -157,6 +177,18 @@ def _relabel(ledger: Ledger, played: Tensor, seed: int) -> Tensor:
     order = torch.from_numpy(keys).to(played.device).masked_fill_(~played, 2**62).argsort(1)
     places = torch.arange(played.shape[1], device=played.device).expand_as(order)
     return torch.empty_like(order).scatter_(1, order, places)
+
+
+def _columns_of(masks: Tensor, columns: Tensor) -> Tensor:
+    """`masks[:, columns]`. Gathering is slow, so eight rows at a time go as the bits of a byte."""
+    n = len(masks)
+    if n < 8:
+        return masks.gather(1, columns.expand(n, -1))
+    shifts = torch.arange(8, dtype=torch.uint8, device=masks.device)[:, None]
+    rows = torch.nn.functional.pad(masks, (0, 0, 0, -n % 8)).unflatten(0, (-1, 8))
+    packed = (rows.view(torch.uint8) << shifts).sum(1, dtype=torch.uint8)
+    gathered = packed.gather(1, columns.expand(len(packed), -1))
+    return (gathered[:, None] & (1 << shifts)).clamp_max_(1).view(torch.bool).flatten(0, 1)[:n]
 
 
 def _zero_inactive(estimate: Estimate, active: Tensor, complete: bool) -> Estimate:

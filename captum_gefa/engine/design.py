@@ -10,6 +10,7 @@ from torch import Tensor
 from captum_gefa.engine import balancing
 from captum_gefa.engine.balancing import Balance
 from captum_gefa.engine.coalitions import Coalitions, Ints
+from captum_gefa.engine.game import upload
 from captum_gefa.engine.hashing import bits, derive
 from captum_gefa.engine.sizes import SizeSchedule
 
@@ -67,6 +68,8 @@ class PairedDesign:
         ranks = numbers % self._totals(sizes)
         if self._balance is not None:
             ranks = self._balance.ranks(sizes, ranks, stop)
+            if (pooled := self._balance.masks(sizes, ranks)) is not None:
+                return upload(pooled, self.device)
         return self._coalitions.masks(sizes, ranks, self.device)
 
     def _totals(self, sizes: Ints) -> Ints:
@@ -94,7 +97,7 @@ class BernoulliDesign:
         for first, last in spans(start, stop, self.n_players):
             draws = bits(self.seed + 1, np.arange(first, last)[:, None], np.arange(self.n_players))
             present = draws < (self.gammas(first, last) * 2**63).astype(np.int64)[:, None]
-            chunks.append(torch.from_numpy(present).to(self.device))
+            chunks.append(upload(present, self.device))
         return torch.cat(chunks)
 
 

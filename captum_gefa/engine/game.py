@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_gefa.engine.estimate import Estimate
@@ -19,6 +21,8 @@ class Queries:
     masks: Tensor  # (n, players) bool; True is present
     examples: Tensor  # (n,) long: which input
     references: Tensor  # (n,) long: which background row stands in for absent players
+    #: If not 0, `examples` and `references` are whole repeats of this many rows.
+    period: int = 0
 
     @classmethod
     def of(cls, masks: Tensor, example: int = 0) -> "Queries":
@@ -27,10 +31,13 @@ class Queries:
         return cls(masks, zeros + example, zeros)
 
     def __len__(self) -> int:
-        return len(self.masks)
+        return self.masks.shape[0]
 
     def __getitem__(self, rows: Rows) -> "Queries":
-        return Queries(self.masks[rows], self.examples[rows], self.references[rows])
+        masks = self.masks[rows]
+        repeats = self.period and isinstance(rows, slice) and rows.step is None
+        period = self.period if repeats and masks.shape[0] % self.period == 0 else 0
+        return Queries(masks, self.examples[rows], self.references[rows], period)
 
 
 class Game(ABC):
@@ -67,11 +74,16 @@ class Game(ABC):
 
     def batches(self, queries: Queries) -> Iterator[Rows]:
         """Split queries into batches. Override it to regroup them, by length for instance."""
+        size, period = self.batch_size, queries.period
         if self.aligned:
-            yield from _whole_copies(queries.examples, max(self.batch_size // self.n_examples, 1))
-        else:
-            size = self.batch_size
-            yield from (slice(start, start + size) for start in range(0, len(queries), size))
+            copies = max(size // self.n_examples, 1)
+            if not period or copy_length(queries) != period:
+                yield from _whole_copies(queries.examples, copies)
+                return
+            size = copies * period
+        elif self.shrinks and 0 < period <= size:
+            size -= size % period
+        yield from (slice(start, start + size) for start in range(0, len(queries), size))
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         """(n, players) bool: False where a player equals its reference and so cannot matter."""
@@ -95,7 +107,7 @@ class Game(ABC):
 
 def copy_length(queries: Queries) -> int:
     """The number of examples in one copy of an aligned batch."""
-    return _rising_run(queries.examples)
+    return _rising_run(queries.examples[: queries.period or None])
 
 
 def _rising_run(examples: Tensor) -> int:
@@ -120,3 +132,9 @@ def _whole_copies(examples: Tensor, copies: int) -> Iterator[slice]:
 def sum_dtype(device: torch.device) -> torch.dtype:
     """float64 wherever the device has it."""
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def upload(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:
+    """Host numbers on a device. CUDA stages the copy, so the host need not wait for its queue."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(values.copy())
+    return tensor.to(device, non_blocking=device.type == "cuda")

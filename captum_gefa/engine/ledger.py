@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries
+from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.querying import batches_at_once
 
 #: Mask entries and outputs in flight at once, unless one batch needs more.
 _IN_FLIGHT = 2**22
@@ -23,6 +24,8 @@ class Ledger:
 
     def depths(self) -> Tensor:
         """Per column, the number of leading rows that are known."""
+        if self.known.count_nonzero() == self.known.numel():
+            return torch.full_like(self.examples, len(self.known))
         return self.known.cummin(0).values.sum(0)
 
     def fill(self, depth: int, live: Tensor, masks: Callable[[int, int], Tensor]) -> None:
@@ -37,9 +40,10 @@ class Ledger:
         step = self._rows_at_once()
         for start in range(0, depth, step):
             stop = min(start + step, depth)
-            missing = (~self.known[start:stop] & wanted).flatten().nonzero()[:, 0]
-            if len(missing):
-                self._ask(masks(start, stop).flatten(0, 1), missing, start)
+            missing = ~self.known[start:stop] & wanted
+            if n_missing := int(missing.count_nonzero()):
+                cells = slice(None) if n_missing == missing.numel() else _numbers(missing)
+                self._ask(masks(start, stop), cells, start)
 
     def drop(self, depth: int) -> None:
         """Forget the first rows."""
@@ -56,20 +60,21 @@ class Ledger:
         ledger.outputs, ledger.known = state["outputs"], state["known"]
         return ledger
 
-    def _ask(self, masks: Tensor, missing: Tensor, start: int) -> None:
-        width = len(self.examples)
-        columns = missing % width
-        if len(missing) < len(masks):
-            masks = masks[missing]
+    def _ask(self, masks: Tensor, cells: Rows, start: int) -> None:
+        """Query these cells, counted row by row, of the rows that `masks` is for."""
+        depth, width = masks.shape[:2]
+        examples, references = self.examples.repeat(depth), self.references.repeat(depth)
 
         def keep(rows: Tensor, outputs: Tensor) -> None:
             if not self.outputs.numel():
                 self.outputs = self.oracle.zeros(*self.known.shape, outputs.shape[1])
-            cells = missing[rows] + start * width
-            self.outputs.flatten(0, 1)[cells] = outputs
-            self.known.view(-1)[cells] = True
+            answered: Rows = cells[rows] if isinstance(cells, Tensor) else rows
+            if len(rows) == depth * width:
+                answered = slice(None)
+            self.outputs[start : start + depth].flatten(0, 1)[answered] = outputs
+            self.known[start : start + depth].view(-1)[answered] = True
 
-        self.oracle.ask(Queries(masks, self.examples[columns], self.references[columns]), keep)
+        self.oracle.ask(Queries(masks.flatten(0, 1), examples, references, width)[cells], keep)
 
     def _reserve(self, depth: int) -> None:
         if (extra := depth - len(self.known)) > 0:
@@ -85,4 +90,9 @@ class Ledger:
         game, width = self.oracle.game, len(self.examples)
         per_batch = max(game.batch_size // width, 1)
         fitting = _IN_FLIGHT // (width * (game.n_players + 8 * self.oracle.n_outputs + 64))
-        return per_batch * min(max(fitting // per_batch, 1), 4096)
+        least = -(-batches_at_once(game) // max(width // game.batch_size, 1))
+        return per_batch * min(max(fitting // per_batch, least), 4096)
+
+
+def _numbers(chosen: Tensor) -> Tensor:
+    return chosen.flatten().nonzero()[:, 0]

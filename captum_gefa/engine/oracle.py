@@ -9,7 +9,7 @@ from torch import Tensor
 
 from captum_gefa.engine.design import spans
 from captum_gefa.engine.game import Game, Queries, sum_dtype
-from captum_gefa.engine.querying import answers, check_finite, same_shape
+from captum_gefa.engine.querying import all_finite, answers, check_finite, same_shape
 
 
 class Oracle:
@@ -23,6 +23,8 @@ class Oracle:
         self.on_answers: Callable[[int], object] = lambda _: None
         pool = game.background_weights
         self.weights = self.zeros(1) + 1 if pool is None else pool.to(self.device, self.dtype)
+        if self.device.type == "cpu":
+            _keep_freed_memory()
 
     @property
     def n_outputs(self) -> int:
@@ -63,7 +65,10 @@ class Oracle:
         return outputs.reshape(len(outputs), -1)
 
     def ask(self, queries: Queries, keep: Callable[[Tensor, Tensor], None]) -> None:
-        """Hand `keep` the row numbers and outputs of finite answers, even if the model raises."""
+        """Hand `keep` the row numbers and outputs of finite answers, even if the model raises.
+
+        If every query was answered, they come in order.
+        """
         batches = []
         try:
             for batch in answers(self.game, queries):
@@ -72,9 +77,38 @@ class Oracle:
         finally:
             if batches:
                 rows, outputs = (torch.cat(parts) for parts in zip(*batches, strict=True))
-                outputs = self.flatten(outputs)
-                finite = outputs.isfinite().all(1)
-                keep(*((rows, outputs) if finite.all() else (rows[finite], outputs[finite])))
-                self.spent += queries.examples[rows].bincount(minlength=len(self.spent))
-        if batches:
+                finite = self._keep(queries, rows, self.flatten(outputs), keep)
+        if batches and not finite:
             check_finite(self.game, outputs, queries.examples[rows])
+
+    def _keep(
+        self,
+        queries: Queries,
+        rows: Tensor,
+        outputs: Tensor,
+        keep: Callable[[Tensor, Tensor], None],
+    ) -> bool:
+        """Keep and count the answers, and tell whether all were finite."""
+        finite = all_finite(outputs)
+        if finite and len(rows) == len(queries):
+            numbers = torch.arange(len(rows), device=self.device)
+            keep(numbers, outputs if torch.equal(rows, numbers) else outputs[rows.argsort()])
+            examples = queries.examples[: queries.period or None]
+            self._count(examples, len(queries) // len(examples))
+        else:
+            good = outputs.isfinite().all(1)
+            keep(rows[good], outputs[good])
+            self._count(queries.examples[rows], 1)
+        return finite
+
+    def _count(self, examples: Tensor, repeats: int) -> None:
+        self.spent.index_add_(0, examples, torch.full_like(examples, repeats))
+
+
+def _keep_freed_memory() -> None:
+    """Spare a small model the page faults that would otherwise triple its time.
+
+    glibc hands each batch's activations back to the system, until the process has once freed a
+    larger block of up to 32 MiB (see M_MMAP_THRESHOLD in mallopt(3)). This one is never touched.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")

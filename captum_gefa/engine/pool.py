@@ -38,11 +38,12 @@ class Tally:
         variance = (weights.square() * units.variance).masked_fill(weights == 0, 0)
         self.count.index_add_(0, examples, x.new_ones(len(x)))
         self.n_exact.index_add_(0, examples, exact.to(x))
-        self.x.index_add_(0, examples, x)
-        self.variance.index_add_(0, examples, variance)
+        rows = examples[:, None, None].expand_as(x)  # `index_add_` would loop over the units
+        self.x.scatter_add_(0, rows, x)
+        self.variance.scatter_add_(0, rows, variance)
         if self.xx.numel():
-            self.xx.index_add_(0, examples, x.square())
-            self.xd.index_add_(0, examples, x * x.sum(2, keepdim=True))
+            self.xx.scatter_add_(0, rows, x.square())
+            self.xd.scatter_add_(0, rows, x * x.sum(2, keepdim=True))
 
     def mean(self, n_references: int, total: Tensor | None, relevant: Tensor) -> Estimate:
         """The estimate for the whole pool, made to sum to `total` if that is given."""
@@ -80,7 +81,10 @@ class Tally:
             spread = covariance.sum(2, keepdim=True).clamp_min(0)
             # Damped where the sample's d is too uniform to account for the gap.
             miss = gap / n_references
-            slope = covariance / (spread + n * miss.square()).clamp_min(torch.finfo(n.dtype).tiny)
+            # Where every d is the same, both sums are only rounding, and so would their ratio be.
+            limits = torch.finfo(n.dtype)
+            rounding = 64 * limits.eps * self.xx.sum(2, keepdim=True) + limits.tiny
+            slope = covariance / (spread + n * miss.square()).maximum(rounding)
             between = between - 2 * slope * covariance + slope.square() * spread
         rest = gap * (1 - slope.sum(2, keepdim=True))
         even = relevant[:, None].to(values) / relevant.sum(1).clamp_min(1)[:, None, None]

@@ -11,9 +11,10 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game, Queries
+from captum_gefa.engine.game import Game, Queries, upload
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.querying import batches_at_once
 from captum_gefa.engine.run import Outcome, Run
 from captum_gefa.engine.sizes import GOLDEN
 
@@ -56,7 +57,7 @@ class Blobs:
     def mask(self, pair: int) -> Tensor:
         generator = torch.Generator().manual_seed(derive(self.seed, pair))
         noise = torch.rand(self.down.shape[1], self.across.shape[1], generator=generator) - 0.5
-        field = (self.down @ noise.to(self.down) @ self.across.T).flatten()
+        field = (self.down @ upload(noise, self.down.device) @ self.across.T).flatten()
         kept = field[self.pixels].topk(self.size(pair), sorted=False).indices
         return torch.zeros_like(field, dtype=torch.bool).index_fill_(0, self.pixels[kept], True)
 
@@ -102,9 +103,13 @@ class SmoothedRun(Run):
         self.sums = self.sums or self._empty_sums()
         pairs = (total - 2) // 2 if len(self.blobs.pixels) > 1 else 0
         while self.n_pairs < pairs:
-            stop = min((self.n_pairs // self.block + 1) * self.block, pairs)
-            masks = torch.stack([self.blobs.mask(pair) for pair in range(self.n_pairs, stop)])
-            self._add(masks, self._odd_part(masks))
+            first = self.n_pairs
+            stop = min(first + self._pairs_at_once(), pairs)
+            masks = torch.stack([self.blobs.mask(pair) for pair in range(first, stop)])
+            self._ask(masks)
+            while self.n_pairs < stop:
+                end = min((self.n_pairs // self.block + 1) * self.block, stop)
+                self._add(masks[self.n_pairs - first : end - first])
         self.pending = None
 
     def outcome(self, live: Tensor) -> Outcome:
@@ -134,29 +139,39 @@ class SmoothedRun(Run):
             "normal": zeros(_WAVES, _WAVES + n_outputs),
             "amplitudes": zeros(_WAVES, n_outputs),
             # Answers that are not in the sums yet.
-            "answers": zeros(2 * self.block, n_outputs),
-            "known": zeros(2 * self.block).bool(),
+            "answers": zeros(0, n_outputs),
+            "known": zeros(0).bool(),
         }
 
-    def _odd_part(self, masks: Tensor) -> Tensor:
-        """(pairs, outputs): half of v(S) less v(complement)."""
+    def _pairs_at_once(self) -> int:
+        """On a CPU, the rest of the block. Elsewhere, enough batches to keep the device busy."""
+        batches = batches_at_once(self.oracle.game)
+        if batches == 1:
+            return self.block - self.n_pairs % self.block
+        return self.oracle.game.batch_size * batches // 2
+
+    def _ask(self, masks: Tensor) -> None:
+        """Complete the waiting answers for these coalitions and their complements."""
         both = torch.stack([masks, ~masks], 1).flatten(0, 1)
-        answers, known = self.sums["answers"][: len(both)], self.sums["known"][: len(both)]
-        missing = (~known).nonzero()[:, 0]
+        extra, pad = max(len(both) - len(self.sums["known"]), 0), torch.nn.functional.pad
+        answers = pad(self.sums["answers"], (0, 0, 0, extra))
+        known = pad(self.sums["known"], (0, extra))
+        self.sums = self.sums | {"answers": answers, "known": known}
+        missing = (~known[: len(both)]).nonzero()[:, 0]
 
         def keep(rows: Tensor, outputs: Tensor) -> None:
             answers[missing[rows]], known[missing[rows]] = outputs, True
 
         self.oracle.ask(Queries.of(both[missing]), keep)
-        return (answers[0::2] - answers[1::2]) / 2
 
-    def _add(self, masks: Tensor, odd: Tensor) -> None:
+    def _add(self, masks: Tensor) -> None:
         """Add each pair's `(odd - control) * (z - share) * scale`, and its square."""
-        sums, p = dict(self.sums), len(self.blobs.pixels)
+        sums, p, n = dict(self.sums), len(self.blobs.pixels), 2 * len(masks)
+        odd = (sums["answers"][0:n:2] - sums["answers"][1:n:2]) / 2
         sizes = masks.sum(1, keepdim=True).to(odd)
         share = sizes / p
         scale = p / (sizes * (p - sizes) * self.blobs.chance(sizes))
-        waves = (2 * math.pi * share * torch.arange(1, _WAVES + 1).to(odd)).sin()
+        waves = (2 * math.pi * share * torch.arange(1, _WAVES + 1, device=odd.device)).sin()
         if self.control == "size":
             odd = odd - (self.ends.full() - self.ends.base()) * (share - 0.5)
             sums["normal"] = sums["normal"] + (waves * scale).T @ torch.cat([waves, odd], 1)
@@ -167,9 +182,9 @@ class SmoothedRun(Run):
         n_pairs = self.n_pairs + len(masks)
         if n_pairs % self.block == 0:
             # Fitted to earlier pairs only, so that the control adds no bias.
-            ridge = sums["normal"][:, :_WAVES] + 8 * torch.eye(_WAVES).to(odd)
-            sums["amplitudes"] = torch.linalg.solve(ridge, sums["normal"][:, _WAVES:])
-        sums["known"] = torch.zeros_like(sums["known"])
+            ridge = sums["normal"][:, :_WAVES] + 8 * torch.eye(_WAVES, device=odd.device)
+            sums["amplitudes"] = torch.linalg.solve_ex(ridge, sums["normal"][:, _WAVES:])[0]
+        sums["answers"], sums["known"] = sums["answers"][n:], sums["known"][n:]
         self.sums, self.n_pairs = sums, n_pairs
 
 

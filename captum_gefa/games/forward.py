@@ -1,6 +1,6 @@
 """A model with its extra arguments and target, for rows drawn from a batch of examples."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from types import ModuleType
 from typing import Any
@@ -94,6 +94,8 @@ class Target:
         self._table = None
         if len(self.indices) > 1 and all(type(i) is int for row in self.indices for i in row):
             self._table = torch.tensor(self.indices, dtype=torch.long)
+        #: Each is one position from the start, which `gather` finds faster than indexing does.
+        self._plain = self._table is not None and bool((self._table >= 0).all())
         self._checked: torch.Size | None = None
 
     def select(self, output: Tensor, examples: Tensor) -> Tensor:
@@ -105,6 +107,9 @@ class Target:
             pairs = zip(output, examples.tolist(), strict=True)
             return torch.stack([row[self.indices[example]] for row, example in pairs])
         self._table = self._table.to(output.device)
+        if output.ndim == 2 and self._plain:
+            columns = self._table.index_select(0, examples.to(output.device))
+            return output.gather(1, columns)[:, 0]
         rows = torch.arange(len(output), device=output.device)
         return output[rows, *self._table[examples.to(output.device)].T]
 
@@ -122,12 +127,17 @@ class Target:
             return output[:, *self._table.to(output.device).T]
         return torch.stack([output[:, *index] for index in self.indices], 1)
 
+    def _distinct(self) -> Iterable[Index]:
+        if self._table is not None:
+            return dict.fromkeys(self.indices)
+        return {repr(index): index for index in self.indices}.values()  # slices have no hash
+
     def _check(self, output: Tensor) -> None:
         """Try the indices on an empty tensor: on a GPU, a bad one would end the process."""
         if output.shape[1:] == self._checked:
             return
         row = torch.empty(()).expand(output.shape[1:])
-        for index in {repr(index): index for index in self.indices}.values():
+        for index in self._distinct():
             try:
                 row[index]
             except IndexError as error:
@@ -138,12 +148,14 @@ class Target:
         self._checked = output.shape[1:]
 
 
-def as_logits(output: Any) -> Tensor:
+def as_logits(
+    output: Any, head: str = "AutoModelForSequenceClassification or AutoModelForCausalLM"
+) -> Tensor:
     """The logits in a Hugging Face output or a tuple; any other answer as a tensor."""
     if isinstance(output, Mapping) and "logits" not in output:
         raise TypeError(
             f"the model returned {', '.join(output)} and no logits; load it with a head, as "
-            "AutoModelForSequenceClassification or AutoModelForCausalLM do"
+            f"{head} does, or wrap it in a function that gives scores"
         )
     output = output["logits"] if isinstance(output, Mapping) else output
     output = getattr(output, "logits", output)
@@ -214,7 +226,7 @@ def _indices(target: Any, n_examples: int) -> list[Index]:
         return [_index(target)]
     if len(target) != n_examples:
         raise ValueError(f"target has {len(target)} entries for {n_examples} examples")
-    indices = [_index(entry) for entry in target]
+    indices = [(entry,) if type(entry) is int else _index(entry) for entry in target]
     if len({len(index) for index in indices}) > 1:
         raise ValueError("every entry of target must index the same number of axes")
     return indices[:1] if all(index == indices[0] for index in indices) else indices

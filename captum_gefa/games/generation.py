@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries, Rows, sum_dtype
+from captum_gefa.engine.game import Queries, Rows, sum_dtype, upload
 from captum_gefa.games.answers import Answer, generated_answer
 from captum_gefa.games.base import Description
 from captum_gefa.games.masked_ids import TokenGame
@@ -47,7 +47,7 @@ class GenerationGame(TokenGame):
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
         answer = self._answer()
-        ids = torch.tensor(answer.ids, device=self.device).expand(len(queries), -1)
+        ids = upload(torch.tensor(answer.ids), self.device).expand(len(queries), -1)
         if self.separate:
             inputs, positions = _with_decoder(inputs, answer)
         else:
@@ -126,7 +126,7 @@ def _with_answer(
 
 def _with_decoder(inputs: dict[str, Tensor], answer: Answer) -> tuple[dict[str, Tensor], Tensor]:
     ids, mask = inputs["input_ids"], inputs["attention_mask"]
-    read = ids.new_tensor(answer.lead + answer.ids[:-1]).repeat(len(ids), 1)
+    read = upload(torch.tensor(answer.lead + answer.ids[:-1]), ids.device).repeat(len(ids), 1)
     positions = torch.arange(len(answer.lead) - 1, read.shape[1], device=ids.device)
     inputs = {"input_ids": ids, "attention_mask": mask, "decoder_input_ids": read}
     return inputs, positions.expand(len(ids), -1)

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -18,7 +18,7 @@ from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import device_of, set_batch_size
 from captum_gefa.games.blur import PAPER_SIDE
 from captum_gefa.games.canvas import Canvas
-from captum_gefa.games.forward import as_output
+from captum_gefa.games.forward import as_logits
 from captum_gefa.games.image_players import MaskedImage, Segments
 from captum_gefa.games.scales import SCALES, scaled
 
@@ -52,13 +52,7 @@ class ImageModel:
     def __call__(self, pixels: Tensor) -> Tensor:
         named = self.library == "transformers"
         output = self.model(pixel_values=pixels) if named else self.model(pixels)
-        if isinstance(output, Mapping) and "logits" not in output:
-            raise TypeError(
-                f"the model returned {', '.join(output)} and no logits; load it with a head, as "
-                "AutoModelForImageClassification does, or wrap it in a function that gives scores"
-            )
-        output = output["logits"] if isinstance(output, Mapping) else output
-        return as_output(output[0] if isinstance(output, tuple) else output)
+        return as_logits(output, "AutoModelForImageClassification")
 
 
 class ImageGame(ModelGame):

@@ -53,8 +53,11 @@ class MaskedIds:
         if self.absence == "remove" and self.keep_width and self.pad_id is None:
             raise ValueError("removing tokens from rows of a fixed width needs a padding id")
 
-    def inputs(self, queries: Queries) -> dict[str, Tensor]:
-        """`input_ids`, `attention_mask` and the extras. Run the model inside `zeroing()`."""
+    def inputs(self, queries: Queries, width: int | None = None) -> dict[str, Tensor]:
+        """`input_ids`, `attention_mask` and the extras. Run the model inside `zeroing()`.
+
+        `width` is the longest of `lengths`, if known; finding it waits for the device.
+        """
         rows = queries.examples
         absent = self._absent(queries)
         inputs = {"input_ids": self.ids[rows], **{k: v[rows] for k, v in self.extras.items()}}
@@ -65,7 +68,7 @@ class MaskedIds:
             stand_in = self.mask_id if self.absence == "mask" else self._zero_id
             inputs["input_ids"] = inputs["input_ids"].masked_fill(absent, stand_in or 0)
         if self.absence == "remove" or not self.keep_width:
-            inputs, kept = self._closed_up(inputs, kept)
+            inputs, kept = self._closed_up(inputs, kept, width)
         return {**inputs, "attention_mask": kept.long()}
 
     def lengths(self, queries: Queries) -> Tensor:
@@ -109,7 +112,7 @@ class MaskedIds:
         return ~present.gather(1, owners + 1) & self._real[queries.examples]
 
     def _closed_up(
-        self, inputs: dict[str, Tensor], kept: Tensor
+        self, inputs: dict[str, Tensor], kept: Tensor, width: int | None
     ) -> tuple[dict[str, Tensor], Tensor]:
         """Move the kept tokens together, in order, and pad what is left."""
         if kept.shape[1] == 0:
@@ -117,7 +120,7 @@ class MaskedIds:
             kept = nn.functional.pad(kept, (0, 1))
         order = (kept if self._pads_left else ~kept).byte().argsort(dim=1, stable=True)
         if not self.keep_width:
-            order = order[:, : max(int(kept.sum(1).max()), 1)]
+            order = order[:, : width or max(int(kept.sum(1).max()), 1)]
         kept = kept.gather(1, order)
         fills = dict.fromkeys(inputs, 0) | {"input_ids": self.pad_id or 0}
         inputs = {k: v.gather(1, order).masked_fill(~kept, fills[k]) for k, v in inputs.items()}
@@ -135,6 +138,8 @@ class TokenGame(ModelGame):
     max_tokens: int | None = None
     #: Tokens that `score` adds to each row, which count towards `max_tokens`.
     added_tokens: int = 0
+    #: The width of the batch that `batches` has just given, until it is evaluated.
+    _next_width: int | None = None
 
     def __init__(self, tokens: MaskedIds, n_players: int) -> None:
         self.tokens = tokens
@@ -152,8 +157,9 @@ class TokenGame(ModelGame):
         """The model's outputs for `MaskedIds.inputs`."""
 
     def evaluate(self, queries: Queries) -> Tensor:
+        width, self._next_width = self._next_width, None
         with self.tokens.zeroing():
-            return self.score(self.tokens.inputs(queries), queries)
+            return self.score(self.tokens.inputs(queries, width), queries)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self.tokens.sizes(self.n_players)[examples] > 0
@@ -169,8 +175,9 @@ class TokenGame(ModelGame):
             if self.max_tokens is not None:
                 size = min(size, max(self.max_tokens // (widths[start] + self.added_tokens), 1))
             stop = start + _fitting(widths[start : start + size], spare)
+            self._next_width = widths[start]
             yield order[start:stop]
-            start = stop
+            start, self._next_width = stop, None
 
 
 def _fitting(widths: list[int], spare: int) -> int:

@@ -1,7 +1,8 @@
 """The game of a model on tensors: an absent player's elements come from a reference."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from captum_gefa.games import tensor_arguments as arguments
 from captum_gefa.games.base import Description, Layout, ModelGame
 from captum_gefa.games.batching import row_size_of, set_batch_size
 from captum_gefa.games.forward import Forward, as_output, with_rows
+from captum_gefa.games.mixing import mix
 from captum_gefa.games.tensor_arguments import Tensors
 
 _COMPARED_AT_ONCE = 2**22
@@ -67,9 +69,14 @@ class TensorGame(ModelGame):
 
     def masked(self, queries: Queries) -> Tensors:
         """The model's inputs for these queries, as new tensors."""
+        ends: Iterable[tuple[Tensor, Tensor]]
+        if self.aligned and self.background_weights is None and queries.period == self.n_examples:
+            ends = zip(self.inputs, self.references, strict=True)
+        else:
+            ends = self._ends(queries[: queries.period] if queries.period else queries)
         return tuple(
-            torch.where(spread(queries), x, reference).contiguous()
-            for spread, (x, reference) in zip(self._spreads, self._ends(queries), strict=True)
+            mix(spread(queries), x, reference, queries.period)
+            for spread, (x, reference) in zip(self._spreads, ends, strict=True)
         )
 
     def evaluate(self, queries: Queries) -> Tensor:
@@ -81,9 +88,9 @@ class TensorGame(ModelGame):
         return self.forward.target.select(output, queries.examples)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        queries = self._empty(examples, references)
-        step = max(_COMPARED_AT_ONCE // max(sum(x[0].numel() for x in self.inputs), 1), 1)
-        return torch.cat([self._differing(queries[rows]) for rows in _steps(len(queries), step)])
+        if self.background_weights is None:
+            return self._off_baseline.index_select(0, examples)
+        return self._active(examples, references)
 
     def background_outputs(self) -> tuple[Tensor, int]:
         pool = torch.arange(len(self.references[0]), device=self.device)
@@ -125,6 +132,16 @@ class TensorGame(ModelGame):
         rows = len(self.references[0])
         dtype = sum_dtype(self.device)
         self.background_weights = torch.full((rows,), 1 / rows, dtype=dtype, device=self.device)
+
+    @cached_property
+    def _off_baseline(self) -> Tensor:
+        examples = torch.arange(self.n_examples, device=self.device)
+        return self._active(examples, torch.zeros_like(examples))
+
+    def _active(self, examples: Tensor, references: Tensor) -> Tensor:
+        queries = self._empty(examples, references)
+        step = max(_COMPARED_AT_ONCE // max(sum(x[0].numel() for x in self.inputs), 1), 1)
+        return torch.cat([self._differing(queries[rows]) for rows in _steps(len(queries), step)])
 
     def _empty(self, examples: Tensor, references: Tensor) -> Queries:
         nobody = torch.zeros(1, self.n_players, dtype=torch.bool, device=self.device)

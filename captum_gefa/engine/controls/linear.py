@@ -73,23 +73,23 @@ class LinearControl:
 
     def _best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
-        best: list[Tensor] = []
-        least = torch.full_like(target[:, :1], torch.inf)
-        for k, correction in enumerate(self.corrections):
-            fit = [*self._regress(k, target), correction.expand_as(least)]
-            error = fit[3].square() @ self.cost
-            if best:
-                fit = [a.where(error < least, b) for a, b in zip(fit, best, strict=True)]
-            best, least = fit, torch.minimum(error, least)
-        return best
+        choice = torch.zeros(len(target), dtype=torch.long, device=target.device)
+        if len(self.solvers) == 1:
+            return [*self._regress(0, target), self.corrections[choice, None]]
+        fits = [self._regress(k, target) for k in range(len(self.solvers))]
+        choice = torch.cat([fit[3].square() @ self.cost for fit in fits], 1).argmin(1)
+        rows = choice * len(target) + torch.arange(len(target), device=target.device)
+        best = [torch.cat(parts).index_select(0, rows) for parts in zip(*fits, strict=True)]
+        return [*best, self.corrections[choice, None]]
 
     def _regress(self, k: int, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Coefficients, their mean over the leave-one-out fits, and both kinds of residual."""
         solver, slack = self.solvers[k]
         coefficients = target @ solver
-        residuals = target - coefficients @ self.features.T
+        residuals = target.addmm(coefficients, self.features.T, alpha=-1)
         held_out = residuals / slack
-        return coefficients, coefficients - (held_out * self.unseen) @ solver, residuals, held_out
+        left_out = coefficients.addmm(held_out * self.unseen, solver, alpha=-1)
+        return coefficients, left_out, residuals, held_out
 
     def _unbiased_correction(self, k: int, seen: Tensor) -> Tensor:
         """The share of the correction that leaves additive games without bias.
