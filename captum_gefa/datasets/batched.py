@@ -1,0 +1,119 @@
+"""Explaining rows of numbers together, on one design and one factorisation."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from captum_gefa.datasets import lines
+from captum_gefa.datasets.fingerprints import networks
+from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
+from captum_gefa.datasets.inputs import Games
+from captum_gefa.datasets.reader import Block
+from captum_gefa.datasets.settings import Plan, Settings
+from captum_gefa.datasets.targets import PREDICTED
+from captum_gefa.engine import budget as budgets
+from captum_gefa.engine.controls import MOST_LEARNED
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.oracle import Oracle
+from captum_gefa.games.base import ModelGame
+from captum_gefa.solve import solve
+
+#: With this many weights, or numbers in a row, queries cost more than learning a control.
+_COSTLY_WEIGHTS, _COSTLY_ROW = 2**22, 2**14
+#: A default shard holds at most this many rows, numbers, and queries times weights.
+_SHARD_ROWS, _SHARD_NUMBERS, _SHARD_WORK = 4096, 2**22, 2**36
+
+
+class Batched:
+    """A row gets what it would get alone, whichever rows it is explained with."""
+
+    def __init__(self, model: Any, settings: Settings, device: Any, example: Block) -> None:
+        self.model, self.settings = model, settings
+        self.games = Games(model, settings, device, example.inputs)
+        # Bad arguments are raised here, before they can pass for bad rows.
+        self._oracle = Oracle(self.games.of(example.inputs))
+        self._names = self.games.names(self._oracle.game.n_players)
+        default = budgets.total_budget(self._oracle, settings.options)
+        self._budget = settings.options.n_samples or default
+        self._row_size = math.prod(example.inputs.shape[1:])
+        self._n_outputs = 1
+
+    def attempt(self, row: Block, options: Options) -> list[float]:
+        """The row's outputs and base values. Any failure is raised."""
+        if row.targets and (fault := target_fault(row.targets[0], None)):
+            raise ValueError(fault)
+        game = self._game(RowsGame, self.games.of(row.inputs), row)
+        result = solve(game, options)
+        self._n_outputs = game.n_outputs
+        return torch.cat([result.output[0], result.base_value[0]]).tolist()
+
+    def plan(self, seed: int, row: Block) -> Plan:
+        """The job's choices, after an `attempt`. None depends on the number of rows."""
+        weights = sum(w.numel() for net in networks(self.model) for w in net.parameters())
+        explained = self._n_explained(row, self._n_outputs)
+        control = self.settings.options.control_variate
+        if control == "auto":
+            costly = weights >= _COSTLY_WEIGHTS or self._row_size >= _COSTLY_ROW
+            few = explained * self._oracle.n_references <= MOST_LEARNED
+            control = "learned" if costly and few else "linear"
+        numbers = max(self._row_size, explained * self._oracle.game.n_players)
+        work = self._most_queries(self._budget) * max(weights, 16 * self._row_size, 1)
+        most = 64 if control == "learned" else _SHARD_ROWS
+        size = min(most, _SHARD_NUMBERS // max(numbers, 1), max(_SHARD_WORK // work, 16))
+        return Plan(seed, self._budget, control, self._n_outputs, self._names, max(size, 1))
+
+    def explain(
+        self, block: Block, plan: Plan, options: Options, check_model: Callable[[], None]
+    ) -> Iterator[tuple[pa.Table | None, dict[int, str]]]:
+        """Lines for the good rows and causes for the bad ones, part by part."""
+        assert plan.n_outputs is not None
+        faults = [target_fault(target, plan.n_outputs) for target in block.targets or ()]
+        if any(faults):
+            yield None, {int(row): f for row, f in zip(block.rows, faults, strict=True) if f}
+            block = block.take(np.flatnonzero([not fault for fault in faults]))
+        for part, inner in self._parts(block, plan):
+            game = self._game(TolerantGame, inner, part)
+            game.check_model = check_model
+            game.expect(plan.n_outputs)
+            result = solve(game, options)
+            yield lines.of_numbers(result, part.rows, game.targets, plan), game.errors()
+
+    def _parts(self, block: Block, plan: Plan) -> Iterator[tuple[Block, ModelGame]]:
+        """Rows that a run treats as it would treat each alone.
+
+        It spreads its budget by the number of players that can matter, drops outputs when there
+        are too many, and tunes a learned control for several games at once.
+        """
+        assert plan.n_samples is not None
+        assert plan.n_outputs is not None
+        outputs = self._most_queries(plan.n_samples) * self._n_explained(block, plan.n_outputs)
+        size = 1 if plan.control_variate == "learned" else budgets.KEPT_OUTPUTS // outputs
+        size = max(min(size, _SHARD_ROWS, _SHARD_NUMBERS // max(self._row_size, 1)), 1)
+        for start in range(0, len(block.rows), size):
+            part = block.take(np.arange(start, min(start + size, len(block.rows))))
+            game = self.games.of(part.inputs)
+            counts = Oracle(game).relevant.sum(1).cpu().numpy()
+            if (counts == counts[0]).all():
+                yield part, game
+                continue
+            for count in np.unique(counts):
+                alike = part.take(np.flatnonzero(counts == count))
+                yield alike, self.games.of(alike.inputs)
+
+    def _game(self, kind: type[RowsGame], inner: ModelGame, block: Block) -> Any:
+        target, targets = self.settings.target, block.targets
+        if targets is None and target not in (None, PREDICTED):
+            targets = [int(target)] * len(block.rows)
+        own = None if targets is None else torch.tensor(targets, device="cpu")
+        return kind(inner, torch.from_numpy(block.rows.copy()), own, target == PREDICTED)
+
+    def _n_explained(self, block: Block, n_outputs: int) -> int:
+        return n_outputs if block.targets is None and self.settings.target is None else 1
+
+    def _most_queries(self, budget: int) -> int:
+        coalitions = 2 ** min(self._oracle.game.n_players, 60) * self._oracle.n_references
+        return budget if self.settings.stochastic else min(budget, coalitions)

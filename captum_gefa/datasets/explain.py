@@ -1,0 +1,147 @@
+"""Explaining a dataset in one call."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from captum_gefa._files import PathLike
+from captum_gefa._warn import warn
+from captum_gefa.datasets.folder import Folder
+from captum_gefa.datasets.job import Job
+from captum_gefa.datasets.ray_pool import Resources, ray_workers
+from captum_gefa.datasets.reader import Reader
+from captum_gefa.datasets.report import Report
+from captum_gefa.datasets.settings import Settings
+from captum_gefa.datasets.worker import Worker
+from captum_gefa.engine.options import Options, one_of, whole_number
+
+
+def explain_dataset(
+    model: Callable[..., Any],
+    data: Any,
+    folder: PathLike,
+    *,
+    target: Any = None,
+    baselines: Any = None,
+    background: Any = None,
+    feature_mask: Any = None,
+    feature_names: Sequence[str] | None = None,
+    columns: Sequence[Any] | None = None,
+    kind: str | None = None,
+    n_samples: int | None = None,
+    precision: float | None = None,
+    seed: int | None = None,
+    control_variate: str = "auto",
+    stochastic: bool = False,
+    batch_size: int | str = "auto",
+    shard_size: int | None = None,
+    show_progress: bool = True,
+    loader: bool = False,
+    workers: int | None = None,
+    ray_address: str | None = None,
+    num_cpus: int = 1,
+    num_gpus: float | None = None,
+    **options: Any,
+) -> Report:
+    """Explain every row of a dataset into Parquet shards, for `pandas.read_parquet(folder)`.
+
+    The same call goes on where an earlier one stopped. A row's result depends only on its data,
+    its number, the options and the seed, up to the model's rounding.
+
+    Parameters
+    ----------
+    model : callable
+        From a batch of rows to a row of outputs for each. A torch module gets tensors on its
+        device; any other callable gets what the data holds: tensors, arrays or DataFrames. For
+        texts and images, a model as `explain_text` and `explain_image` take it.
+    data : Dataset, iterable, tensor, array, DataFrame, or path of a Parquet file or folder
+        It is read a shard at a time, and must come in the same order every time. An item is an
+        input, an (input, label) tuple or a dict.
+    folder : path
+        New, empty, or this job's own. Another job's is refused.
+    target : int, str or sequence, optional
+        An output's position; "predicted" for each row's largest output; "label" for the second
+        of each tuple; a column's name; or one position for each row. By default every output, and
+        for an image the predicted class.
+    baselines, background, feature_mask : optional
+        As in `GEFA.explain`, and the same for all rows. They may be pandas objects, and
+        `feature_mask` a dict from a group's name to its columns.
+    feature_names : sequence of str, optional
+        One for each player; by default a table's columns. Named players get a column each.
+    columns : sequence, optional
+        The columns of a table, or the key of a dict, that the model reads. By default all but
+        the target.
+    kind : {"text", "image"}, optional
+        Needed for a table's column of texts or image paths, and for images held as arrays.
+    n_samples, precision, control_variate, stochastic
+        As in `GEFA.explain`, for each row.
+    seed : int, optional
+        By default the folder's, or for a new job one from torch's global generator.
+    batch_size : int or "auto"
+        The most rows in one call of the model.
+    shard_size : int, optional
+        Rows in one file. By default up to 4,096, and fewer for large rows and models.
+    show_progress : bool
+        Show a bar of finished rows.
+    loader : bool
+        `model` is a function without arguments that returns the model. Each worker calls it once.
+    workers : int, optional
+        Run on this many Ray workers. Ray is started on this machine unless it is already
+        initialised or `ray_address` is given. By default the job runs in this process.
+    ray_address : str, optional
+        A cluster's address, as `ray.init` takes it. `workers` defaults to as many as fit.
+    num_cpus, num_gpus : optional
+        For each worker. With a GPU, the model and the rows are moved to it. By default a worker
+        gets one if the model is on a GPU.
+    **options
+        For texts and images, passed to `explain_text` or `explain_image`: `tokenizer`, `players`,
+        `preprocess`, `baseline` and so on.
+
+    Returns
+    -------
+    Report
+        Counts, and the bad rows. The values are in `folder`.
+    """
+    estimator = Options(n_samples, seed, control_variate, precision=precision)
+    resources = Resources.of(workers, ray_address, num_cpus, num_gpus)
+    if kind is not None:
+        one_of("kind", kind, ("text", "image"))
+    if shard_size is not None:
+        shard_size = whole_number("shard_size", shard_size, minimum=1)
+    if loader and not callable(model):
+        raise TypeError(f"with loader=True, model must be a function, not {type(model).__name__}")
+    path = _folder_path(folder, data)
+    reader = Reader(data, kind, columns, target)
+    numbers = (baselines, background, feature_mask, feature_names)
+    settings = Settings(
+        reader.kind, estimator, reader.targets.shared, batch_size, stochastic, *numbers, options
+    )
+    with Folder.opened(path) as opened:
+        job = Job(opened, reader, settings)
+        with (
+            nullcontext(Worker(model, loader, settings))
+            if resources is None
+            else ray_workers(model, loader, settings, resources)
+        ) as pool:
+            report = job.run(pool, shard_size, show_progress)
+    if report.n_bad:
+        warn(
+            f"{report.n_bad:,} of {report.n_rows:,} rows could not be explained; the report's "
+            "bad_rows() and the column `error` give their causes"
+        )
+    return report
+
+
+def _folder_path(folder: PathLike, data: Any) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"folder must be a path, not {type(folder).__name__}")
+    if "://" in os.fspath(folder):
+        raise ValueError(f"folder must be on a mounted file system, not {folder}")
+    path = Path(folder).expanduser().resolve()
+    if isinstance(data, str | os.PathLike) and path.is_relative_to(
+        Path(data).expanduser().resolve()
+    ):
+        raise ValueError("folder lies within data, where its shards would be read as more rows")
+    return path

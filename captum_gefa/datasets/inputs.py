@@ -1,0 +1,121 @@
+"""The game of all outputs for a block of numbers or a table, as its model wants to be called."""
+
+import math
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.datasets.settings import Settings
+from captum_gefa.games.base import ModelGame
+from captum_gefa.games.table_players import find_players
+from captum_gefa.games.table_rows import as_array
+from captum_gefa.games.tables import TableGame, as_outputs
+from captum_gefa.games.tensors import TensorGame
+
+
+class Games:
+    """A torch module gets tensors on its device. Any other model gets rows as they came."""
+
+    def __init__(
+        self, model: Any, settings: Settings, device: torch.device | None, example: Any
+    ) -> None:
+        self.model, self.settings, self.device = model, settings, device
+        owner = getattr(model, "__self__", model)
+        self._is_module = isinstance(owner, nn.Module)
+        weights = owner.parameters() if self._is_module else ()
+        self._dtype = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
+        self._columns = list(example.columns) if isinstance(example, pd.DataFrame) else None
+        self._shape = tuple(example.shape[1:])
+        self._mask, self._names = self._players()
+        self._baselines = self._in_order("baselines", settings.baselines)
+        self._background = self._in_order("background", settings.background)
+        if self._columns is not None and not self._is_module and self._background is None:
+            self._background = self._baseline_row(example)
+
+    def of(self, inputs: Any) -> ModelGame:
+        batch_size, stochastic = self.settings.batch_size, self.settings.stochastic
+        shared: dict[str, Any] = {"batch_size": batch_size, "stochastic": stochastic}
+        if isinstance(inputs, pd.DataFrame) and not self._is_module:
+            groups = None if self._mask is None else as_array("feature_mask", self._mask).ravel()
+            return TableGame(self.model, inputs, self._background, groups=groups, **shared)
+        model = self.model
+        if isinstance(inputs, Tensor):
+            inputs = inputs.to(self.device)
+        elif self._is_module:
+            is_frame = isinstance(inputs, pd.DataFrame)
+            inputs = torch.tensor(_numbers("data", inputs), device=self.device)
+            inputs = inputs.to(self._dtype) if is_frame or inputs.is_floating_point() else inputs
+        else:
+            inputs, model = torch.tensor(inputs), lambda rows: as_outputs(self.model(rows.numpy()))
+        baselines = _numbers("baselines", self._baselines)
+        shared |= {"background": _numbers("background", self._background), "aligned": False}
+        return TensorGame(model, inputs, baselines, feature_mask=self._mask, **shared)
+
+    def names(self, n_players: int) -> list[str] | None:
+        """The players' names, if they have any."""
+        if self._names is not None and len(set(self._names)) != n_players:
+            raise ValueError(
+                f"feature_names must hold {n_players} different names, one for each player, "
+                f"not {len(set(self._names))}"
+            )
+        return self._names
+
+    def _players(self) -> tuple[Any, list[str] | None]:
+        mask, names = self.settings.feature_mask, self.settings.feature_names
+        if isinstance(names, str):
+            raise TypeError("feature_names must be a list of names, not one string")
+        names = None if names is None else list(map(str, names))
+        if names is not None and len(set(names)) < len(names):
+            raise ValueError("feature_names must not repeat a name")
+        if isinstance(mask, Mapping):
+            if names is not None and len(names) != math.prod(self._shape):
+                raise ValueError("with named groups, feature_names must name every column")
+            players = find_players(mask, self._shape, names or self._columns)
+            return players.of_element, players.group_names
+        if names is None and mask is None and self._columns is not None:
+            names = list(map(str, self._columns))
+        return (np.array(mask) if isinstance(mask, list) else mask), names
+
+    def _in_order(self, name: str, value: Any) -> Any:
+        """Named cells as a frame of the data's columns."""
+        if isinstance(value, pd.Series | Mapping):
+            value = pd.DataFrame([dict(value)])
+        if not isinstance(value, pd.DataFrame) or self._columns is None:
+            return value
+        if missing := [column for column in self._columns if column not in value.columns]:
+            raise ValueError(f"{name} lacks the column {missing[0]!r} of data")
+        return value[self._columns]
+
+    def _baseline_row(self, example: pd.DataFrame) -> Any:
+        row = 0 if self._baselines is None else self._baselines
+        if isinstance(row, Number):
+            if other := _not_numeric(example):
+                raise ValueError(
+                    f"column {other[0]!r} of data cannot be set to {row}; pass background=, or "
+                    "a row as baselines="
+                )
+            return np.full((1, *self._shape), row)
+        row = row if isinstance(row, pd.DataFrame) else np.atleast_2d(as_array("baselines", row))
+        if len(row) != 1:
+            raise ValueError("baselines must be one row; pass a pool of rows as background=")
+        return row
+
+
+def _numbers(name: str, value: Any) -> Any:
+    if not isinstance(value, pd.DataFrame):
+        return value
+    if other := _not_numeric(value):
+        raise TypeError(
+            f"column {other[0]!r} of {name} is not numeric, and the model takes numbers; "
+            "choose the model's columns with columns="
+        )
+    return value.to_numpy(np.float64, na_value=np.nan)
+
+
+def _not_numeric(frame: pd.DataFrame) -> list[Any]:
+    return [name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]

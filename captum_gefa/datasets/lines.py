@@ -1,0 +1,93 @@
+"""The columns of a shard: one line for each row and explained output, or for each bad row."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor
+
+from captum_gefa.datasets.settings import ONE_BY_ONE, Plan
+from captum_gefa.datasets.targets import PREDICTED
+from captum_gefa.result import Result
+
+#: Parquet is slow with more columns than this, so more features go into lists.
+MOST_NAMED = 4096
+_PER_ROW = ("n_queries", "exact", "converged")
+
+
+def schema(kind: str, plan: Plan) -> pa.Schema:
+    real, by_item = pa.float64(), kind in ONE_BY_ONE
+    fields = {"row": pa.int64(), "target": pa.string() if by_item else pa.int64()}
+    fields |= {"output": real, "base_value": real, "n_queries": pa.int64()}
+    fields |= {"exact": pa.bool_(), "converged": pa.bool_(), "error": pa.string()}
+    if by_item:
+        fields["players"] = pa.list_(pa.string())
+    if names := _named(plan):
+        fields |= {f"{part}.{name}": real for part in ("value", "std_error") for name in names}
+    else:
+        fields |= dict.fromkeys(("values", "std_errors"), pa.list_(real))
+    return pa.schema(fields)
+
+
+def of_numbers(result: Result, rows: np.ndarray, targets: Tensor | None, plan: Plan) -> pa.Table:
+    every = np.tile(np.arange(result.output.shape[1]), len(rows))
+    target = every if targets is None else targets.cpu().numpy()
+    return pa.table(_columns(result, rows, _named(plan)) | {"target": target})
+
+
+def of_item(result: Result, row: int, target: Any) -> pa.Table:
+    """The lines of one text or image. Its targets are names, or numbers where there are none."""
+    n_outputs = result.output.numel()
+    unnamed = range(n_outputs) if target in (None, PREDICTED) else [target]
+    columns = _columns(result, np.array([row]), None)
+    columns["target"] = list(map(str, result.output_names or unnamed))
+    columns["players"] = result.player_names * n_outputs
+    table = pa.table(columns)
+    return table.slice(int(result.output.argmax()), 1) if target == PREDICTED else table
+
+
+def joined(tables: list[pa.Table], errors: dict[int, str], wanted: pa.Schema) -> pa.Table:
+    """All lines in order of row. A bad row has one line, without values."""
+    n, rows = len(errors), pa.array(list(errors), pa.int64())
+    tables = [_in_schema(table, wanted) for table in tables]
+    if n:
+        tables = [table.filter(pc.invert(pc.is_in(table["row"], rows))) for table in tables]
+        bad = {"row": rows, "error": list(errors.values()), "n_queries": [0] * n}
+        bad |= {"exact": [False] * n, "converged": [False] * n}
+        if wanted.field("target").type == pa.int64():
+            bad["target"] = [-1] * n  # a null would make pandas read the column as floats
+        tables.append(_in_schema(pa.table(bad), wanted))
+    table = pa.concat_tables(tables)
+    return table.sort_by("row") if len(tables) > 1 else table
+
+
+def _columns(result: Result, rows: np.ndarray, names: list[str] | None) -> dict[str, Any]:
+    n_lines, n_players = result.output.numel(), result.values.shape[-1]
+    each = n_lines // len(rows)
+    columns: dict[str, Any] = {"row": rows.repeat(each)}
+    columns |= {name: _array(getattr(result, name)).repeat(each) for name in _PER_ROW}
+    columns |= {name: _array(getattr(result, name)) for name in ("output", "base_value")}
+    for part, tensor in ("value", result.values), ("std_error", result.std_error):
+        flat = _array(tensor)
+        if names:
+            by_name = np.ascontiguousarray(flat.reshape(n_lines, n_players).T)
+            columns |= {f"{part}.{name}": cells for name, cells in zip(names, by_name, strict=True)}
+        else:
+            columns[f"{part}s"] = pa.ListArray.from_arrays(np.arange(n_lines + 1) * n_players, flat)
+    return columns
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().numpy().reshape(-1)
+
+
+def _in_schema(table: pa.Table, wanted: pa.Schema) -> pa.Table:
+    known = set(table.column_names)
+    arrays = [table[f.name] if f.name in known else pa.nulls(len(table), f.type) for f in wanted]
+    return pa.Table.from_arrays(arrays, schema=wanted)
+
+
+def _named(plan: Plan) -> list[str] | None:
+    names = plan.feature_names
+    return names if names and len(names) <= MOST_NAMED else None

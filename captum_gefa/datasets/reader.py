@@ -1,0 +1,153 @@
+"""From a source's rows to blocks that are ready for the model."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from captum_gefa.datasets import items
+from captum_gefa.datasets.faults import cause_of
+from captum_gefa.datasets.fingerprints import content_digest
+from captum_gefa.datasets.sources import Rows, open_source
+from captum_gefa.datasets.targets import Targets
+
+#: The rows that are tried before a job starts: the first few, and the rest evenly spread.
+N_TRIALS, _N_FIRST = 64, 16
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows `start` to `stop`: those that can be explained, and the causes of the others."""
+
+    start: int
+    stop: int
+    rows: np.ndarray
+    #: A tensor, an array, a DataFrame, or a list of texts or images.
+    inputs: Any
+    #: One for each of `rows`, if they differ by row.
+    targets: list[Any] | None
+    errors: dict[int, str]
+
+    def take(self, places: np.ndarray) -> "Block":
+        """Some of the good rows of a table or an array."""
+        is_frame = isinstance(self.inputs, pd.DataFrame)
+        inputs = self.inputs.iloc[places] if is_frame else self.inputs[places]
+        targets = self.targets and [self.targets[place] for place in places.tolist()]
+        return Block(self.start, self.stop, self.rows[places], inputs, targets, {})
+
+    def digest(self) -> str:
+        return content_digest(self.rows, self.inputs, self.targets)
+
+
+class Reader:
+    """Settles from a few rows what the data is, and holds every later row to that.
+
+    `kind` is "numbers", "table", "text" or "image".
+    """
+
+    def __init__(self, data: Any, kind: str | None, columns: Any, target: Any) -> None:
+        if isinstance(columns, str):
+            columns = [columns]
+        self.columns = None if columns is None else list(columns)
+        self.targets = Targets(target)
+        named = [target] if isinstance(target, str) else []
+        self.source = open_source(data, self.columns and self.columns + named)
+        self.targets.check_length(self.source.length)
+        reach = self.source.reach()
+        if not reach:
+            raise ValueError("data has no rows")
+        spread = np.linspace(min(_N_FIRST, reach - 1), reach - 1, N_TRIALS - _N_FIRST)
+        picks = sorted({*range(min(_N_FIRST, reach)), *spread.astype(int).tolist()})
+        sample = {index: self.source.read(index, index + 1) for index in picks}
+        self._usual: Any = None
+        self.kind = self._settle([rows.data for rows in sample.values()], kind)
+        #: Single rows, on which to try the model.
+        self.trials = [self._block(index, rows) for index, rows in sample.items()]
+
+    def read(self, start: int, stop: int) -> Block | None:
+        """The next rows, or None after the last."""
+        rows = self.source.read(start, stop)
+        self.source.release(stop)
+        return self._block(start, rows) if len(rows) else None
+
+    def _settle(self, sample: list[Any], kind: str | None) -> str:
+        first = sample[0]
+        if isinstance(first, pd.DataFrame):
+            self.targets.find_field(list(first.columns), kind or "table")
+            self._choose_columns(first, kind)
+            return kind or "table"
+        listed = [item for data in sample for item in data]
+        fields = next((list(item) for item in listed if isinstance(item, dict)), None)
+        if self.columns is not None and fields is None:
+            raise ValueError("columns needs a DataFrame, a Parquet file or rows that are dicts")
+        inputs = []
+        for item in listed:
+            with suppress(KeyError, ValueError):
+                label = self.targets.name if self.targets.name in (fields or ()) else None
+                inputs.append(items.split(item, self.columns, label)[0])
+        kind = kind or items.kind_of(inputs)
+        self.targets.find_field(["label"] if fields is None else fields, kind)
+        if kind == "numbers":
+            self._settle_numbers(first, inputs)
+        return kind
+
+    def _choose_columns(self, frame: pd.DataFrame, kind: str | None) -> None:
+        if self.columns is None:
+            self.columns = [name for name in frame.columns if name != self.targets.field]
+        if missing := [name for name in self.columns if name not in frame.columns]:
+            raise ValueError(f"columns: data has no column {missing[0]!r}")
+        if len(set(map(str, self.columns))) < len(self.columns):
+            raise ValueError("the columns of data must have different names")
+        if kind and len(self.columns) != 1:
+            raise ValueError(f"kind={kind!r} reads one column; name it in columns=")
+
+    def _settle_numbers(self, first: Any, inputs: list[Any]) -> None:
+        if not isinstance(first, list) and first.ndim < 2:
+            raise ValueError("data must have an axis of rows and at least one more")
+        rows = []
+        for value in inputs:
+            with suppress(TypeError, ValueError):
+                rows.append(items.as_numbers(value))
+        self._usual = items.most_usual(rows) if rows else None
+
+    def _block(self, start: int, read: Rows) -> Block:
+        stop, errors = start + len(read), dict(read.errors)
+        rows = np.setdiff1d(np.arange(start, stop), list(errors), assume_unique=True)
+        inputs, labels = read.data, None
+        if self.kind == "table":
+            labels = None if self.targets.field is None else inputs[self.targets.field].tolist()
+            inputs = inputs[self.columns]
+        elif isinstance(inputs, pd.DataFrame):
+            inputs = inputs.to_dict("records")
+        if self.kind in ("text", "image") or isinstance(inputs, list):
+            rows, inputs, labels = self._of_items(rows, inputs, errors)
+        elif self.targets.field is not None and labels is None:
+            raise ValueError("target='label' needs rows that are (input, label) pairs")
+        return Block(start, stop, rows, inputs, self.targets.of(rows, labels), errors)
+
+    def _of_items(
+        self, rows: np.ndarray, listed: Any, errors: dict[int, str]
+    ) -> tuple[np.ndarray, Any, list[Any]]:
+        good, inputs, labels = [], [], []
+        for row, item in zip(rows.tolist(), listed, strict=True):
+            try:
+                value, label = items.split(item, self.columns, self.targets.field)
+                inputs.append(self._converted(value))
+            except Exception as error:
+                errors[row] = cause_of(error)
+            else:
+                good.append(row)
+                labels.append(label)
+        stacked: Any = inputs
+        if self.kind == "numbers" and inputs:
+            stacked = torch.stack(inputs) if isinstance(inputs[0], Tensor) else np.stack(inputs)
+        return np.array(good, dtype=np.int64), stacked, labels
+
+    def _converted(self, value: Any) -> Any:
+        if self.kind == "numbers":
+            return items.like(items.as_numbers(value), self._usual)
+        return items.as_text(value) if self.kind == "text" else items.as_image(value)
