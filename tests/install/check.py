@@ -1,0 +1,80 @@
+"""Install the committed project as strangers do, and use it outside the checkout.
+
+The core comes from a wheel and from a git URL, and runs the README's first example. Each extra is
+installed alone, and runs the script of its name in `extras/`. uv shares downloads between them.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+UV = (sys.executable, "-m", "uv", "--quiet")
+
+
+def run(folder, *command):
+    subprocess.run([str(part) for part in command], cwd=folder, check=True)
+
+
+def build_wheel(folder):
+    run(folder, "git", "clone", "--quiet", ROOT, "clone")
+    run(folder, *UV, "build", "--out-dir", "dist", "clone")  # through the source distribution
+    shutil.rmtree(folder / "clone")
+    return next((folder / "dist").glob("*.whl"))
+
+
+def cases(wheel):
+    """(name, requirement, the code that uses it)."""
+    first = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    yield "wheel", wheel, first + script("core")
+    yield "git", f"captum-gefa @ git+{ROOT.as_uri()}", first
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = [
+        name for name in project["optional-dependencies"] if name not in ("all", "demo", "dev")
+    ]
+    for extra in extras:
+        yield extra, f"{wheel}[{extra}]", script(extra)
+    yield "all", f"{wheel}[all]", "\n".join(map(script, extras))
+
+
+def script(name):
+    return (Path(__file__).parent / "extras" / f"uses_{name}.py").read_text("utf-8")
+
+
+def works(folder, python, requirement, code):
+    work = Path(tempfile.mkdtemp(dir=folder))
+    (work / "use.py").write_text(code, "utf-8")
+    try:
+        run(folder, *UV, "venv", "--clear", "--python", python, "env")
+        run(folder, *UV, "pip", "install", "--python", folder / "env", requirement)
+        cache = f"pycache_prefix={folder / 'bytecode'}"
+        run(work, folder / "env" / "bin" / "python", "-I", "-X", cache, "use.py")
+    except subprocess.CalledProcessError:
+        return False
+    return True
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--only", nargs="+", help="wheel, git, or extras")
+    args = parser.parse_args()
+    python = shutil.which(args.python) or parser.error(f"--python: {args.python} is not found")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        known = {name: case for name, *case in cases(build_wheel(folder))}
+        if unknown := set(args.only or ()) - set(known):
+            parser.error(f"--only takes {', '.join(known)}, not {', '.join(sorted(unknown))}")
+        outcomes = {name: works(folder, python, *known[name]) for name in args.only or known}
+    for name, outcome in outcomes.items():
+        print(f"{name}: {'works' if outcome else 'FAILED'}")
+    return int(not all(outcomes.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
