@@ -36,6 +36,7 @@ class ImageModel:
         self.library = image_models.library(model)
         self._as_is = preprocess is False
         self._transform = image_models.find_transform(model, preprocess)
+        self._channels_last = image_models.prefers_channels_last(model)
 
     def canvas(self, name: str, image: Any) -> Canvas:
         channels = image_models.input_channels(self.model)
@@ -50,6 +51,8 @@ class ImageModel:
         return MaskedImage(canvas, segments, baseline, device, dtype)
 
     def __call__(self, pixels: Tensor) -> Tensor:
+        if self._channels_last and pixels.device.type == "cpu":
+            pixels = pixels.contiguous(memory_format=torch.channels_last)
         named = self.library == "transformers"
         output = self.model(pixel_values=pixels) if named else self.model(pixels)
         return as_logits(output, "AutoModelForImageClassification")

@@ -98,3 +98,27 @@ def test_training_mode_warns_and_leaves_the_model_unchanged():
     with pytest.warns(UserWarning, match="training mode"):
         explain_image(model, CAT, n_samples=4)
     torch.testing.assert_close(dict(model.state_dict()), before)
+
+
+@pytest.mark.parametrize("change", [None, "layer", "hook", "forward"])
+def test_only_a_stock_convolutional_network_gets_channels_last(change):
+    class Viewing(torch.nn.Module):
+        def forward(self, x):
+            return x.view(len(x), -1).view_as(x)
+
+    torch.manual_seed(0)
+    model, image = timm.create_model("test_resnet").eval(), torch.rand(3, 32, 32)
+    options = {"preprocess": False, "patch_size": 16, "scale": "logit", "target": 1}
+    plain = explain_image(lambda x: model(x), image, **options)
+    if change == "layer":
+        model.act1 = torch.nn.Sequential(model.act1, Viewing()).eval()
+    elif change == "hook":
+        model.act1.register_forward_hook(lambda _, args, output: Viewing()(output))
+    elif change == "forward":
+        model.act1.forward = lambda x: Viewing()(x.relu())
+    contiguous = []
+    model.register_forward_pre_hook(lambda _, args: contiguous.append(args[0].is_contiguous()))
+    torch.testing.assert_close(
+        explain_image(model, image, **options).values, plain.values, atol=1e-5, rtol=0
+    )
+    assert set(contiguous) == {change is not None}
