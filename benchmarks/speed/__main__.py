@@ -25,6 +25,7 @@ def compare(work, args):
     """Print one work's figures, and return whether they meet the targets."""
     peers = [peer for peer in PEERS if peer is STANDARD or not args.no_other_peers]
     print(f"\n{work.title}; players: {[case.n_players for case in work.cases]}")
+    work.seeds = args.seeds or work.seeds
     judge = Judge(work, args.output)
     print(
         f"reference: {judge.reference_budget:.0f} queries per player, "
@@ -84,6 +85,7 @@ def parse(argv):
     add("--device", type=torch.device, default="cpu", help="cuda: full sizes, and the paper's run")
     add("--only", nargs="+", choices=[*WORKS, *EXTRAS])
     add("--inputs", type=int, help="rows, images or reviews, instead of each work's own number")
+    add("--seeds", type=int, help="runs behind a peer's error; ours gets twice as many")
     add("--rounds", type=int, help="timed runs of the fastest peer, in turns with ours")
     add("--budgets-only", action="store_true", help="find the budgets and time nothing")
     add("--no-other-peers", action="store_true", help="compare with ShapleyValueSampling alone")
@@ -95,7 +97,7 @@ def parse(argv):
     args.full = args.device.type == "cuda"
     if args.full and not torch.cuda.is_available():
         parser.error("--device: torch finds no CUDA device")
-    for name in ("inputs", "rounds"):
+    for name in ("inputs", "seeds", "rounds"):
         if getattr(args, name) is not None and getattr(args, name) < 1:
             parser.error(f"--{name} must be at least 1")
     args.only = args.only or [*WORKS, "import", *["paper"] * args.full]

@@ -35,7 +35,10 @@ class Judge:
             self.forwards = list(map(Recall, work.cases, paths))
         self.notebook = Notebook(folder / f"values-{digest(names)}.safetensors")
         engine = Path(captum_gefa.__file__).parent / "engine"
-        self.version = digest([path.read_bytes() for path in sorted(engine.rglob("*.py"))])
+        self.version = "ours-" + digest([p.read_bytes() for p in sorted(engine.rglob("*.py"))])
+        for name in list(self.notebook.notes):
+            if name.startswith("ours-") and not name.startswith(self.version):
+                del self.notebook.notes[name]
         self._find_reference()
 
     def goal(self, permutations, rows=None):

@@ -1,5 +1,6 @@
 """What a stopped run need not compute again: a model's outputs, and named results."""
 
+import sys
 import time
 
 import numpy as np
@@ -35,6 +36,8 @@ class Recall:
         notes = self.notebook.notes
         keys = map(bytes, notes["masks"].numpy()) if notes else ()
         self.table = dict(zip(keys, notes["outputs"].tolist() if notes else (), strict=True))
+        if notes:
+            self._check(notes["masks"][-4:], notes["outputs"][-4:])
 
     def __call__(self, masks):
         present = masks.bool().cpu()
@@ -55,3 +58,10 @@ class Recall:
         self.notebook.notes = {"masks": masks, "outputs": torch.tensor(list(self.table.values()))}
         self.notebook.save()
         self.saved = time.monotonic()
+
+    def _check(self, packed, outputs):
+        masks = np.unpackbits(packed.numpy(), axis=1, count=self.case.n_players)
+        fresh = self.case.forward(torch.from_numpy(masks).to(self.case.inputs)).cpu()
+        if not torch.allclose(fresh, outputs, atol=5e-3):
+            folder = self.notebook.path.parent
+            sys.exit(f"--output: {folder} holds the outputs of another model or input; delete it")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from benchmarks.learned_images import black_box, read_images
+from benchmarks.learned_images import DEVIATION, MEAN, black_box, read_images
 from captum_gefa import GEFA, explain_image, explain_text
 from captum_gefa.games.blur import blur
 
@@ -68,11 +68,11 @@ def mlp(args):
     def forward(batch):
         return model(batch).softmax(1)[:, 1]
 
+    explainer = GEFA(forward)
+
     def ours(queries, seed):
-        explainer = GEFA(forward)
-        return explainer.attribute(
-            rows, n_samples=queries, perturbations_per_eval="auto", seed=seed
-        )
+        options = {"n_samples": queries, "perturbations_per_eval": "auto", "seed": seed}
+        return explainer.attribute(rows, **options)
 
     title, cases = f"{count:,} rows of a 30-feature MLP", [Case(forward, rows, ours)]
     sizes = (4096, 30, 15, 10, 5, 2, 1)
@@ -95,12 +95,12 @@ def vit(args):
 
         name, side = "ViT-B/16", 224
         model = _ready(AutoModelForImageClassification.from_pretrained(VIT), args)
-        images = _photographs(args, side, 2, mean=0.5, deviation=0.5)
+        images = _photographs(args, side, 1, mean=0.5, deviation=0.5)
     else:
         name, side = "DINOv2-small", 56
         train = read_images(args.data / "data/imagenette", "train", side, per_class=50)
         model = _ready(black_box(*train, args.output), args)
-        images = _photographs(args, side, 2)
+        images = _photographs(args, side, 1)
     cases = [image_case(model, image, side // 14) for image in images]
     return Work(f"{name} at {side} px, 196 patches", model, cases, **{"seeds": 1} | _effort(args))
 
@@ -134,9 +134,8 @@ def image_case(model, image, patch_size):
     label = int(logits(image[None]).argmax())
 
     def forward(masks):
-        return logits(torch.where(masks.bool()[:, None, patches], image, baseline)).softmax(1)[
-            :, label
-        ]
+        images = torch.where(masks.bool()[:, None, patches], image, baseline)
+        return logits(images).softmax(1)[:, label]
 
     def ours(queries, seed):
         options = {"patch_size": patch_size, "target": label, "n_samples": queries, "seed": seed}
@@ -173,8 +172,6 @@ def _trained(model, x, y):
 
 def _photographs(args, side, count, mean=None, deviation=None):
     """Imagenette's first validation image of each class, normalised as for ImageNet by default."""
-    from benchmarks.learned_images import DEVIATION, MEAN
-
     count = _count(args, count)
     images, _ = read_images(args.data / "data/imagenette", "val", side, math.ceil(count / 10))
     if mean is not None:

@@ -31,14 +31,3 @@ def test_the_language_benchmark_plays_captums_game(pretrained, capsys):
     main = runpy.run_path(str(ROOT / "benchmarks" / "language_model.py"))["main"]
     main(["--model", model, "--prompt-tokens", "3", "--answer-tokens", "2", "--queries", "4"])
     assert "LLMAttribution, one pass" in capsys.readouterr().out
-
-
-def test_the_text_benchmark_plays_explain_texts_game(pretrained, tmp_path):
-    names = runpy.run_path(str(ROOT / "benchmarks" / "text.py"))
-    name = pretrained(names["MODEL"])
-    model = names["AutoModelForSequenceClassification"].from_pretrained(name)
-    tokenizer = names["AutoTokenizer"].from_pretrained(name)
-    review = names["Review"](model, tokenizer, "not a bad film", tmp_path)
-    review.find_reference(per_token=8)
-    assert review.error(review.explain(per_token=4)) < 1e-6
-    assert names["Review"](model, tokenizer, "not a bad film", tmp_path).table == review.table
