@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
+from captum_gefa._extras import require
 from captum_gefa._files import PathLike
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.scales import SCALES
@@ -90,6 +91,7 @@ class Benchmark:
         folder: PathLike | None = None,
         show_progress: bool = True,
     ) -> None:
+        require("scipy", "bench")  # now, and not when a long run is to be scored
         self._num_samples, self._patch = _count("num_samples", num_samples), _count("patch", patch)
         if scale is not None:
             one_of("scale", scale, SCALES)

@@ -114,3 +114,29 @@ def test_help_does_not_wait_for_torch(words):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "usage: shapley-bench" in done.stdout
     assert "torch" not in done.stderr
+
+
+BARE = """
+import sys
+
+class Missing:
+    def find_spec(self, name, path=None, target=None):
+        if name in sys.argv[1:]:
+            raise ModuleNotFoundError(name, name=name)
+
+import torch
+sys.meta_path.insert(0, Missing())
+from shapley_bench import Benchmark, Explainer, Metric, Results, Task
+from shapley_bench.cli import main
+assert main([]) == 2
+Benchmark()
+"""
+
+
+def test_without_the_extra_the_message_names_it():
+    extra = ["pandas", "pyarrow", "scipy", "sklearn", "shap", "plotly", "pooch", "quantus"]
+    done = subprocess.run([sys.executable, "-c", BARE, *extra], capture_output=True, text=True)
+    lines = done.stderr.splitlines()
+    assert lines[0].startswith("shapley-bench: ")
+    assert lines[-1].startswith("ImportError: ")
+    assert all("captum-gefa[bench]" in line for line in (lines[0], lines[-1]))
