@@ -11,19 +11,20 @@ import torch
 from torch import Tensor, nn
 
 Moments = tuple[Tensor, Tensor]
+Kinds = tuple[type[nn.Module], ...]
 Rule = Callable[[Tensor, Tensor], Moments]
 
 
-def _types(*stems: str) -> tuple[type[nn.Module], ...]:
+def _types(*stems: str) -> Kinds:
     return tuple(getattr(nn, f"{stem}{axes}d") for stem in stems for axes in (1, 2, 3))
 
 
-_WEIGHTED = (nn.Linear, *_types("Conv"))
-_RESHAPING = (nn.Identity, nn.Flatten, nn.Unflatten, nn.Dropout, *_types("Dropout"))
+_WEIGHTED: Kinds = (nn.Linear, *_types("Conv"))
+_RESHAPING: Kinds = (nn.Identity, nn.Flatten, nn.Unflatten, nn.Dropout, *_types("Dropout"))
 _NORMS = _types("BatchNorm")
 _AVERAGES = _types("AvgPool", "AdaptiveAvgPool")
 _MAXIMA = _types("MaxPool", "AdaptiveMaxPool")
-AFFINE = (*_WEIGHTED, *_RESHAPING, *_NORMS, *_AVERAGES)
+AFFINE: Kinds = (*_WEIGHTED, *_RESHAPING, *_NORMS, *_AVERAGES)
 _KNOWN = (*AFFINE, *_MAXIMA, nn.ReLU, nn.LeakyReLU)
 
 

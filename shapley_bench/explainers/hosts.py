@@ -62,7 +62,9 @@ class PartitionSHAP(Explainer):
 
 def _tree(shap: Any, task: Task) -> np.ndarray:
     if task.kind == "table":
-        return shap.maskers.Partition(training_sample(task).numpy()).clustering
+        # Centred, or a large constant column would absorb the jitter that shap adds to it.
+        rows = training_sample(task)
+        return shap.maskers.Partition((rows - rows.mean(0)).numpy()).clustering
     assert task.feature_mask is not None
     across = len(task.feature_mask[0, 0].unique())
     return shap.maskers.Image(np.zeros((task.n_players // across, across, 1))).clustering

@@ -211,6 +211,15 @@ def test_complete_methods_add_up_on_the_games_scale(name, kind, monkeypatch):
     assert error < (0.02 if name == "GradientExplainer" else 1e-4)
 
 
+@pytest.mark.parametrize("name", ["PartitionSHAP", "GEEX", "FastSHAP"])
+def test_a_large_constant_column(name):
+    task, model = problem("table")
+    rows = task.dataset.train.x.clone()
+    rows[:, 1] = 2**40
+    task = make_task(dataset("table", rows), model, num_samples=2)
+    assert run(quick(name), task, 24)[0].isfinite().all()
+
+
 def test_max_steps_caps_the_passes():
     task = problem("table")[0]
     assert run(explainers.IntegratedGradients(max_steps=5), task, 100)[1] == 5 * len(task)
