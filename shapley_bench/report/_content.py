@@ -50,7 +50,7 @@ def _plot(draw: Callable[..., Spec], *arguments: Any) -> Spec:
 def _dataset(view: View) -> Spec:
     data, results = view.data, view.results
     n, same = _n_inputs(data), _values.shares_players(data)
-    pictures = [] if data.thumbnails is None else data.thumbnails[:n]
+    pictures = [] if data.thumbnails is None else list(data.thumbnails[:n])
     truth = data.truth and {"look": _look(_values.truth_look(data))}
     return {
         "name": short(data.name, 200),

@@ -17,11 +17,13 @@ def write_csv(results: Results, path: PathLike) -> None:
     choose(results, None, None)
     metrics = [column.name for column in all_columns(results)]
     scores = [name + end for name in metrics for end in ("", "_low", "_high")]
-    header = ["dataset", "explainer", "budget", *_MARKS, *scores, *_SETTING, "caveat", "note"]
-    rows = [_row(data, cell, metrics) for data in results.datasets for cell in data.cells]
+    rows: list[list[object]] = [
+        ["dataset", "explainer", "budget", *_MARKS, *scores, *_SETTING, "caveat", "note"]
+    ]
+    rows += [_row(data, cell, metrics) for data in results.datasets for cell in data.cells]
     # Without the byte order mark Excel reads UTF-8 as the system's code page.
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([_field(entry) for entry in row] for row in (header, *rows))
+        csv.writer(file).writerows([_field(entry) for entry in row] for row in rows)
 
 
 def _row(data: DatasetResults, cell: Cell, metrics: list[str]) -> list[object]:

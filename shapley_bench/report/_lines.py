@@ -14,6 +14,7 @@ from shapley_bench.report._style import (
     Scale,
     Spec,
     axis,
+    faded,
     figure,
     looks,
     remark,
@@ -70,7 +71,7 @@ def error_against_queries(view: View, metric: Column, narrow: bool = False) -> S
             result = f"{metric.label} {with_interval(metric.name, found)}"
             line.add(cell.scores["queries"].mean, found.mean, result, cost(cell), marks)
         marker = look.line(hollow=[not cell.ranked for cell in own])["marker"]
-        bars = _error_bars([cell.scores[metric.name] for cell in own], y, look.colour)
+        bars = _error_bars([cell.scores[metric.name] for cell in own], y, faded(look.colour, 0.5))
         traces.append(line.trace(x, y, marker=marker, error_y=bars))
     across = x.axis("Queries per input", room=_room(lines, narrow))
     better = "higher" if metric.higher_is_better else "lower"

@@ -40,7 +40,7 @@ def quadrant(view: View, log: bool, narrow: bool = False) -> Spec:
     across = axis(title, range=[_LOW[0], _HIGH[0]], tickvals=_TICKS)
     across["ticktext"] = [f"{tick}<br>{duration(x.at(tick))}" for tick in _TICKS]
     up = axis("P, from log L2" if log else "P, from L2", range=[_LOW[1], _HIGH[1]], tickvals=_TICKS)
-    up["ticktext"] = [f"{tick}<br>{number(y.at(1 - tick), 2)}" for tick in _TICKS]
+    up["ticktext"] = [f"{tick}<br>L2 {number(y.at(1 - tick), 2)}" for tick in _TICKS]
     corner = {"xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
     return figure(
         _points(view, cells, points, narrow),

@@ -15,7 +15,7 @@ Spec = dict[str, Any]
 _COLOURS = "#332288 #CC6677 #117733 #88CCEE #882255 #44AA99 #999933 #AA4499 #DDCC77"
 _SYMBOLS = "circle square diamond triangle-up triangle-down cross x star"
 INK, FAINT, GRID = "#1c2127", "#8a929c", "#e9ecef"
-MARGIN = {"l": 76, "r": 12, "t": 28, "b": 52}
+MARGIN = {"l": 84, "r": 12, "t": 28, "b": 52}
 #: The least width of a wide plot within its margins, in pixels: labels are placed for this.
 WIDTH = 700
 
@@ -44,7 +44,7 @@ class Look:
         marker = {"color": self.colour, "symbol": symbol, "size": size}
         line = {"color": self.colour, "dash": self.dash, "width": 2}
         edge = {"line": {"color": INK, "width": [0.5 + h for h in hollow] if hollow else 0.5}}
-        style = {"mode": "lines+markers", "marker": marker | edge, "line": line}
+        style: Spec = {"mode": "lines+markers", "marker": marker | edge, "line": line}
         return self.trace(**style | {"hovertemplate": "%{hovertext}<extra></extra>"} | rest)
 
     def tag(self, x: list[float], y: list[float], text: str, side: str) -> Spec:
@@ -86,6 +86,10 @@ def figure(traces: list[Spec], height: int, x: Spec, y: Spec, **layout: Any) -> 
         "yaxis": y,
     }
     return {"data": traces, "layout": base | layout}
+
+
+def faded(colour: str, alpha: float) -> str:
+    return "rgba({},{},{},{})".format(*bytes.fromhex(colour[1:]), alpha)
 
 
 def axis(title: str, **rest: Any) -> Spec:

@@ -30,9 +30,11 @@ def _scores(view: View) -> list[str]:
     if not finished:
         return ["No explainer finished."]
     header = ["Explainer"]
-    for column in view.columns:
+    for column in _columns(view):
         header += [short(column.label, 18), *["95% interval"] * (column == metric)]
-    rows: list[list[str] | str] = [header]
+    # A heading's last word goes on a line of its own, to keep the columns narrow.
+    split = [heading.rpartition(" ") for heading in header]
+    rows: list[list[str] | str] = [[words[line] for words in split] for line in (0, 2)]
     for budget in (*view.results.budgets, None):
         if cells := [cell for cell in finished if cell.budget == budget]:
             rows.append(
@@ -42,10 +44,15 @@ def _scores(view: View) -> list[str]:
     return _align(rows)
 
 
+def _columns(view: View) -> list[Column]:
+    """The queries of training are in the notes."""
+    return [column for column in view.columns if column.name != "train_queries"]
+
+
 def _row(view: View, cell: Cell, metric: Column) -> list[str]:
     signs = "".join(_SIGNS[mark] for mark in view.marks(cell))
     row = [f"  {short(cell.explainer, 32)} {signs}".rstrip()]
-    for column in view.columns:
+    for column in _columns(view):
         found = score(cell, column.name)
         row.append(shown(column.name, found.mean if found else None))
         row += [interval(column.name, found)] * (column == metric)
@@ -68,6 +75,8 @@ def _notes(view: View) -> list[str]:
     cells = view.data.cells
     used = {mark for cell in cells for mark in view.marks(cell)}
     notes = [f"{_SIGNS[mark]} {meaning}" for mark, meaning in MARKS.items() if mark in used]
+    trained = {c.explainer: s.mean for c in cells if (s := score(c, "train_queries")) and s.mean}
+    notes += [f"{name} trained on {count(n, 'query', 'queries')}." for name, n in trained.items()]
     stopped: dict[tuple[str, str], list[str]] = {}
     for cell in cells:
         if cell.status != "ok":

@@ -16,6 +16,7 @@ from shapley_bench.report._style import (
     NothingToPlotError,
     Spec,
     axis,
+    faded,
     figure,
     looks,
     remark,
@@ -137,7 +138,7 @@ def _backdrop(source: str, corner: tuple[float, float], tall: float, opacity: fl
 
 def _heat_map(look: Look, grid: np.ndarray, limit: float) -> Spec:
     stops = ((0, NEGATIVE, 0.9), (0.5, NEGATIVE, 0), (0.5, POSITIVE, 0), (1, POSITIVE, 0.9))
-    scale = [[at, "rgba({},{},{},{})".format(*bytes.fromhex(c[1:]), a)] for at, c, a in stops]
+    scale = [[at, faded(colour, alpha)] for at, colour, alpha in stops]
     hover = f"<b>{label(look.name)}</b><br>%{{z:.3~g}}<extra></extra>"
     colours = {"colorscale": scale, "zmin": -limit, "zmax": limit, "showscale": False}
     return look.trace("heatmap", z=grid.tolist(), hovertemplate=hover, **colours)

@@ -73,6 +73,8 @@ def _doubts(view: View, ranking: list[Cell], metric: Column) -> str:
     if close:
         more = f" and {len(close) - 3} more" if close[3:] else ""
         doubts.append(f"Its interval overlaps with {', '.join(close[:3])}{more}.")
+    if any(cell.enumerable and cell.budget for cell in view.finished):
+        doubts.append("Methods that could enumerate at this budget are not ranked.")
     if metric.name in ("l1", "l2", "kendall", "p"):
         if "noise floor" in view.marks(best):
             doubts.append("The ground truth's own error is of the same size.")

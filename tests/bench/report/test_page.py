@@ -187,3 +187,13 @@ def test_a_large_run_makes_a_small_page_that_fits_a_narrow_window(opened, tmp_pa
         expect(page.locator("#features .textpoint")).to_have_count(0, timeout=PATIENCE)
         assert_drawn(page)
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_each_text_has_its_own_players(opened):
+    texts = made.fill(made.dataset("reviews", list("abcd"), inputs=2))
+    texts.kind, texts.player_names = "text", [["a", "dull", "dull", "film"], ["fine", "10"]]
+    with opened(made.results(texts)) as page:
+        assert page.locator("#sample option").all_text_contents() == ["0: no", "1: yes"]
+        for sample, words in enumerate(texts.player_names):
+            page.select_option("#sample", str(sample))
+            assert sorted(page.locator("#bar .ytick text").all_text_contents()) == sorted(words)

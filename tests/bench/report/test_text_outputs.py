@@ -26,6 +26,7 @@ def test_the_table_lists_every_cell_best_first_with_its_marks():
     assert [line.split()[0] for line in section.splitlines()] == ["Greedy", "Good", "Close", "Slow"]
     for expected in (
         "Greedy !",
+        "Learned trained on 30,000 queries.",
         "0.18 to 0.22",
         "Its own L2 error: 0.01",
         "Deep cannot play: it needs a network",
@@ -65,6 +66,7 @@ def test_enumeration_is_advised_only_where_the_budget_covers_it():
         "Good",
         "Learned",
     )
+    assert "not ranked" in found["Best of the rest"].remark
     assert choose(results, "small", None).budget == 4
 
 
