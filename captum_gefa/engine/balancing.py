@@ -60,9 +60,10 @@ class Balance:
         start, count = int(self.starts[size - 1]), int(self.n_pooled[size - 1])
         end = start + count
         first = max(min(start + (place - start) * _CANDIDATES, end - _CANDIDATES), place)
-        rows = self._pool[start + self.order[first : min(first + _CANDIDATES, end)]] - size / p
-        solved = rows @ self._inverse
-        leverage = (solved * rows).sum(1).tolist()
+        candidates = self.order[first : min(first + _CANDIDATES, end)]
+        rows = self._pool[start:end].take(candidates, 0) - size / p
+        solved = rows.dot(self._inverse)
+        leverage = np.einsum("ij,ij->i", solved, rows).tolist()
         # Ties are common. The margin settles them alike on every machine.
         enough = max(leverage) * (1 - 1e-6)
         best = next(k for k, own in enumerate(leverage) if own >= enough)

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from captum_gefa.engine.design import BernoulliDesign, Design, PairedDesign, n_coalitions
 from captum_gefa.engine.estimate import Estimate, Observed
+from captum_gefa.engine.game import upload
 from captum_gefa.engine.hashing import bits
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.literal import literal_estimate
@@ -174,7 +175,8 @@ def _relabel(ledger: Ledger, played: Tensor, seed: int) -> Tensor:
     units = ledger.oracle.game.draw_keys(ledger.examples), ledger.references
     examples, references = (t.cpu().numpy()[:, None] for t in units)
     keys = bits(seed, examples, references, np.arange(played.shape[1])) >> 1
-    order = torch.from_numpy(keys).to(played.device).masked_fill_(~played, 2**62).argsort(1)
+    keys[~played.cpu().numpy()] = 2**62
+    order = upload(keys.argsort(1), played.device)  # several times faster than torch's
     places = torch.arange(played.shape[1], device=played.device).expand_as(order)
     return torch.empty_like(order).scatter_(1, order, places)
 

@@ -52,29 +52,29 @@ class Ends:
 
     def full(self) -> Tensor:
         """(examples, outputs)."""
-        return self._mean(0)[0]
+        return self._mean(0)
 
     def empty(self) -> Tensor:
         """(examples, references, outputs), perhaps as a broadcast view."""
         if not self.pooled:
-            return self._mean(1)[0][:, None]
+            return self._mean(1)[:, None]
         return torch.stack(self.background).mean(0).expand(self.oracle.game.n_examples, -1, -1)
 
     def base(self) -> Tensor:
         """(examples, outputs): the weighted mean of `empty`."""
         if not self.pooled:
-            return self._mean(1)[0]
+            return self._mean(1)
         mean = self.oracle.weights @ torch.stack(self.background).mean(0)
         return mean.expand(self.oracle.game.n_examples, -1).contiguous()
 
     def variance(self) -> Tensor:
         """(examples, outputs): of full less base, for a stochastic model."""
         if not self.pooled:
-            return self._mean(0)[1] + self._mean(1)[1]
+            return self._variance(0) + self._variance(1)
         if len(self.background) < 2:
             return torch.full_like(self.full(), torch.inf)
         half_gap = (self.background[0] - self.background[1]) / 2
-        return self._mean(0)[1] + self.oracle.weights.square() @ half_gap.square()
+        return self._variance(0) + self.oracle.weights.square() @ half_gap.square()
 
     def state(self) -> dict[str, Any]:
         ledger, rows = self.ledger.state(), self.background_rows
@@ -84,14 +84,23 @@ class Ends:
         self.ledger = Ledger.restore(self.oracle, state["ledger"])
         self.background, self.background_rows = state["background"], state["background_rows"]
 
-    def _mean(self, end: int) -> tuple[Tensor, Tensor]:
-        """The mean of one end's repeats, and its variance, widened as Student's t is."""
-        outputs = self.ledger.outputs[end :: self.period]
-        known = self.ledger.known[end :: self.period, :, None]
+    def _mean(self, end: int) -> Tensor:
+        """The mean of one end's repeats."""
+        if not self.oracle.game.stochastic:
+            return self.ledger.outputs[end].clone()
+        outputs, known = self._repeats(end)
+        return (outputs * known).sum(0) / known.sum(0)
+
+    def _variance(self, end: int) -> Tensor:
+        """That mean's variance, widened as Student's t is."""
+        outputs, known = self._repeats(end)
         n = known.sum(0)
-        mean = (outputs * known).sum(0) / n
-        squares = ((outputs - mean).square() * known).sum(0)
-        return mean, torch.where(n > 3, squares / (n * (n - 3)), torch.inf)
+        squares = ((outputs - self._mean(end)).square() * known).sum(0)
+        return torch.where(n > 3, squares / (n * (n - 3)), torch.inf)
+
+    def _repeats(self, end: int) -> tuple[Tensor, Tensor]:
+        rows = slice(end, None, self.period)
+        return self.ledger.outputs[rows], self.ledger.known[rows, :, None]
 
     def _ask_background(self) -> None:
         oracle = self.oracle

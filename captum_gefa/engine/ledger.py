@@ -11,7 +11,7 @@ from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.querying import batches_at_once
 
 #: Mask entries and outputs in flight at once, unless one batch needs more.
-_IN_FLIGHT = 2**22
+_IN_FLIGHT = 2**24
 
 
 class Ledger:

@@ -97,7 +97,7 @@ def _out_of_memory(error: Exception) -> bool:
 
 
 def _checked(game: Game, batch: Queries, outputs: Tensor) -> Tensor:
-    if outputs.ndim == 0 or len(outputs) != len(batch):
+    if outputs.shape[:1] != (len(batch),):
         raise ValueError(
             f"the model was given {len(batch)} rows and returned shape {tuple(outputs.shape)}; "
             "it must return one row of outputs for each"

@@ -20,9 +20,9 @@ def mix(present: Tensor, x: Tensor, reference: Tensor, period: int = 0) -> Tenso
         return torch.where(present, x, reference).contiguous()
     # On a CPU `where` is not vectorised and takes as long as a small network. Working on the
     # numbers' bits is ten times faster, and as exact.
-    bits, other = x.view(integers), reference.view(integers)
-    absent = (present.view(torch.int8) - 1).to(integers)  # all bits set, or none
-    changes = bits ^ other
-    whole = all(a >= b for a, b in zip(absent.shape[::-1], changes.shape[::-1], strict=False))
-    absent = absent.bitwise_and_(changes) if whole else absent & changes
-    return absent.bitwise_xor_(bits).view(x.dtype).contiguous()
+    bits = x.view(integers)
+    change = bits - reference.view(integers)  # may wrap around, which the sum undoes
+    mixed = present.view(torch.int8).to(integers, copy=True)
+    whole = all(a >= b for a, b in zip(mixed.shape[::-1], change.shape[::-1], strict=False))
+    mixed = torch.addcmul(bits - change, mixed, change, out=mixed if whole else None)
+    return mixed.view(x.dtype).contiguous()

@@ -225,6 +225,8 @@ def _spreader(players: Tensor) -> Callable[[Queries], Tensor]:
 
     def spread(queries: Queries) -> Tensor:
         masks = queries.masks.to(flat.device)
+        if in_order and masks.shape[1:] == players.shape[1:]:
+            return masks
         if in_order:
             return masks[:, start:stop].reshape(len(masks), *players.shape[1:])
         columns = _pick(flat, queries.examples)
