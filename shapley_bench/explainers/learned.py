@@ -75,7 +75,7 @@ class FastSHAP(_Trained):
     rows : int, optional
         The most training rows. By default all, or for "short" 8,192 rows or 256 images.
     preset : {"short", "default", "paper"}
-        "short" takes seconds for a table and about a minute for small images, on a CPU. The
+        "short" takes seconds for a table and a minute or two for small images, on a CPU. The
         others are those of `shap_adapters.FastSHAP.fit`.
     **settings
         Changes to the recipe, such as `epochs`, as `fit` takes them.
