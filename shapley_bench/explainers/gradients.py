@@ -97,8 +97,8 @@ class GradientExplainer(_OnPath):
 class DeepExplainer(_WhiteBox):
     """`shap.DeepExplainer` on the game's background.
 
-    Where shap has no rule, as for attention and layer norm, it takes the plain gradient, and its
-    values no longer add up.
+    Where shap has no rule, as for attention, layer norm or `torch.relu` in a `forward`, it takes
+    the plain gradient, and its values no longer add up. The caveat then says so.
     """
 
     name, budgeted = "DeepExplainer", False
@@ -111,6 +111,20 @@ class DeepExplainer(_WhiteBox):
         if task.scale != task.network_scale and change != ("logit", "probability"):
             return f"shap has no rule from the network's {task.network_scale} to {task.scale}"
         return None
+
+    def caveat(self, task: Task) -> str:
+        """shap's own check of the sums would end the run; this one leaves a mark."""
+        first = task[: 8 if task.kind == "table" else 1]
+        values = self.explain(first, None, 0)
+        masks = torch.tensor([[True], [False]]).expand(2, task.n_players)
+        ends = torch.stack([first.game(row)(masks) for row in range(len(first))])
+        gaps = (values.sum(1) - ends[:, 0] + ends[:, 1]).abs()
+        if (gaps <= 1e-2 * values.abs().sum(1) + 1e-5 * ends.abs().sum(1)).all():
+            return super().caveat(task)
+        return (
+            "shap has no rule for a part of this network, such as attention or a function called "
+            "in forward, so its values do not add up and are not DeepLIFT's"
+        )
 
     @torch.enable_grad()
     def explain(self, task: Task, budget: int | None, seed: int) -> Tensor:

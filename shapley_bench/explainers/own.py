@@ -11,6 +11,7 @@ from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.solve import solve
 from shap_adapters import classical
 from shap_adapters.classical.moments import layers_of
+from shapley_bench.calling import Unwrapped
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shared import tensors, training_sample, without_network, without_path
 from shapley_bench.task import Task
@@ -82,10 +83,14 @@ class DASP(Explainer):
             return reason
         if task.scale != task.network_scale:
             return f"it explains the network's own output, and the game's scale is {task.scale}"
+        assert task.network is not None
+        wrapper = next((own for own in task.network.modules() if isinstance(own, Unwrapped)), None)
         try:
-            layers_of(task.network)
+            layers_of(wrapper.network if wrapper else task.network)
         except TypeError as error:
             return str(error)
+        if wrapper:
+            return "it needs a network that returns (rows, outputs); leave out the last Flatten"
         return None
 
     def caveat(self, task: Task) -> str:

@@ -29,9 +29,19 @@ def without_path(task: Task) -> str | None:
     """Why there is no straight line from the baseline to the input, if there is none."""
     if task.background is None:
         return "it needs continuous inputs, and this game removes tokens"
-    if not (task.inputs.isfinite().all() and task.background.isfinite().all()):
+    finite = task.inputs.isfinite().all() and task.background.isfinite().all()
+    if not finite or _sees_missing_numbers(task):
         return "it needs continuous inputs, and these have missing values"
     return None
+
+
+def _sees_missing_numbers(task: Task) -> bool:
+    """A function gets NaN for a missing number's code, and the median for any point near it."""
+    data = task.dataset
+    if task.network is not None or data._columns is None or task.background is None:
+        return False
+    missing = data.frame(torch.cat([task.inputs, task.background])).isna().to_numpy()
+    return bool(missing[:, ~np.array(data.categorical)].any())
 
 
 def without_network(task: Task) -> str | None:
