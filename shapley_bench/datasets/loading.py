@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from captum_gefa._extras import require
+from captum_gefa._warn import warn
 from captum_gefa.engine.options import whole_number
 from shapley_bench.datasets import published_images
 from shapley_bench.datasets.dataset import Dataset
@@ -90,6 +91,10 @@ def load(
     reading = Reading(_size(image_size), crop)
     require("pandas", "bench")
     if (key := _published_name(data)) is not None:
+        # No error, since a command's flags also reach the published sets beside a user's file.
+        for option, given in {"target": target, "drop": drop or None, "task": task}.items():
+            if given is not None:
+                warn(f"{option}={given!r} is for your own data; {key} is loaded as published")
         dataset = replace(_published(key, folder, seed, reading), credit=_CREDITS[key])
     else:
         from shapley_bench.datasets.cells import Dialect

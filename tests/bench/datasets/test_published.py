@@ -143,3 +143,9 @@ def test_a_cut_local_file_is_named(shared, tmp_path, name, file):
 def test_bad_arguments(data, options, error, message):
     with pytest.raises(error, match=message):
         load(data, **options)
+
+
+@pytest.mark.parametrize("option", [{"drop": ["a1"]}, {"target": 0}, {"task": "regression"}])
+def test_an_option_for_own_data_is_not_ignored_in_silence(option):
+    with pytest.warns(UserWarning, match=f"{next(iter(option))}=.*monks is loaded as published"):
+        assert len(load("monks", **option).feature_names) == 6
