@@ -82,7 +82,7 @@ class View:
     def facts(self) -> dict[str, str]:
         """What was explained, and what the errors are measured against."""
         data, classes = self.data, Counter(self.data.classes)
-        shown = [f"{short(name, 40)} ({n})" for name, n in classes.most_common(4)]
+        shown = [f"{short(name, 40)} ({count(n, 'input')})" for name, n in classes.most_common(4)]
         if len(classes) > 4:
             shown.append(f"{len(classes) - 4} more")
         sizes = (data.n_inputs, "held-out input"), (data.n_players, "player")
@@ -155,9 +155,10 @@ def _truth(data: DatasetResults) -> str:
     if truth is None:
         return "None, so there are no errors to show."
     error = number(truth.error) if math.isfinite(truth.error) else "unknown"
+    agreement = "The distances measure agreement with it, not accuracy."
     remarks = {
-        "agreement": "The distances measure agreement with it, not accuracy.",
+        "agreement": "" if "agreement" in truth.description else agreement,
         "unconverged": f"Not converged. Its own L2 error: {error}.",
     }
     remark = remarks.get(truth.kind, f"Its own L2 error: {error}.")
-    return f"{truth.description[:1].upper()}{truth.description[1:].rstrip('.')}. {remark}"
+    return f"{truth.description[:1].upper()}{truth.description[1:].rstrip('.')}. {remark}".strip()
