@@ -49,8 +49,8 @@ def small_work(seed=0, device="cpu", **options):
 
 @given(st.floats(2, 128), st.floats(0.5, 4), st.floats(1, 200))
 def test_the_search_inverts_a_power_law(needed, power, most):
-    found = search(lambda budget: (needed / budget) ** power, 1, most)
-    assert found == (pytest.approx(max(needed, min(most, 2))) if needed <= most else math.inf)
+    found = search(lambda budget: (needed / budget) ** power, 1, 8, 2, most)
+    assert found == (pytest.approx(needed) if needed <= most else math.inf)
 
 
 @pytest.mark.parametrize("peer", PEERS, ids=lambda peer: peer.name)
@@ -78,10 +78,10 @@ def test_the_budgets_reach_the_errors_by_enumeration(tmp_path):
 
 def test_a_second_run_asks_only_enough_to_know_the_game_again(tmp_path):
     first = Judge(small_work(seeds=1), tmp_path)
-    budgets = find_budgets(first, PEERS[:2])
+    budgets = find_budgets(first, PEERS[::2])
     first.save()
     again = small_work(seeds=1)
-    assert find_budgets(Judge(again, tmp_path), PEERS[:2]) == budgets
+    assert find_budgets(Judge(again, tmp_path), PEERS[::2]) == budgets
     assert again.model.rows == 4
     with pytest.raises(SystemExit, match="another model"):
         Judge(small_work(seed=1), tmp_path)
@@ -132,6 +132,6 @@ def test_outputs_from_a_gpu_are_recalled_and_judged(tmp_path):
     work, masks = small_work(device="cuda", seeds=1), all_masks(PLAYERS)[::50]
     recalled = Recall(work.cases[0], tmp_path / "outputs")(masks.cuda())
     torch.testing.assert_close(recalled.cpu(), Network()(masks), atol=1e-4, rtol=0)
-    values = PEERS[1].explain(work.model, work.cases[0].inputs, 2400, 0, 64)
+    values = PEERS[2].explain(work.model, work.cases[0].inputs, 2400, 0, 64)
     judge = Judge(work, tmp_path)
     assert judge.error([values]) < judge.goal(32)

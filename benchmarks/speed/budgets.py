@@ -5,6 +5,7 @@ inputs and seeds. Budgets are in queries per player.
 """
 
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,8 +17,8 @@ from captum_gefa._digest import digest
 
 #: The errors to reach are those of ShapleyValueSampling with this many permutations.
 PERMUTATIONS = (8, 32)
-#: Budgets to try, in steps of 41%, from 2 to 128.
-LADDER = tuple(2 ** (step / 2) for step in range(2, 15))
+#: The range of budgets to try.
+FEWEST, MOST = 1.0, 128.0
 #: A peer that loops over a table's rows is judged on this many.
 LOOPED_ROWS = 25
 _REFERENCE_SEEDS = (10**6, 2 * 10**6)
@@ -60,13 +61,14 @@ class Judge:
         goal = self.goal(permutations, rows)
         if peer.passes:
             return peer.passes * self._one_draw(peer, rows) / goal
-        return search(lambda budget: self._peer_error(peer, budget, self.work.seeds), goal, most)
+        error_at = partial(self._peer_error, peer, n_seeds=self.work.seeds)
+        return search(error_at, goal, permutations, 2, most)
 
     def our_budget(self, permutations):
         """Our error falls in steps as controls set in, so the interpolated budget is checked."""
         goal = self.goal(permutations)
-        budget = search(self._our_error, goal, LADDER[-1])
-        while budget < LADDER[-1] and self._our_error(budget) > goal:
+        budget = search(self._our_error, goal, permutations / 4, 2**0.5, MOST)
+        while budget < MOST and self._our_error(budget) > goal:
             budget *= 1.04
         return budget
 
@@ -130,32 +132,30 @@ def seed_of(run, case):
     return run + 1000 * case
 
 
-def search(error_at, goal, most):
-    """The budget that reaches `goal`, between two rungs on log scales. Infinite past `most`."""
-    rungs = [rung for rung in LADDER if rung < most] + [min(most, LADDER[-1])]
-    low, high, at, errors = -1, len(rungs), min(2, len(rungs) - 1), {}
-    while high - low > 1:
-        errors[at] = max(error_at(rungs[at]), 1e-12)
-        low, high = (low, at) if errors[at] <= goal else (at, high)
-        # Large budgets are dear, so aim short: as if the error fell with the budget's square.
-        at = min(max(at + round(math.log2(errors[at] / goal)), low + 1), high - 1)
-    if high == len(rungs):
-        return math.inf
-    if low < 0:
-        return rungs[0]
-    share = math.log(errors[low] / goal) / math.log(errors[low] / errors[high])
-    return rungs[low] * (rungs[high] / rungs[low]) ** share
+def search(error_at, goal, start, step, most):
+    """The budget that reaches `goal`, on log scales between two tried. Infinite past `most`."""
+    low = high = min(start, most)
+    while error_at(high) > goal:
+        if high == most:
+            return math.inf
+        low, high = high, min(high * step, most)
+    while error_at(low) <= goal:
+        if low <= FEWEST:
+            return low
+        low, high = max(low / step, FEWEST), low
+    fall = math.log(error_at(low) / max(error_at(high), 1e-12))
+    return low * (high / low) ** (math.log(error_at(low) / goal) / fall)
 
 
 def find_budgets(judge, peers):
     """{permutations: {method's name: (budget, whether it reached the error within that)}}."""
     found = {}
     for permutations in PERMUTATIONS:
-        found[permutations], most = {}, LADDER[-1]
+        found[permutations], most = {}, MOST
         for peer in peers:
             budget = judge.peer_budget(peer, permutations, most)
             found[permutations][peer.name] = (budget, True) if budget <= most else (most, False)
             most = min(most, judge.work.slack * budget)
         budget = judge.our_budget(permutations)
-        found[permutations]["ours"] = (min(budget, LADDER[-1]), budget <= LADDER[-1])
+        found[permutations]["ours"] = (min(budget, MOST), budget <= MOST)
     return found

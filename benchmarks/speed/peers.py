@@ -70,10 +70,10 @@ def _as_arrays(forward, inputs, batch_size):
 
 
 STANDARD = Peer("ShapleyValueSampling", shapley_value_sampling, passes=1, loops=False)
-#: The likeliest winners first, so that the others can be stopped early.
+#: Those whose budgets are cheap to find come first, and limit the others' search.
 PEERS = (
     STANDARD,
-    Peer("SHAP Kernel", shap_kernel),
     Peer("SHAP Permutation", shap_permutation, passes=2),
+    Peer("SHAP Kernel", shap_kernel),
     Peer("KernelShap", kernel_shap),
 )

@@ -43,7 +43,7 @@ class Work:
     #: The runs of a peer behind one error.
     seeds: int = 2
     #: A peer is given up at this many times the queries of another.
-    slack: float = 1.25
+    slack: float = 1.1
     batch_sizes: tuple[int, ...] = (128, 64, 32, 16, 8)
     #: The model's time dwarfs the explainer's, so outputs are worth keeping.
     large: bool = True
