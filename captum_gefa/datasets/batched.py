@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
-from captum_gefa.datasets.targets import PREDICTED
+from captum_gefa.datasets.targets import PREDICTED, Labels
 from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.controls import MOST_LEARNED
 from captum_gefa.engine.options import Options
@@ -41,11 +42,13 @@ class Batched:
         self._budget = settings.options.n_samples or default
         self._row_size = math.prod(example.inputs.shape[1:])
         self._n_outputs = 1
+        self._labels = Labels(model) if settings.labelled else None
 
     def attempt(self, row: Block, options: Options) -> list[float]:
         """The row's outputs and base values. Any failure is raised."""
-        if row.targets and (fault := target_fault(row.targets[0], None)):
-            raise ValueError(fault)
+        row, faults = self._with_positions(row, None)
+        if faults:
+            raise ValueError(faults[row.start])
         game = self._game(RowsGame, self.games.of(row.inputs), row)
         result = solve(game, options)
         self._n_outputs = game.n_outputs
@@ -71,16 +74,28 @@ class Batched:
     ) -> Iterator[tuple[pa.Table | None, dict[int, str]]]:
         """Lines for the good rows and causes for the bad ones, part by part."""
         assert plan.n_outputs is not None
-        faults = [target_fault(target, plan.n_outputs) for target in block.targets or ()]
-        if any(faults):
-            yield None, {int(row): f for row, f in zip(block.rows, faults, strict=True) if f}
-            block = block.take(np.flatnonzero([not fault for fault in faults]))
+        block, faults = self._with_positions(block, plan.n_outputs)
+        yield None, faults
         for part, inner in self._parts(block, plan):
             game = self._game(TolerantGame, inner, part)
             game.check_model = check_model
             game.expect(plan.n_outputs)
             result = solve(game, options)
             yield lines.of_numbers(result, part.rows, game.targets, plan), game.errors()
+
+    def _with_positions(self, block: Block, n_outputs: int | None) -> tuple[Block, dict[int, str]]:
+        """The rows whose targets name an output, with its position, and the others' causes."""
+        if not block.targets:
+            return block, {}
+        labels, positions, faults = self._labels, [], {}
+        for row, target in zip(block.rows.tolist(), block.targets, strict=True):
+            fault = labels.fault(target) if labels else None
+            positions.append(labels.position(target) if labels and not fault else target)
+            if fault := fault or target_fault(positions[-1], n_outputs):
+                faults[row] = fault
+        block = replace(block, targets=positions)
+        good = np.flatnonzero(~np.isin(block.rows, list(faults)))
+        return block.take(good) if faults else block, faults
 
     def _parts(self, block: Block, plan: Plan) -> Iterator[tuple[Block, ModelGame]]:
         """Rows that a run treats as it would treat each alone.

@@ -64,7 +64,7 @@ def explain_dataset(
     target : int, str or sequence, optional
         An output's position; "predicted" for each row's largest output; "label" for the second
         of each tuple; a column's name; or one position for each row. By default every output, and
-        for an image the predicted class.
+        for an image the predicted class. For `predict_proba`, labels are looked up in `classes_`.
     baselines, background, feature_mask : optional
         As in `GEFA.explain`, and the same for all rows. They may be pandas objects, and
         `feature_mask` a dict from a group's name to its columns.
@@ -115,8 +115,9 @@ def explain_dataset(
     path = _folder_path(folder, data)
     reader = Reader(data, kind, columns, target)
     numbers = (baselines, background, feature_mask, feature_names)
+    shared, labelled = reader.targets.shared, reader.targets.field is not None
     settings = Settings(
-        reader.kind, estimator, reader.targets.shared, batch_size, stochastic, *numbers, options
+        reader.kind, estimator, shared, batch_size, stochastic, *numbers, options, labelled
     )
     with Folder.opened(path) as opened:
         job = Job(opened, reader, settings)

@@ -47,9 +47,10 @@ class Games:
         if isinstance(inputs, Tensor):
             inputs = inputs.to(self.device)
         elif self._is_module:
-            is_frame = isinstance(inputs, pd.DataFrame)
-            inputs = torch.tensor(_numbers("data", inputs), device=self.device)
-            inputs = inputs.to(self._dtype) if is_frame or inputs.is_floating_point() else inputs
+            # Cast on the host, as a device may have no float64.
+            inputs = torch.tensor(_numbers("data", inputs), device="cpu")
+            inputs = inputs.to(self._dtype if inputs.is_floating_point() else inputs.dtype)
+            inputs = inputs.to(self.device)
         else:
             inputs, model = torch.tensor(inputs), lambda rows: as_outputs(self.model(rows.numpy()))
         baselines = _numbers("baselines", self._baselines)
@@ -109,7 +110,7 @@ class Games:
 def _numbers(name: str, value: Any) -> Any:
     if not isinstance(value, pd.DataFrame):
         return value
-    if other := _not_numeric(value):
+    if other := [c for c in _not_numeric(value) if not _booleans_with_gaps(value[c])]:
         raise TypeError(
             f"column {other[0]!r} of {name} is not numeric, and the model takes numbers; "
             "choose the model's columns with columns="
@@ -119,3 +120,9 @@ def _numbers(name: str, value: Any) -> Any:
 
 def _not_numeric(frame: pd.DataFrame) -> list[Any]:
     return [name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]
+
+
+def _booleans_with_gaps(column: pd.Series) -> bool:
+    """pandas holds these as objects, so a Parquet file's column may be so in some shards only."""
+    kind = pd.api.types.infer_dtype(column.dropna())
+    return column.dtype == object and kind in ("boolean", "empty")

@@ -35,6 +35,20 @@ class ImageFile:
         return image
 
 
+def copied(item: Any) -> Any:
+    """The item as it is now: a Dataset may fill the same buffer, list or dict for every row."""
+    if isinstance(item, Tensor):
+        return item.detach().clone()
+    if isinstance(item, np.ndarray):
+        return np.array(item)
+    if isinstance(item, Mapping):
+        return {name: copied(part) for name, part in item.items()}
+    if isinstance(item, tuple | list):
+        parts = item if item and isinstance(item[0], Number) else map(copied, item)
+        return tuple(parts) if isinstance(item, tuple) else list(parts)
+    return item
+
+
 def split(item: Any, columns: list[Any] | None, label: str | None) -> tuple[Any, Any]:
     """(input, label or None) of a bare input, an (input, label) pair or a dict."""
     if isinstance(item, Mapping):
@@ -78,9 +92,9 @@ def as_image(value: Any) -> Any:
 
 
 def as_numbers(value: Any) -> Any:
-    """A copy, as a tensor or an array: a Dataset may reuse its buffer."""
+    """A tensor or an array."""
     if isinstance(value, Tensor):
-        return value.detach().clone()
+        return value.detach()
     array = np.array(value)
     if array.dtype.kind not in "biuf" or not array.ndim:
         raise TypeError(f"a row must be an array of numbers, not {value!r:.80}")
@@ -96,7 +110,8 @@ def like(row: Any, model_row: Any) -> Any:
     if type(row) is type(model_row) and row.dtype == model_row.dtype:
         return row
     row, wanted = torch.as_tensor(row), torch.as_tensor(model_row)
-    if not torch.can_cast(row.dtype, wanted.dtype):
+    fits = wanted.is_floating_point() or torch.equal(row.to(wanted.dtype).to(row.dtype), row)
+    if not (fits and torch.can_cast(row.dtype, wanted.dtype)):
         raise TypeError(f"the row is {row.dtype}, and the others {wanted.dtype}")
     return row.to(wanted) if isinstance(model_row, Tensor) else row.to(wanted).numpy()
 

@@ -12,7 +12,7 @@ from captum_gefa.datasets.faults import cause_of
 from captum_gefa.datasets.items import ImageFile
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import ONE_BY_ONE, Plan, Settings
-from captum_gefa.datasets.targets import PREDICTED
+from captum_gefa.datasets.targets import PREDICTED, Labels
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.result import Result
@@ -57,6 +57,8 @@ class OneByOne:
         settings, item, target = self.settings, block.inputs[place], self._target(block, place)
         if block.targets is not None and not isinstance(target, int | str):
             raise TypeError(f"target must be a class's position or name, not {target!r:.80}")
+        if settings.labelled and (fault := Labels(None).fault(target)):
+            raise ValueError(fault)
         return ONE_BY_ONE[settings.kind](
             self.model,
             item.open() if isinstance(item, ImageFile) else item,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,18 @@ class ParquetSource(Source):
             raise FileNotFoundError(f"data: there is no Parquet file or folder {str(path)!r:.200}")
         try:
             dataset = ds.dataset(path, format="parquet", partitioning="hive")
-            self.length = sum(pq.read_metadata(file).num_rows for file in dataset.files)
+            fields = [f for f in dataset.schema if columns is None or f.name in columns]
+            self._schema = pa.schema(fields or dataset.schema, dataset.schema.metadata)
+            self.length = 0
+            for file in dataset.files:
+                with pq.ParquetFile(file) as opened:
+                    self.length += opened.metadata.num_rows
+                    self._schema = _widened(self._schema, opened.schema_arrow)
         except pa.ArrowInvalid as error:
-            raise ValueError(f"data: {path} cannot be read as Parquet ({error})") from error
-        fields = [f for f in dataset.schema if columns is None or f.name in columns]
-        self._schema = pa.schema(fields or dataset.schema, dataset.schema.metadata)
+            raise ValueError(
+                f"data: {path} cannot be read as Parquet. Pass a CSV file as a DataFrame, "
+                f"and images as a list of paths. ({error})"
+            ) from error
         self._pieces = (piece for part in dataset.get_fragments() for piece in self._of_file(part))
         self._held: list[Piece] = []
         self._first = 0
@@ -80,9 +88,21 @@ class ParquetSource(Source):
                     yield left, f"unreadable: {Path(fragment.path).name}: {cause_of(error)}"
 
     def _completed(self, batch: pa.RecordBatch, keys: dict[str, Any]) -> pa.Table:
-        """With the columns that the folders' names hold, in the first file's types."""
+        """With the columns that the folders' names hold, in the types that all files share."""
         arrays = [
             pa.repeat(keys[name], len(batch)) if name in keys else batch[name]
             for name in self._schema.names
         ]
         return pa.Table.from_arrays(arrays, schema=self._schema)
+
+
+def _widened(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """A column may be empty or whole in one file, and hold strings or fractions in the next."""
+    if schema.equals(other):
+        return schema
+    for place, field in enumerate(schema):
+        if (found := other.get_field_index(field.name)) >= 0 and other[found].type != field.type:
+            pair = [pa.schema([field]), pa.schema([other[found]])]
+            with suppress(pa.ArrowException):  # then it is cast, and what does not fit is bad
+                schema = schema.set(place, pa.unify_schemas(pair, promote_options="permissive")[0])
+    return schema

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from torch import Tensor
 
@@ -79,8 +80,16 @@ class Reader:
         if isinstance(first, pd.DataFrame):
             self.targets.find_field(list(first.columns), kind or "table")
             self._choose_columns(first, kind)
+            if kind is None and (arrays := self._column_of_arrays(sample)):
+                self._settle_numbers(arrays, arrays)
+                return "numbers"
             return kind or "table"
         listed = [item for data in sample for item in data]
+        if any(isinstance(item, pd.DataFrame | pa.Table | pa.RecordBatch) for item in listed):
+            raise TypeError(
+                "data must give rows, and it gives tables; write them to a folder of Parquet "
+                "files, and pass its path"
+            )
         fields = next((list(item) for item in listed if isinstance(item, dict)), None)
         if self.columns is not None and fields is None:
             raise ValueError("columns needs a DataFrame, a Parquet file or rows that are dicts")
@@ -98,12 +107,22 @@ class Reader:
     def _choose_columns(self, frame: pd.DataFrame, kind: str | None) -> None:
         if self.columns is None:
             self.columns = [name for name in frame.columns if name != self.targets.field]
+        if not self.columns:
+            raise ValueError("data has no column for the model to read")
         if missing := [name for name in self.columns if name not in frame.columns]:
             raise ValueError(f"columns: data has no column {missing[0]!r}")
         if len(set(map(str, self.columns))) < len(self.columns):
             raise ValueError("the columns of data must have different names")
         if kind and len(self.columns) != 1:
             raise ValueError(f"kind={kind!r} reads one column; name it in columns=")
+
+    def _column_of_arrays(self, sample: list[pd.DataFrame]) -> list[Any]:
+        """The cells of a table's only column, if they are whole rows, such as token ids."""
+        assert self.columns is not None
+        if len(self.columns) != 1:
+            return []
+        cells = (cell for frame in sample for cell in frame[self.columns[0]])
+        return [cell for cell in cells if isinstance(cell, list | np.ndarray | Tensor)]
 
     def _settle_numbers(self, first: Any, inputs: list[Any]) -> None:
         if not isinstance(first, list) and first.ndim < 2:

@@ -30,6 +30,8 @@ class Settings:
     feature_names: Any = None
     #: Keywords for `explain_text` or `explain_image`.
     passed_on: dict[str, Any] = field(default_factory=dict)
+    #: The rows' targets are labels that the data holds.
+    labelled: bool = False
 
     def __post_init__(self) -> None:
         if self.batch_size != "auto":

@@ -8,13 +8,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from captum_gefa.datasets.faults import cause_of, stopped
+from captum_gefa.datasets.items import copied
 
 #: A stream is read this many rows ahead at the start, or until they hold this many numbers.
 LOOKAHEAD, _LOOKAHEAD_NUMBERS = 1024, 2**24
+#: An image may hold its file open, so even a small one counts as this many.
+_IMAGE_NUMBERS = 2**18
 
 
 @dataclass
@@ -76,7 +80,7 @@ class Indexed(Source):
         rows = Rows([])
         for index in range(start, min(stop, self.reach())):
             try:
-                rows.data.append(self.data[index])
+                rows.data.append(copied(self.data[index]))
                 self._good = index
             except Exception as error:
                 rows.errors[index] = f"unreadable: {cause_of(error)}"
@@ -127,12 +131,9 @@ def open_source(data: Any, columns: list[Any] | None) -> Source:
         from captum_gefa.datasets.parquet_source import ParquetSource
 
         return ParquetSource(data, columns)
-    if isinstance(data, DataLoader):
-        raise TypeError("data must give rows, and a DataLoader gives batches; pass its .dataset")
+    _refuse_lookalikes(data)
     if isinstance(data, Tensor | np.ndarray | pd.DataFrame | pd.Series) and data.ndim:
         return Sliced(data)
-    if hasattr(data, "tocsr"):
-        raise TypeError("data is a sparse matrix; pass (row.toarray()[0] for row in data)")
     if not isinstance(data, Mapping | set | frozenset | bytes):
         indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
         if indexed and not isinstance(data, IterableDataset):
@@ -145,13 +146,27 @@ def open_source(data: Any, columns: list[Any] | None) -> Source:
     )
 
 
+def _refuse_lookalikes(data: Any) -> None:
+    """These can be gone through, but their items are not rows."""
+    if isinstance(data, DataLoader):
+        raise TypeError("data must give rows, and a DataLoader gives batches; pass its .dataset")
+    if hasattr(data, "tocsr"):
+        raise TypeError("data is a sparse matrix; pass (row.toarray()[0] for row in data)")
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        raise TypeError("data is an Arrow table, whose items are columns; pass its .to_pandas()")
+    if isinstance(data, tuple | list) and len(data) == 2:
+        x, y = (tuple(getattr(part, "shape", ())) for part in data)
+        if len(x) > 1 and x[:1] == y:
+            raise TypeError("data is a pair (X, y); pass X as data, and y as target= if needed")
+
+
 def _survivors(items: Iterator[Any]) -> Iterator[tuple[Any, str | None]]:
     """(item, None) or (None, cause). A generator ends at its first error, which loses rows."""
     index, streak = 0, 0
     last: Exception | None = None
     while streak < LOOKAHEAD:
         try:
-            item, cause = next(items), None
+            item, cause = copied(next(items)), None
         except StopIteration:
             if not streak:
                 return
@@ -173,5 +188,5 @@ def _size(item: Any) -> int:
     if isinstance(item, tuple | list):
         return sum(map(_size, item))
     if hasattr(item, "getexif"):
-        return 3 * item.height * item.width
+        return max(3 * item.height * item.width, _IMAGE_NUMBERS)
     return int(np.prod(getattr(item, "shape", ())))

@@ -1,6 +1,6 @@
 """Which output each row explains."""
 
-from collections.abc import Sized
+from collections.abc import Hashable, Sized
 from numbers import Integral
 from typing import Any
 
@@ -66,6 +66,30 @@ class Targets:
         if self._each is not None:
             return "one for each row"
         return self.shared if self.field is None else self.field
+
+
+class Labels:
+    """The output that a label in the data stands for."""
+
+    def __init__(self, model: Any) -> None:
+        classes = None
+        if getattr(model, "__name__", None) in ("predict_proba", "predict_log_proba"):
+            classes = getattr(getattr(model, "__self__", None), "classes_", None)
+        self._places: dict[Any, int] | None = None
+        if classes is not None and getattr(classes, "ndim", None) == 1:
+            self._places = {label: place for place, label in enumerate(classes.tolist())}
+
+    def fault(self, label: Any) -> str | None:
+        if self._places is None:
+            # In a dataset, -1 means "no label" or the other class, and never the last output.
+            negative = isinstance(label, int) and label < 0
+            return f"label {label} is negative, and names no output" if negative else None
+        if isinstance(label, Hashable) and label in self._places:
+            return None
+        return f"label {label!r:.80} is not among the model's classes_"
+
+    def position(self, label: Any) -> Any:
+        return label if self._places is None else self._places[label]
 
 
 def _is_position(value: Any) -> bool:

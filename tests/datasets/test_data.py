@@ -2,9 +2,12 @@
 
 import subprocess
 import sys
+from collections import UserDict
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from PIL import Image
@@ -15,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from captum_gefa import GEFA, explain_dataset, explain_image, explain_text
+from captum_gefa.datasets.sources import open_source
 from tests.datasets.helpers import (
     WEIGHTS,
     additive,
@@ -35,6 +39,25 @@ FRAME = pd.DataFrame(ROWS.numpy(), columns=list("abcd"), index=range(100, 113))
 class Streamed(IterableDataset):
     def __iter__(self):
         return iter(ROWS)
+
+
+class Refilled:
+    """Gives the same objects for every row."""
+
+    def __init__(self, buffer):
+        self.buffer, self.item = buffer, {"x": buffer}
+
+    def __len__(self):
+        return len(ROWS)
+
+    def __getitem__(self, index):
+        self.buffer[:] = ROWS[index].tolist() if isinstance(self.buffer, list) else ROWS[index]
+        return self.item
+
+
+def parquet_lists(folder):
+    pd.DataFrame({"x": ROWS.tolist()}).to_parquet(folder / "lists.parquet")
+    return folder / "lists.parquet"
 
 
 def memmap(folder):
@@ -65,6 +88,13 @@ SOURCES = {
     "iterable": lambda _: Streamed(),
     "generator": lambda _: (row for row in ROWS),
     "dicts": lambda _: [{"x": row} for row in ROWS],
+    "refilled array": lambda _: Refilled(np.zeros(4)),
+    "refilled list": lambda _: iter(Refilled([0.0] * 4)),
+    "refilled tensor": lambda _: (
+        (buffer.copy_(row), 0) for buffer in [torch.zeros(4).double()] for row in ROWS
+    ),
+    "mappings": lambda _: [UserDict(x=row) for row in ROWS],
+    "parquet lists": parquet_lists,
     "frame": lambda _: FRAME,
     "parquet file": parquet_file,
     "parquet folder": parquet_folder,
@@ -132,6 +162,65 @@ def test_targets_from_labels_columns_and_predictions(tmp_path):
     ]
     for k, (data, options) in enumerate(ways):
         assert_same(wanted, explained(model, data, tmp_path / str(k), shard_size=5, **options))
+
+
+@pytest.mark.parametrize("classes", [[1, 2, 3], [-1, 1], ["no", "yes"]])
+def test_labels_are_an_estimators_classes(classes, tmp_path):
+    places = np.arange(13) % len(classes)
+    labels = [classes[place] for place in places]
+    model = make_pipeline(LogisticRegression()).fit(FRAME, labels).predict_proba
+    with pytest.warns(UserWarning, match="1 of 13 rows"):
+        frame = explained(model, FRAME.assign(y=[0, *labels[1:]]), tmp_path, target="y")
+    assert "label 0 is not among" in frame.error[0]
+    assert frame.target[1:].tolist() == places[1:].tolist()
+    np.testing.assert_allclose(frame.output[1:], model(FRAME)[np.arange(13), places][1:])
+
+
+@pytest.mark.parametrize("rows", [ROWS[:2], ["a b", "c"]], ids=["numbers", "text"])
+def test_an_unlabelled_row_is_not_of_the_last_class(rows, tmp_path):
+    data = list(zip(rows, [-1, 1], strict=True))
+    with pytest.warns(UserWarning, match="1 of 2 rows"):
+        frame = explained(lambda batch: torch.ones(len(batch), 2), data, tmp_path, target="label")
+    assert "label -1 is negative" in frame.error[0]
+
+
+def test_token_ids_in_a_column_stay_integers(tmp_path):
+    model = torch.nn.EmbeddingBag.from_pretrained(torch.arange(9.0)[:, None], mode="sum")
+    ids = [[1, 2, 3], None, [4, 0, 8], [5]]
+    pd.DataFrame({"ids": ids, "y": 0, "id": 7}).to_parquet(tmp_path / "in.parquet")
+    with pytest.warns(UserWarning, match="2 of 4 rows"):
+        frame = explained(model, tmp_path / "in.parquet", tmp_path / "o", columns="ids", target="y")
+    np.testing.assert_allclose(values(frame.loc[[0, 2]]), ids[::2])
+
+
+def test_a_row_is_not_wrapped_into_the_others_integers(tmp_path):
+    rows = [np.uint8([1, 2]), np.uint8([3, 4]), np.int64([5, 300]), np.int64([5, 200])]
+    rows += rows[:1]
+    with pytest.warns(UserWarning, match="1 of 5 rows"):
+        frame = explained(lambda batch: batch.sum(1, dtype=float), rows, tmp_path)
+    assert frame.output.fillna(-1).tolist() == [3, 7, -1, 205, 3]
+
+
+def test_parquet_files_whose_types_differ(tmp_path):
+    (tmp_path / "in").mkdir()
+    parts = [{"n": [1, 2], "b": [None, None]}, {"n": [0.5, 4.0], "b": [True, None]}]
+    for k, part in enumerate([*parts, {"n": [5, 6], "b": [False, True]}]):
+        pd.DataFrame(part).to_parquet(tmp_path / "in" / f"{k}.parquet")
+
+    class Sum(torch.nn.Module):
+        def forward(self, rows):
+            return rows.nan_to_num(-1).sum(1)
+
+    frame = explained(Sum(), tmp_path / "in", tmp_path / "out", shard_size=2)
+    wanted = [[1, -1], [2, -1], [0.5, 1], [4, -1], [5, 0], [6, 1]]
+    np.testing.assert_allclose(values(frame), wanted)
+
+
+def test_a_stream_of_small_images_keeps_few_files_open(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "small.png")
+    with ExitStack() as stack:
+        images = (stack.enter_context(Image.open(tmp_path / "small.png")) for _ in range(2000))
+        assert open_source(images, None).reach() == 64
 
 
 def test_a_pipeline_gets_frames_and_names_are_kept(tmp_path):
@@ -266,6 +355,10 @@ def test_progress_counts_rows(tmp_path, capsys):
         (ROWS[0], {}, "axis of rows"),
         ({"a": ROWS}, {}, "data must be a Dataset"),
         (DataLoader(ROWS), {}, r"pass its \.dataset"),
+        ((ROWS, ROWS[:, 0]), {}, r"a pair \(X, y\)"),
+        (iter([FRAME[:4], FRAME[4:8]]), {}, "it gives tables"),
+        (pa.Table.from_pandas(FRAME), {}, "Arrow table"),
+        (FRAME[[]], {}, "no column for the model"),
         ("nowhere.parquet", {}, "no Parquet file"),
         (__file__, {}, "cannot be read as Parquet"),
         (ROWS, {"target": [0, 1]}, "2 entries for 13 rows"),
@@ -284,6 +377,7 @@ def test_progress_counts_rows(tmp_path, capsys):
         (ROWS, {"n_sample": 9}, "unexpected keyword argument 'n_sample'"),
         (FRAME, {"columns": ["z"]}, "no column 'z'"),
         (FRAME.assign(e="x"), {}, "column 'e' of data cannot be set to 0"),
+        (FRAME.assign(e=[None, *"x" * 12]), {}, "column 'e' of data cannot be set to 0"),
         (FRAME, {"background": FRAME[["a"]]}, "background lacks the column 'b'"),
         (["a text"], {"baselines": 0}, "baselines is for tensors"),
     ],
