@@ -1,5 +1,6 @@
 """Reading the arguments of `Benchmark`, before any model is called."""
 
+import inspect
 import os
 import re
 from collections import Counter
@@ -41,6 +42,7 @@ def read_explainer(thing: Any, argument: str = "explainers") -> Explainer:
             f"{argument} takes a name, a subclass of shapley_bench.Explainer, an instance of one "
             f"or a function(game, budget, seed), not {thing!r:.80}"
         )
+    _check_parameters(argument, thing, "game", "budget", "seed")
     return FunctionExplainer(thing)
 
 
@@ -74,6 +76,7 @@ def read_metrics(given: Any) -> dict[str, Metric | None]:
                     "metrics takes a name, a subclass of shapley_bench.Metric, an instance of one "
                     f"or a function(values, truth), not {thing!r:.80}"
                 )
+            _check_parameters("metrics", metric, "values", "truth")
             metric = FunctionMetric(metric)
         found.append((name or name_of(metric), metric))
     _distinct("metrics", (name for name, _ in found))
@@ -83,8 +86,10 @@ def read_metrics(given: Any) -> dict[str, Metric | None]:
 def read_datasets(given: Any, options: Mapping[str, Any]) -> list[Dataset]:
     """An (X, y) tuple is one dataset. A function is called for its data."""
     found = []
-    single = isinstance(given, tuple) and len(given) == 2 and hasattr(given[0], "shape")
-    for name, thing in _entries("dataset", [given] if single else given):
+    given = ["monks", "breast_cancer"] if given is None else given
+    if isinstance(given, list | tuple) and len(given) == 2 and _are_labels(given[1]):
+        given = [tuple(given)]
+    for name, thing in _entries("dataset", given):
         thing = thing() if callable(thing) else thing
         if not isinstance(thing, Dataset):
             thing = datasets.load(thing, **options)
@@ -99,6 +104,27 @@ def read_numbers(argument: str, given: Any, minimum: int) -> list[int]:
     if not numbers:
         raise ValueError(f"{argument} is empty")
     return sorted(set(numbers))
+
+
+def _are_labels(thing: Any) -> bool:
+    """Whether this is the y of (X, y), and no dataset of its own."""
+    if is_frame(thing):
+        return thing.shape[1] == 1
+    return isinstance(thing, list) or hasattr(thing, "shape")
+
+
+def _check_parameters(argument: str, function: Any, *names: str) -> None:
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # written in C
+        return
+    keywords = {"game": None} if argument == "metrics" and "game" in signature.parameters else {}
+    try:
+        signature.bind(*names, **keywords)
+    except TypeError as error:
+        raise TypeError(
+            f"{argument}: {name_of(function)} must take ({', '.join(names)}), but {error}"
+        ) from None
 
 
 def _built_in(given: str) -> str:

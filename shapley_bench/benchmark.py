@@ -19,7 +19,7 @@ from shapley_bench.progress import Progress
 from shapley_bench.results import Column, Results
 from shapley_bench.store import Store
 from shapley_bench.task import Task
-from shapley_bench.tasks import make_task
+from shapley_bench.tasks import background_of, make_task
 from shapley_bench.truth import TruthPlan
 
 #: Perceptrons of other seeds, which join ours for interval Shapley values.
@@ -38,7 +38,7 @@ class Benchmark:
         "auto" is exact if every coalition fits in `truth_queries`, and otherwise converged. With
         an explainer, distances measure agreement with it and not accuracy.
     dataset : str, path, DataFrame, (X, y) or Dataset, or a list or dict of them
-        See `shapley_bench.datasets.load`.
+        See `shapley_bench.datasets.load`. By default "monks" and "breast_cancer".
     metrics : list or dict, optional
         Names, `Metric` subclasses or instances, or functions ``(values, truth)``. By default "l1",
         "l2", "kendall", "p", "time", "queries", "naopc", "inclusion_auc" and "exclusion_auc".
@@ -75,7 +75,7 @@ class Benchmark:
         self,
         explainers: Any = None,
         ground_truth: Any = "auto",
-        dataset: Any = ("monks", "breast_cancer"),
+        dataset: Any = None,
         metrics: Any = None,
         num_samples: int | None = None,
         *,
@@ -167,6 +167,10 @@ class Benchmark:
             )
         for dataset in self._datasets:
             self._rules.truth.check(dataset.name, len(dataset.feature_names))
+            if self._background is not None and dataset.kind != "text":
+                background_of(dataset, self._background)
+            if self._scale and dataset.class_names is None and is_name(self._model_of(dataset)):
+                raise ValueError(f"scale needs a classifier, but {dataset.name} has a regression")
         if self._patch is not None and "image" not in kinds:
             raise ValueError("patch is for images, and dataset has none")
         if self._background is not None and kinds == {"text"}:

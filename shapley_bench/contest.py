@@ -14,7 +14,7 @@ from shapley_bench.progress import Progress
 from shapley_bench.results import DatasetResults, Truth
 from shapley_bench.runner import FAILURES, Measured, Runner, explained
 from shapley_bench.scoring import Scorer
-from shapley_bench.store import Store
+from shapley_bench.store import Store, alike
 from shapley_bench.task import Task
 from shapley_bench.truth import TruthPlan
 
@@ -60,6 +60,13 @@ class Contest:
         self.machines: set[str] = set()
         # Also without a folder: a model that cannot take masked inputs should say so at once.
         answers = game_answers(task)
+        if not alike(answers[:2], game_answers(task[:2])):
+            results.notes.append(
+                "The model answers the same question differently each time, so even an exact "
+                "ground truth is noisy. If that is dropout, turn it off."
+            )
+        for note in results.notes:
+            progress.say(note)
         self.store = store.of_game(task.dataset.name, game_key(task, model), answers)
 
     def run(self) -> DatasetResults:
@@ -107,7 +114,7 @@ class Contest:
             for name, metric in rules.against_truth.items():
                 scorer.metric(name, metric, truth)
             if "p" in rules.metrics:
-                scorer.performance()
+                scorer.performance(truth)
             ranked = [cell for cell in cells if cell.ranked and "l2" in cell.scores]
             if close := [c.label for c in ranked if c.scores["l2"].mean < _RESOLVED * truth.error]:
                 results.notes.append(

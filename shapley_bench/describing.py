@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from shapley_bench.estimators import unknown_levels
 from shapley_bench.results import DatasetResults
 from shapley_bench.task import Task
 from shapley_bench.tasks import grid
@@ -28,6 +29,7 @@ def described(task: Task, model: Any, background: Any, name: str = "") -> Datase
         cells=[],
         thumbnails=_thumbnails(task),
         grid=grid(task),
+        notes=[*task._box.notes, *(unknown_levels(model, dataset) if task.kind == "table" else ())],
     )
 
 

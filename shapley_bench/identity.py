@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from quantus_metrics.identity import describe
+from shapley_bench.estimators import fitted_state
 from shapley_bench.explainer import Explainer
 from shapley_bench.task import Task
 
@@ -19,8 +20,10 @@ _PROBES = {"table": 64, "image": 3, "text": 3}
 def game_key(task: Task, model: Any) -> str:
     """All that is known without asking the model. More inputs leave it as it is."""
     model = task._box.text.source if task._box.text else model
-    code = getattr(model, "__code__", None)
-    own = describe(model) if isinstance(model, nn.Module) else describe(code, code=True)
+    if isinstance(model, nn.Module):
+        own = describe(model)
+    else:
+        own = describe(getattr(model, "__code__", None), code=True), fitted_state(model)
     game = [task.background, task.feature_mask, task.player_names[0]]
     return digest(task.dataset.fingerprint(), own, game, task.scale, installed("captum-gefa"))
 
@@ -28,7 +31,8 @@ def game_key(task: Task, model: Any) -> str:
 def game_answers(task: Task) -> Tensor:
     """(inputs, probes): the values of fixed coalitions, which tell one function from another."""
     generator = torch.Generator().manual_seed(0)
-    shares = torch.linspace(1, 0.2, max(_PROBES[task.kind] // task.rows_per_query, 2))[:, None]
+    count = _PROBES[task.kind]
+    shares = torch.linspace(1, 0.2, max(count // task.rows_per_query, min(count, 8)))[:, None]
     games = (task.game(row) for row in range(len(task)))
     return torch.stack(
         [own(torch.rand(len(shares), own.n_players, generator=generator) < shares) for own in games]

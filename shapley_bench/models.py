@@ -1,6 +1,6 @@
 """The black box: one model, one output scale, and a count of the rows that reach it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -72,6 +72,8 @@ class BlackBox:
     #: Builds the module, for tables and images.
     make: Callable[[], nn.Module] | None = None
     text: TextModel | None = None
+    #: Doubts about how the outputs were read.
+    notes: tuple[str, ...] = ()
 
     def fresh(self) -> "BlackBox":
         """The same model, with a copy and a count of its own."""
@@ -147,7 +149,10 @@ def black_box(model: Any, dataset: Dataset, probe: Any, scale: str | None) -> Bl
     name = text.name if text else name_of(getattr(model, "__self__", model))
     description = f"{name}, given {form}" if form else name
     binary = own != "value" and scores.shape[1] == 1
-    return BlackBox(description, own, scale or own, binary, is_network, Counter(), make, text)
+    notes = tuple(_doubts(own, dataset, scores))
+    return BlackBox(
+        description, own, scale or own, binary, is_network, Counter(), make, text, notes
+    )
 
 
 def _network(model: nn.Module, dataset: Dataset, probe: Tensor) -> tuple[Any, str]:
@@ -169,12 +174,38 @@ def _own_scale(model: Any, dataset: Dataset, scores: Tensor) -> str:
     """A NaN is left for the game to report, since that names the input."""
     scores = scores[scores.isfinite().all(1)]
     in_range = bool(((scores >= 0) & (scores <= 1)).all())
+    owner = getattr(model, "__self__", model)
+    classifier = hasattr(owner, "classes_")
+    regressor = hasattr(owner, "n_features_in_") and not classifier
     if scores.shape[1] == 1:
-        owner = getattr(model, "__self__", model)
-        regressor = hasattr(owner, "n_features_in_") and not hasattr(owner, "classes_")
         if regressor or len(dataset.class_names or ()) != 2:
             return "value"
         return "probability" if in_range else "logit"
-    if in_range and bool(((scores.sum(1) - 1).abs() < 1e-2).all()):
+    if in_range and _adds_up(scores):
+        return "probability"
+    if regressor or (dataset.class_names is None and not classifier):
+        raise ValueError(
+            f"model has {scores.shape[1]} outputs for a regression on {dataset.name}; wrap it in a "
+            'function that picks one, or load the data with task="classification"'
+        )
+    if in_range:
         return "probability"
     return "log_probability" if bool((scores.logsumexp(1).abs() < 1e-4).all()) else "logit"
+
+
+def _adds_up(scores: Tensor) -> bool:
+    return not bool(((scores.sum(1) - 1).abs() > 1e-2).any())
+
+
+def _doubts(own: str, dataset: Dataset, scores: Tensor) -> Iterator[str]:
+    width, classes = scores.shape[1], len(dataset.class_names or ())
+    if own == "value" and classes:
+        yield (
+            f"The data has {classes} classes, but the model's one output is explained as a "
+            "number. If that is a label, pass a model that gives a score for each class, such as "
+            "predict_proba."
+        )
+    elif width > 1 and classes and width != classes:
+        yield f"The model has {width} outputs, and the data {classes} classes."
+    if own == "probability" and width > 1 and not _adds_up(scores):
+        yield "The outputs lie in [0, 1] but do not add up; each is taken for a probability."

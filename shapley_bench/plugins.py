@@ -15,9 +15,15 @@ _ADDRESS = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)", re.IGNORECASE)
 def resolved(text: str) -> Any:
     """The object at an address, or else the text: a built-in's name or a data file's path."""
     match = _ADDRESS.fullmatch(text)
+    if match is None and text.lower().endswith(".py"):
+        raise ValueError(f"{text} does not say which object to take; write {text}:name")
     if match is None or Path(text).exists():
         return text
-    module = _module(match[1])
+    try:
+        module = _module(match[1])
+    except (Exception, SystemExit) as error:
+        reason = f"{type(error).__name__}: {error}"
+        raise ImportError(f"{match[1]} failed with {reason}; --traceback shows where") from error
     try:
         return reduce(getattr, match[2].split("."), module)
     except AttributeError as error:

@@ -33,7 +33,7 @@ FAILURES = (Exception, SystemExit)
 
 @dataclass
 class Measured:
-    """A cell, and its costs by metric as (seeds, inputs), or (seeds, 1) for training."""
+    """A cell, and its costs by metric as (seeds, inputs), or (seeds, 1) if measured once."""
 
     cell: Cell
     costs: dict[str, np.ndarray] = field(default_factory=dict)
@@ -167,6 +167,8 @@ class Runner:
         for name in ("time", "queries"):
             per_input = np.array([entry[name] for entry in entries]) / sizes
             costs[name] = per_input.repeat(sizes).reshape(-1, len(task))
+            if task.kind == "table":  # rows are measured together, so a seed is one sample
+                costs[name] = costs[name].mean(1, keepdims=True)
             costs[f"train_{name}"] = np.array(
                 [[e[f"train_{name}"]] for e in entries[::each]], float
             )

@@ -28,6 +28,8 @@ _RANGES = {
 }
 #: Deletion curves of many or of unequal steps are averaged at this many shares.
 _POINTS = 21
+#: P does not tell apart errors under this share of the truth.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Scorer:
                     pair = (cell.values[seed, row], truth.values[row])
                     values, true = (own[: games[row].n_players].copy() for own in pair)
                     samples[seed, row] = float(metric.score(values, true, games[row]))
+                if np.isinf(samples).any():
+                    raise ValueError("it returned infinity")
             except FAILURES as error:
                 failures.append(f"on {cell.label} with {explained(error)}")
             else:
@@ -65,11 +69,12 @@ class Scorer:
                 f"The metric {name} failed in {len(failures)} cells, first {failures[0]}"
             )
 
-    def performance(self) -> None:
+    def performance(self, truth: Truth) -> None:
         """BONES's P, from the mean L2 of all ranked cells, whatever their budgets."""
         ranked = [cell for cell in self.cells if cell.ranked and "l2" in cell.scores]
         if ranked:
-            shares = performance_score([cell.scores["l2"].mean for cell in ranked])
+            rounding = _ROUNDING * float(np.linalg.norm(truth.values, axis=1).mean())
+            shares = performance_score([max(c.scores["l2"].mean, rounding) for c in ranked])
             for cell, share in zip(ranked, shares, strict=True):
                 cell.scores["p"] = Score(float(share))
 

@@ -61,7 +61,7 @@ class Store:
         for variant in count():
             store = Store(self.path(label, (key, variant)))
             saved = store.fetch("game", None, lambda: {"answers": answers})["answers"]
-            if _alike(saved[: len(answers)], answers[: len(saved)]):
+            if alike(saved[: len(answers)], answers[: len(saved)]):
                 if len(answers) > len(saved):
                     store.put("game", None, {"answers": answers})
                 return store
@@ -72,6 +72,8 @@ class Store:
         return None if path is None else path.with_suffix(".safetensors")
 
 
-def _alike(one: Tensor, other: Tensor) -> bool:
-    slack = 1e-4 * float(one.std()) + 1e-5 * float(one.abs().max())
+def alike(one: Tensor, other: Tensor) -> bool:
+    """Equal but for a model's rounding."""
+    spread = float(one.std())
+    slack = 1e-4 * spread + min(1e-6 * float(one.abs().max()), 1e-3 * spread)
     return one.shape == other.shape and torch.allclose(one, other, rtol=0, atol=slack)

@@ -30,7 +30,7 @@ def make_task(
 ) -> Task:
     """The first held-out inputs, each explained at the class that the model predicts."""
     inputs = _inputs(dataset, num_samples or DEFAULT_SAMPLES[dataset.kind])
-    pool = None if dataset.kind == "text" else _background(dataset, inputs, background)
+    pool = None if dataset.kind == "text" else background_of(dataset, background)
     probe = inputs[:4] if pool is None else torch.cat([inputs[:4], pool[:4]])
     if dataset.kind == "table":
         probe = torch.cat([probe, dataset.train.x[:64]])
@@ -82,8 +82,9 @@ def _inputs(dataset: Dataset, count: int) -> Any:
     return inputs
 
 
-def _background(dataset: Dataset, inputs: Tensor, given: Any) -> Tensor:
-    train = dataset.train.x
+def background_of(dataset: Dataset, given: Any) -> Tensor:
+    """The rows that stand in for absent players."""
+    train, inputs = dataset.train.x, dataset.test.x[:1]
     if given is None:
         return _baseline(dataset, inputs)
     if isinstance(given, Integral):
@@ -104,6 +105,8 @@ def _background(dataset: Dataset, inputs: Tensor, given: Any) -> Tensor:
             f"background has shape {tuple(rows.shape)}, but an input of {dataset.name} has shape "
             f"{tuple(inputs.shape[1:])}"
         )
+    if not rows.isfinite().all():
+        raise ValueError("background holds NaN or infinity")
     return rows
 
 

@@ -49,10 +49,12 @@ class Mine(Explainer):
 def home(tmp_path, monkeypatch, frame):
     (tmp_path / "mine.py").write_text(MINE)
     frame.rename(columns={"label": "paid"}).to_csv(tmp_path / "loans.csv", sep=";", index=False)
+    (tmp_path / "bad.py").write_text("model = nothing")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield tmp_path
-    sys.modules.pop("mine", None)
+    for name in ("mine", "bad"):
+        sys.modules.pop(name, None)
 
 
 LOANS = ["--dataset", "loans.csv", "--target", "paid", "--num-samples", "3", "--seeds", "1"]
@@ -98,6 +100,8 @@ def test_the_default_data_needs_no_files(home, monkeypatch):
         (["--target", "paid"], "--target needs --dataset"),
         ([*LOANS, "--model", "mine.py:modle"], "modle"),
         ([*LOANS, "--model", "yours.py:model"], "no file"),
+        ([*LOANS, "--model", "mine.py"], "write mine.py:name"),
+        ([*LOANS, "--model", "bad.py:model"], "bad.py failed with NameError"),
         ([*LOANS, "--output", "loans.csv"], "is a file"),
         ([*LOANS, "--num-samples", "0"], "num_samples"),
     ],

@@ -136,3 +136,12 @@ def test_one_seed_gives_students_interval(samples):
     expected = stats.ttest_1samp(samples, 0).confidence_interval()
     own = score(np.array([[*samples, np.nan]]))
     np.testing.assert_allclose([own.low, own.high], expected, rtol=1e-6, atol=1e-6)
+
+
+def test_what_was_not_measured_is_not_scored(bench):
+    metrics = {"p": "p", "wild": lambda values, truth: np.inf}
+    made = bench(["GEFA", "Monte Carlo"], model=nn.Linear(7, 2), metrics=metrics, seeds=1)
+    own = made.run()[0]
+    assert [cell.scores["p"].mean for cell in own.cells] == [1, 1]
+    assert np.isnan(own.cells[0].scores["time"].low)
+    assert "infinity" in own.notes[0]

@@ -173,3 +173,33 @@ def test_a_hub_classifier_plays_on_tokens(bench, pretrained):
     assert "".join(own.player_names[0]) == "unwatchablemess"
     assert own.n_players > 2
     assert own.truth.values.sum() == pytest.approx(chances[0] - chances[1], abs=1e-4)
+
+
+def test_a_category_that_the_model_never_saw_is_pointed_out(bench, frame):
+    data = frame[["a", "label"]].assign(town=["Bern", "Köln"] * 60)
+    columns = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["town"]))
+    model = make_pipeline(columns, LogisticRegression())
+    model.fit(data[["a", "town"]], data.label)
+    assert not bench(dataset=data, model=model).run()[0].notes
+    model.fit(data[["a"]].assign(town=" " + data.town), data.label)
+    assert "in the column 'town'" in bench(dataset=data, model=model).run()[0].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (lambda rows: rows[:, :3].argmax(1), "explained as a number"),
+        (lambda rows: rows[:, :5], "5 outputs, and the data 3 classes"),
+        (lambda rows: 1 / (1 + np.exp(rows[:, :3])), "each is taken for a probability"),
+        (lambda rows: rows[:, :3] + np.random.default_rng().random(3), "differently each time"),
+    ],
+)
+def test_doubtful_outputs_are_pointed_out(bench, frame, model, words):
+    data = frame.assign(label=["x", "y", "z"] * 40)
+    assert words in bench(dataset=data, model=model).run()[0].notes[0]
+
+
+def test_a_regression_of_several_outputs_is_refused(bench, frame):
+    x = frame[list("abc")].to_numpy()
+    with pytest.raises(ValueError, match="3 outputs for a regression"):
+        bench(dataset=(x, x[:, 0]), model=LinearRegression().fit(x, x)).run()

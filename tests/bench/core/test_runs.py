@@ -8,8 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
 
+from captum_gefa._digest import digest
 from shapley_bench import Explainer, Results, datasets, explainers
+from shapley_bench.estimators import fitted_state
 
 HERE = Path(__file__).parent
 CALLS = []
@@ -117,6 +122,30 @@ def test_a_changed_job_gets_what_a_new_folder_would(bench, tmp_path, frame, netw
     assert not np.array_equal(kept.cells[-1].values, old.cell(kept.cells[-1].explainer).values)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: RandomForestRegressor(2, random_state=0),
+        lambda: HistGradientBoostingRegressor(max_iter=2, random_state=0),
+        lambda: GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=2),
+    ],
+)
+def test_an_estimator_is_told_by_what_it_learned(frame, make):
+    def state(y):
+        fitted = make().fit(frame[["a", "b"]], y)
+        return digest(fitted_state(fitted), fitted_state(lambda rows: fitted.predict(rows)))
+
+    assert state(frame.c) == state(frame.c) != state(frame.d)
+
+
+def test_a_large_offset_does_not_hide_a_changed_model(bench, tmp_path, frame):
+    x, columns = frame[["a", "b"]].to_numpy(), [0]
+    for columns[0] in (0, 1):
+        settings = {"dataset": [x.tolist(), x[:, 0].tolist()], "folder": tmp_path}
+        own = bench(model=lambda rows: 1e6 + rows[:, columns[0]], **settings).run()[0]
+        assert np.abs(own.truth.values).sum(0).argmax() == columns[0]
+
+
 def test_damaged_files_are_made_again(bench, tmp_path):
     settings = {"dataset": "monks", "model": None, "folder": tmp_path, "metrics": None}
     first = bench([Learner], **settings).run()[0].cells[0]
@@ -160,6 +189,9 @@ def test_progress_names_each_explainer(bench, tmp_path, capsys):
         ({"scale": "odds"}, "scale must be one of"),
         ({"background": 10**6}, "training rows"),
         ({"background": torch.zeros(2, 3)}, r"background has shape \(2, 3\)"),
+        ({"background": torch.full((7,), np.nan)}, "background holds NaN"),
+        ({"explainers": [lambda game: 0]}, r"must take \(game, budget, seed\)"),
+        ({"metrics": [lambda a, b, c: 0]}, r"must take \(values, truth\)"),
         ({"patch": 4}, "patch is for images"),
         ({"model": {"other": min}}, "entry for 'other'"),
         ({"model": "model.pkl"}, "does not fit seven"),
