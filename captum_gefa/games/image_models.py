@@ -1,6 +1,7 @@
 """What Hugging Face, timm and torchvision models say about their inputs and classes."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -145,8 +146,14 @@ def _timm_labels(model: Any) -> list[str] | None:
         return None
     if (subset := data.infer_imagenet_subset(model)) is None:
         return None
-    info = data.ImageNetInfo(subset)
-    return [info.index_to_description(i) for i in range(count)]
+    return list(_imagenet_labels(subset, count))
+
+
+@cache
+def _imagenet_labels(subset: str, count: int) -> tuple[str, ...]:
+    """Kept, because reading timm's files takes as long as several queries."""
+    info = require("timm.data", "vision").ImageNetInfo(subset)
+    return tuple(info.index_to_description(i) for i in range(count))
 
 
 def _as_input(output: Any) -> Tensor:
