@@ -44,7 +44,9 @@ def compare(work, args):
             print_lines(budgets, {}, {})
             met &= "ours" in reached
             continue
-        timings, best = race.run([peer for peer in peers if peer.name in reached], reached)
+        most = work.slack * min(reached[peer.name] for peer in peers if peer.name in reached)
+        contenders = [peer for peer in peers if peer.name in reached and reached[peer.name] <= most]
+        timings, best = race.run(contenders, reached)
         print_lines(budgets, timings, race.batch_sizes)
         met &= verdict(work, judge, timings[best], timings["ours"], args.device.type == "cpu")
     return met

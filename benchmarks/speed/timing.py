@@ -123,7 +123,7 @@ class Race:
 
         trial(sizes[len(sizes) // 2], math.inf)
         least = math.inf
-        for size in sizes * (1 if self.work.large else 3):
+        for size in sizes * (2 if self.work.large else 3):  # the first call of a shape is slow
             if (seconds := trial(size, least)) < least:
                 least, self.batch_sizes[peer.name] = seconds, size
 
