@@ -5,6 +5,7 @@ installed alone, and runs the script of its name in `extras/`. uv shares downloa
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
@@ -17,8 +18,10 @@ ROOT = Path(__file__).resolve().parents[2]
 UV = (sys.executable, "-m", "uv", "--quiet")
 
 
-def run(folder, *command):
-    subprocess.run([str(part) for part in command], cwd=folder, check=True)
+def run(folder, *command, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    words = [str(part) for part in command]
+    subprocess.run(words, cwd=folder, env=inherited | variables, check=True)
 
 
 def build_wheel(folder):
@@ -52,8 +55,8 @@ def works(folder, python, requirement, code):
     try:
         run(folder, *UV, "venv", "--clear", "--python", python, "env")
         run(folder, *UV, "pip", "install", "--python", folder / "env", requirement)
-        cache = f"pycache_prefix={folder / 'bytecode'}"
-        run(work, folder / "env" / "bin" / "python", "-I", "-X", cache, "use.py")
+        cache = str(folder / "bytecode")  # it outlives each environment
+        run(work, folder / "env" / "bin" / "python", "use.py", PYTHONPYCACHEPREFIX=cache)
     except subprocess.CalledProcessError:
         return False
     return True

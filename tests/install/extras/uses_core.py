@@ -23,9 +23,9 @@ for module, name, extra in [
     ("captum_gefa", "explain_dataset", "datasets"),
     ("shapley_bench", "Benchmark", "bench"),
 ]:
-    message = "it was imported"
+    message = "it ran"
     try:
-        getattr(importlib.import_module(module), name)
+        getattr(importlib.import_module(module), name)()
     except ImportError as error:
         message = str(error)
     assert f"[{extra}]" in message, f"{name}: {message}"
