@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed.budgets import Judge, find_budgets
+from benchmarks.speed.budgets import PERMUTATIONS, Judge, find_budgets
 from benchmarks.speed.extras import EXTRAS
 from benchmarks.speed.peers import PEERS, STANDARD
 from benchmarks.speed.timing import Race
@@ -26,7 +26,7 @@ def compare(work, args):
     peers = [peer for peer in PEERS if peer is STANDARD or not args.no_other_peers]
     print(f"\n{work.title}; players: {[case.n_players for case in work.cases]}")
     work.seeds = args.seeds or work.seeds
-    judge = Judge(work, args.output)
+    judge = Judge(work, args.output, args.permutations)
     print(
         f"reference: {judge.reference_budget:.0f} queries per player, "
         f"own error {judge.reference_error:.2g}"
@@ -86,6 +86,7 @@ def parse(argv):
     add = parser.add_argument
     add("--device", type=torch.device, default="cpu", help="cuda: full sizes, and the paper's run")
     add("--only", nargs="+", choices=[*WORKS, *EXTRAS])
+    add("--permutations", type=int, nargs="+", choices=PERMUTATIONS, default=PERMUTATIONS)
     add("--inputs", type=int, help="rows, images or reviews, instead of each work's own number")
     add("--seeds", type=int, help="runs behind a peer's error; ours gets twice as many")
     add("--rounds", type=int, help="timed runs of the fastest peer, in turns with ours")

@@ -27,8 +27,8 @@ _REFERENCE_SEEDS = (10**6, 2 * 10**6)
 class Judge:
     """One work's reference, and each method's error against it."""
 
-    def __init__(self, work, folder):
-        self.work, self.cases = work, work.cases
+    def __init__(self, work, folder, permutations=PERMUTATIONS):
+        self.work, self.cases, self.permutations = work, work.cases, permutations
         self.forwards = [case.forward for case in work.cases]
         names = [digest(work.title, case.inputs.cpu(), k) for k, case in enumerate(work.cases)]
         if work.large:
@@ -118,7 +118,7 @@ class Judge:
             norms = torch.cat([values.square().sum(1) for values in self.reference])
             self.reference_error = float((torch.cat(self.noise) / norms).mean())
             self.reference_budget = 2 * budget
-            if self.reference_error <= self.goal(max(PERMUTATIONS)) / 10:
+            if self.reference_error <= self.goal(max(self.permutations)) / 10:
                 return
             budget *= 1.25
 
@@ -150,7 +150,7 @@ def search(error_at, goal, start, step, most):
 def find_budgets(judge, peers):
     """{permutations: {method's name: (budget, whether it reached the error within that)}}."""
     found = {}
-    for permutations in PERMUTATIONS:
+    for permutations in judge.permutations:
         found[permutations], most = {}, MOST
         for peer in peers:
             budget = judge.peer_budget(peer, permutations, most)
