@@ -16,6 +16,7 @@ from quantus_metrics.curves import Curve, naopc
 from shapley_bench.datasets import load
 from shapley_bench.paper.job import Job, Record, flag
 from shapley_bench.paper.table import Measure, Table
+from shapley_bench.paper.text_causes import causes, saturation, saturation_note
 from shapley_bench.paper.text_methods import METHODS, Method
 from shapley_bench.paper.text_model import load_classifier, token_limit
 from shapley_bench.paper.text_review import DELETIONS, Counted, Review
@@ -28,6 +29,12 @@ PUBLISHED = {
     "Embedding reset": (0.2129, 0.6622, 0.5446, 0.6358, 0.6275, 0.6482, 0.2113),
     "Token removal": (0.1823, 0.6677, 0.6014, 0.6592, 0.7120, 0.7366, 0.1908),
 }
+_DEFAULT = "GEFA default"
+_NOTE = (
+    "Black-box methods remove tokens, and explain the predicted class. 'Until flip' is the share "
+    "of tokens removed when its probability first falls below a half. 'Adjacent' is the share of "
+    "the top quarter of tokens that lie next to another of them."
+)
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,10 @@ def run(settings: Settings, job: Job) -> Table:
     return Table(
         f"Table 1, nAOPC: {settings.model} on the first {len(texts)} test reviews of at most "
         f"{limit} tokens ({min(sizes)} to {max(sizes)}).",
-        [_measure(reviews, deletion) for deletion in DELETIONS],
+        [*(_measure(reviews, deletion) for deletion in DELETIONS), *causes(reviews)],
         queries={name: [review[name]["queries"] for review in reviews] for name in asking},
         rankings=[name for name, method in METHODS.items() if method.is_ranking],
-        notes=["Black-box methods remove tokens, and explain the predicted class."],
+        notes=[_NOTE, saturation_note([review[_DEFAULT] for review in reviews])],
     )
 
 
@@ -95,6 +102,8 @@ def score_reviews(
             records[name] = job.fetch("review", make, weights, text, name)
             if answers := records[name].pop("answers", None):
                 review.remember(answers)
+            if name == _DEFAULT:
+                records[name]["saturation"] = saturation(answers, review.n_players)
         scored.append(records)
     return scored
 

@@ -89,7 +89,7 @@ class Guess:
 def _inverse(signs: Numbers, relevance: Numbers) -> Numbers:
     closeness = (signs * relevance) @ signs.T
     kernel = closeness + np.exp(_DECAY * (closeness - 1))
-    return np.linalg.inv(kernel + _NOISE * np.eye(len(signs)))
+    return np.asarray(np.linalg.inv(kernel + _NOISE * np.eye(len(signs))), np.float64)
 
 
 def _ranks(numbers: Numbers) -> Numbers:

@@ -12,7 +12,7 @@ import transformers
 
 from captum_gefa import explain_text
 from shapley_bench.datasets import Split
-from shapley_bench.paper import main, text, text_model
+from shapley_bench.paper import main, text, text_causes, text_model
 from shapley_bench.paper.job import Job
 from shapley_bench.paper.text_methods import METHODS
 from shapley_bench.paper.text_review import Counted, Review
@@ -113,6 +113,18 @@ def test_gradients(review):
     nudged[:, 4] += 1e-6 * torch.eye(16)
     slopes = (model(inputs_embeds=nudged).logits.softmax(1)[:, review.target] - curve[0]) / 1e-6
     assert float(scores_of("VG", review)[0][3]) == pytest.approx(slopes.norm().item(), rel=1e-3)
+
+
+def test_causes():
+    assert text_causes.until_flip(torch.tensor([0.9, 0.7, 0.6, 0.2, 0.8])) == 0.75
+    assert text_causes.until_flip(torch.tensor([0.9, 0.7, 0.6])) == 1
+    scores = torch.tensor([9.0, 0, 0, 8, 7, 0, 0, 0, 0, 0, 0, 1])
+    assert text_causes.adjacent(scores) == pytest.approx(2 / 3)
+    masks = np.arange(9) < np.array([9, 7, 5, 0, 1, 2])[:, None]
+    logits = torch.tensor([[0.0, lead] for lead in (9, 2, 9, -9, 0, 5)])
+    answers = {"coalitions": torch.from_numpy(np.packbits(masks, axis=1)), "logits": logits}
+    expected = [1 / 3, np.nan, 1, 0.5]
+    assert text_causes.saturation(answers, 9).tolist() == pytest.approx(expected, nan_ok=True)
 
 
 def test_shared_answers_are_charged_but_not_computed_again(review):
