@@ -167,6 +167,8 @@ class InclusionAUC(_AgreementAUC):
         Judges the masked examples in the model's place, as `evaluator(inputs, present)`.
         `present` is a bool tensor that broadcasts to `inputs`.
 
+    Notes
+    -----
     The other parameters, and `curves`, are as in `NAOPC`.
     """
 

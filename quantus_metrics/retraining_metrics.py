@@ -125,6 +125,8 @@ class KEAR(_RetrainingMetric):
     seed : int, default 0
         Fixes the split, ties, the random control and the seeds that `train` gets.
 
+    Notes
+    -----
     The other parameters are those of `NAOPC`.
 
     Attributes

@@ -75,6 +75,8 @@ class GEEX(PerturbationAttribution):
             Blur the noise over the last two axes by a Gaussian of this many pixels (the paper's
             is 0.7), keeping its variance. The map is then smoother, and no longer adds up.
 
+        Notes
+        -----
         The other parameters and the result's shape are those of `GEFA.attribute`.
         """
         n_pairs = _n_pairs(5000 if n_samples is None else n_samples)

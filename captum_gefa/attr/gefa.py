@@ -155,6 +155,8 @@ class GEFA(ShapleyValueSampling):
             An earlier result of the same call. `n_samples` is the new total, and only the new
             queries are made. Changed arguments are refused; a changed model cannot be told.
 
+        Notes
+        -----
         The other parameters are those of `attribute`.
         """
         options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)

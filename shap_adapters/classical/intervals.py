@@ -50,6 +50,8 @@ def interval_shapley_values(
         an interval narrows as players join. "shared" divides the width of the full coalition's
         interval among the players, in proportion to the sizes of their centres.
 
+    Notes
+    -----
     The other arguments are those of `captum_gefa.shapley_values`. At most 27 players.
     """
     one_of("method", method, METHODS)
