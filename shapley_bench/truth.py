@@ -57,7 +57,7 @@ class TruthPlan:
 
 
 def _one(game: Game, cap: int | None, seed: int) -> Entry:
-    """The linear control is neither GEFA's default nor a model of interactions to lean on."""
+    """With the linear control, so as not to lean on a judged model of the interactions."""
     result: Result | None = None
     if cap is None:
         result = exact(game)
