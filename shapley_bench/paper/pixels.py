@@ -28,7 +28,7 @@ class Settings:
 
 PRESETS = {
     "small": Settings(
-        "timm/resnet18.a1_in1k", size=112, images=20, queries=700, ig_steps=50, step=256, seed=0
+        "timm/resnet18.a1_in1k", size=112, images=20, queries=500, ig_steps=50, step=256, seed=0
     ),
     "paper": Settings(
         "torchvision/inception_v3",

@@ -2,6 +2,8 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from shapley_bench.paper.pixels_methods import DEFAULT, IG, LITERAL_CV, PARTITIO
 from shapley_bench.paper.pixels_models import BlackBox, normalised
 from shapley_bench.paper.pixels_scoring import Column, deletion_score, explain
 from shapley_bench.paper.retraining_intervals import crossed_interval
+from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 from shapley_bench.paper.table import Measure, Table
 
@@ -50,7 +53,7 @@ PRESETS = {
         train=240,
         validation=0,
         test=160,
-        queries=160,
+        queries=100,
         ig_steps=20,
         step=164,
         epochs=3,
@@ -78,11 +81,12 @@ PRESETS = {
 
 #: The share of pixels that every edit leaves.
 KEEP = 0.1
+ROAR, ROAR_ABS, KEAR, NAOPC = "ROAR %", "ROAR-abs %", "KEAR %", "nAOPC x 100"
 PUBLISHED = {
-    "ROAR %": {IG: 77.20, PARTITION: 79.25, LITERAL_CV: 82.35, RANDOM: 71.30},
-    "ROAR-abs %": {IG: 62.80, PARTITION: 76.75, LITERAL_CV: 68.45, RANDOM: 71.30},
-    "KEAR %": {IG: 89.60, PARTITION: 84.30, LITERAL_CV: 89.95, RANDOM: 71.30},
-    "nAOPC x 100": {IG: 40.82, PARTITION: 39.56, LITERAL_CV: 40.79, RANDOM: 35.07},
+    ROAR: {IG: 77.20, PARTITION: 79.25, LITERAL_CV: 82.35, RANDOM: 71.30},
+    ROAR_ABS: {IG: 62.80, PARTITION: 76.75, LITERAL_CV: 68.45, RANDOM: 71.30},
+    KEAR: {IG: 89.60, PARTITION: 84.30, LITERAL_CV: 89.95, RANDOM: 71.30},
+    NAOPC: {IG: 40.82, PARTITION: 39.56, LITERAL_CV: 40.79, RANDOM: 35.07},
 }
 _METHODS = {
     IG: methods.integrated_gradients,
@@ -114,30 +118,39 @@ def run(settings: Settings, job: Job) -> Table:
     tested = torch.arange(len(y)) >= len(y) - settings.test
     # The predicted classes, so that no label of a test image reaches its mask.
     targets = model.predict(x)
-    columns, naopc = _explained(job, model, x, targets, tested)
     examples = Examples(x, Removal(0.0), None, channel_first=True)
     retraining = Retraining(examples, y.numpy(), tested, trainer, settings.seed)
-    measures = [_retrained(job, retraining, columns, name) for name in list(PUBLISHED)[:3]]
-    measures.append(Measure("nAOPC x 100", naopc, PUBLISHED["nAOPC x 100"], digits=1))
-    spent = {key: [c.queries for c in own if c.queries] for key, own in columns.items()}
+    scores: dict[str, dict[str, Any]] = {name: {} for name in PUBLISHED}
+    queries, leaks = {}, {}
+    for key in _METHODS:
+        columns, scores[NAOPC][key] = _explained(job, key, model, x, targets, tested)
+        queries[key] = [column.queries for column in columns if column.queries]
+        maps = torch.stack([column.scores for column in columns])
+        for protocol in job.progress((KEAR, ROAR, ROAR_ABS), f"{key}, retraining", "edit"):
+            # Any random tenth is like any other, so one control serves the three protocols.
+            kept = kept_pixels(maps, KEAR if key == RANDOM else protocol, job.seed("ties"))
+            scores[protocol][key] = _retrained(job, retraining, kept)
+            leaks[protocol, key] = mask_accuracy(kept, y, tested)
     accuracy = float((targets == y)[tested].float().mean())
     return Table(
         f"Table 3: {settings.model} on {len(y):,} images of Cats vs Dogs, {settings.size} px",
-        measures,
-        queries={key: counts for key, counts in spent.items() if counts},
+        [_measure(name, own) for name, own in scores.items()],
+        queries={key: counts for key, counts in queries.items() if counts},
         rankings=[LITERAL_CV],
         notes=[
             f"The explained model is right on {accuracy:.1%} of the {settings.test} test images.",
             "An accuracy's interval allows for both the repeats and the test images.",
+            "A logistic regression on the masks alone, without the pixels, scores as follows.",
+            *(_listed(protocol, leaks) for protocol in (ROAR, ROAR_ABS, KEAR)),
         ],
     )
 
 
 def kept_pixels(scores: Tensor, protocol: str, seed: int) -> Tensor:
     """(images, pixels) bool: the highest tenth (KEAR), the lowest (ROAR) or least (ROAR-abs)."""
-    ranks = rank(scores.abs() if protocol == "ROAR-abs %" else scores, seed, 0)
+    ranks = rank(scores.abs() if protocol == ROAR_ABS else scores, seed, 0)
     count = share_of(torch.tensor(scores.shape[1]), KEEP)
-    return ranks < count if protocol == "KEAR %" else ranks >= scores.shape[1] - count
+    return ranks < count if protocol == KEAR else ranks >= scores.shape[1] - count
 
 
 def _images(split: datasets.Split, count: int, name: str) -> tuple[Tensor, Tensor]:
@@ -162,41 +175,38 @@ def _fine_tuned(job: Job, trainer: SplitTrainer, x: Tensor, y: Tensor) -> nn.Mod
 
 
 def _explained(
-    job: Job, model: BlackBox, x: Tensor, targets: Tensor, tested: Tensor
-) -> tuple[dict[str, list[Column]], dict[str, list[float]]]:
-    """Per method, every image's scores, and 100 times each test image's nAOPC."""
-    settings = job.settings
-    columns: dict[str, list[Column]] = {key: [] for key in _METHODS}
-    naopc: dict[str, list[float]] = {key: [] for key in _METHODS}
-    for key, method in _METHODS.items():
-        for row in job.progress(range(len(x)), key, "image"):
-            image, seed = x[row].to(job.device), job.seed(digest(x[row]))
-            target, blank = int(targets[row]), torch.zeros_like(image)
-            case = Case(model, image, blank, target, settings.queries, settings.ig_steps, seed)
-            column = explain(job, case, method, f"image {row}")[key]
-            columns[key].append(column)
-            if tested[row]:
-                naopc[key].append(100 * deletion_score(job, case, column.scores, settings.step))
+    job: Job, key: str, model: BlackBox, x: Tensor, targets: Tensor, tested: Tensor
+) -> tuple[list[Column], list[float]]:
+    """One method's scores for every image, and 100 times its nAOPC for each test image."""
+    settings, columns, naopc = job.settings, [], []
+    for row in job.progress(range(len(x)), key, "image"):
+        image, seed = x[row].to(job.device), job.seed(digest(x[row]))
+        target, blank = int(targets[row]), torch.zeros_like(image)
+        case = Case(model, image, blank, target, settings.queries, settings.ig_steps, seed)
+        columns.append(explain(job, case, _METHODS[key], f"image {row}")[key])
+        if tested[row]:
+            naopc.append(100 * deletion_score(job, case, columns[-1].scores, settings.step))
     return columns, naopc
 
 
-def _retrained(
-    job: Job, retraining: Retraining, columns: dict[str, list[Column]], protocol: str
-) -> Measure:
-    """Per method, (repeats, test images): 100 where the retrained model is right."""
-    data = digest(retraining.examples.inputs, retraining.tested)
+def _retrained(job: Job, retraining: Retraining, kept: Tensor) -> np.ndarray:
+    """(repeats, test images): 100 where the model that was trained on the kept pixels is right."""
 
-    def correct(kept: Tensor, repeat: int) -> np.ndarray:
-        def make() -> Record:
-            return {"correct": torch.from_numpy(retraining.correct(kept, repeat))}
+    def make(repeat: int) -> Record:
+        return {"correct": torch.from_numpy(retraining.correct(kept, repeat))}
 
-        return job.fetch("retrained", make, data, kept, repeat)["correct"].numpy()
+    edit = digest(retraining.examples.inputs, retraining.tested, kept)
+    repeats = range(job.settings.repeats)
+    records = [job.fetch("retrained", partial(make, i), edit, i) for i in repeats]
+    return 100.0 * np.stack([record["correct"].numpy() for record in records])
 
-    scores = {}
-    for key, own in job.progress(columns.items(), protocol, "method"):
-        # Any random tenth is like any other, so one control serves the three protocols.
-        edit = "KEAR %" if key == RANDOM else protocol
-        kept = kept_pixels(torch.stack([column.scores for column in own]), edit, job.seed("ties"))
-        scores[key] = 100.0 * np.stack([correct(kept, i) for i in range(job.settings.repeats)])
-    lower_wins = protocol != "KEAR %"
-    return Measure(protocol, scores, PUBLISHED[protocol], lower_wins, 1, crossed_interval)
+
+def _measure(name: str, scores: dict[str, Any]) -> Measure:
+    if name == NAOPC:
+        return Measure(name, scores, PUBLISHED[name], digits=1)
+    return Measure(name, scores, PUBLISHED[name], name != KEAR, digits=1, interval=crossed_interval)
+
+
+def _listed(protocol: str, leaks: dict[tuple[str, str], float]) -> str:
+    scores = (f"{key} {100 * leaks[protocol, key]:.1f}" for key in _METHODS)
+    return f"{protocol}: {', '.join(scores)}."

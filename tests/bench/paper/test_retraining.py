@@ -12,6 +12,7 @@ from torch import nn
 from quantus_metrics import KEAR, ROAR
 from shapley_bench.paper import main, retraining
 from shapley_bench.paper.retraining_intervals import crossed_interval
+from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 
 
@@ -77,6 +78,15 @@ def test_the_small_preset_trains_the_later_layers_only(pretrained):
     pairs = zip(start.named_parameters(), trained.parameters(), strict=True)
     changed = {name.split(".")[0] for (name, old), new in pairs if not torch.equal(old, new)}
     assert changed == {"layer3", "layer4", "fc"}
+
+
+def test_masks_that_lie_by_class_give_the_class_away():
+    labels, tested = torch.arange(200) % 2, torch.arange(200) >= 100
+    anywhere = torch.rand(200, 32 * 32, generator=torch.Generator().manual_seed(0)) < 0.2
+    by_class = anywhere & (torch.arange(32 * 32) // 512 == labels[:, None])
+    assert mask_accuracy(by_class, labels, tested) == 1
+    assert mask_accuracy(by_class, labels ^ tested, tested) == 0
+    assert 0.35 < mask_accuracy(anywhere, labels, tested) < 0.65
 
 
 def test_identical_repeats_leave_the_interval_of_the_images():
