@@ -18,7 +18,7 @@ from captum_gefa._digest import digest
 #: The errors to reach are those of ShapleyValueSampling with this many permutations.
 PERMUTATIONS = (8, 32)
 #: The range of budgets to try.
-FEWEST, MOST = 1.0, 128.0
+FEWEST, MOST = 1.0, 64.0
 #: A peer that loops over a table's rows is judged on this many.
 LOOPED_ROWS = 25
 _REFERENCE_SEEDS = (10**6, 2 * 10**6)
