@@ -124,6 +124,9 @@ class SimulatedGPU(TorchFunctionMode):
         devices = {label(t) for t in tensors}
         if name in MAY_MIX or len(devices) < 2:
             return label(tensors[0]) if tensors else CPU
+        if name == "__setitem__" and not tensors_in(args[1]):  # to a slice, this is `copy_`
+            self.waits += label(args[0]) == CPU or args[2].ndim > 0
+            return label(args[0])
         if name in ("__getitem__", "__setitem__"):  # indices may be the CPU's, at a price
             self.waits += any(label(t) == CPU for t in tensors_in(args[1]))
             indices = [t for t in tensors_in(args[1]) if label(t) != CPU]
