@@ -6,6 +6,11 @@ from captum_gefa._extras import require
 from shapley_bench.results import Score
 
 
+def student_95(freedom: float) -> float:
+    """The standard errors in a 95% margin, at these degrees of freedom."""
+    return float(require("scipy.special", "bench").stdtrit(freedom, 0.975))
+
+
 def score(samples: np.ndarray) -> Score | None:
     """The mean of (seeds, inputs) samples. NaN is left out; None if there is nothing else.
 
@@ -23,7 +28,7 @@ def score(samples: np.ndarray) -> Score | None:
     if not total:
         return Score(mean, mean, mean)
     freedom = 1 / sum((variance / total) ** 2 / own for variance, own in parts)
-    margin = float(require("scipy.special", "bench").stdtrit(freedom, 0.975) * total**0.5)
+    margin = float(student_95(freedom) * total**0.5)
     return Score(mean, mean - margin, mean + margin)
 
 

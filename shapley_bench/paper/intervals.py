@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from captum_gefa._extras import require
+from shapley_bench.intervals import student_95
 
 
 class Interval(NamedTuple):
@@ -29,5 +29,5 @@ def interval(samples: Sequence[float] | np.ndarray) -> Interval:
     values = np.asarray(samples, dtype=float)
     if len(values) < 2:
         return Interval(float(values.mean()), math.inf)
-    quantile = require("scipy.stats", "bench").t.ppf(0.975, len(values) - 1)
+    quantile = student_95(len(values) - 1)
     return Interval(float(values.mean()), float(quantile * values.std(ddof=1) / len(values) ** 0.5))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from captum_gefa._extras import require
+from shapley_bench.intervals import student_95
 from shapley_bench.paper.intervals import Interval
 
 
@@ -24,5 +24,5 @@ def crossed_interval(scores: np.ndarray) -> Interval:
     if total == 0:
         return Interval(mean, 0.0)
     spread = images**2 / (n_images - 1) + (repeats > rest) * repeats**2 / (n_repeats - 1)
-    quantile = require("scipy.stats", "bench").t.ppf(0.975, max(total**2 / spread, 1))
+    quantile = student_95(max(total**2 / spread, 1))
     return Interval(mean, float(quantile * math.sqrt(total / scores.size)))

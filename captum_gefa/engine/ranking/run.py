@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game, Queries, Rows
+from captum_gefa.engine.game import Game, Queries
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.ranking.answers import Answers, Masks, Numbers, Order, chain
@@ -142,13 +142,13 @@ class RankingRun(Run):
         whole = ~self.oracle.relevant.new_zeros(len(new), self.oracle.game.n_players)
         whole[:, self.players] = torch.from_numpy(new).to(whole)
 
-        def keep(rows: Rows, outputs: Tensor) -> None:
+        def keep(rows: Tensor, outputs: Tensor) -> None:
             if outputs.shape[1] > 1:
                 raise ValueError(
                     f"a ranking is of one output, and the model gives {outputs.shape[1]}; choose "
                     "one with target=, or return only that one"
                 )
-            numbers, by_row = torch.arange(len(new), device=whole.device)[rows].cpu().sort()
+            numbers, by_row = rows.cpu().sort()
             self.answers.add(new[numbers.numpy()], outputs.cpu().double()[by_row, 0].numpy())
 
         self.oracle.ask(Queries.of(whole), keep)
