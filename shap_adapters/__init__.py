@@ -1,9 +1,8 @@
 """The SHAP face of GEFA. Names that need shap are imported on first use."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from captum_gefa._extras import require
+from captum_gefa._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shap_adapters.explainer import GEFAExplainer
@@ -19,15 +18,8 @@ _NEED_SHAP = {
     "to_explanation": "explanation",
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name in ("FastSHAP", "ViTShapley"):  # these work without shap
-        return getattr(importlib.import_module(f"{__name__}.learned"), name)
-    if name not in _NEED_SHAP:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require("shap", "shap")
-    return getattr(importlib.import_module(f"{__name__}.{_NEED_SHAP[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {"FastSHAP": "learned", "ViTShapley": "learned", **_NEED_SHAP},
+    extras=dict.fromkeys(_NEED_SHAP, "shap"),
+)
