@@ -1,12 +1,14 @@
 """Means over inputs and seeds, with 95% intervals."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from captum_gefa._extras import require
 from shapley_bench.results import Score
 
 
-def student_95(freedom: float) -> float:
+def _student_95(freedom: float) -> float:
     """The standard errors in a 95% margin, at these degrees of freedom."""
     return float(require("scipy.special", "bench").stdtrit(freedom, 0.975))
 
@@ -21,14 +23,14 @@ def score(samples: np.ndarray) -> Score | None:
     if not known.count():
         return None
     mean = float(known.mean())
-    parts = _variances(known)
-    if not parts:
+    effects = _effects(known)
+    if not effects:
         return Score(mean)
-    total = sum(variance for variance, _ in parts)
+    total = sum(own.added for own in effects)
     if not total:
         return Score(mean, mean, mean)
-    freedom = 1 / sum((variance / total) ** 2 / own for variance, own in parts)
-    margin = float(student_95(freedom) * total**0.5)
+    freedom = 1 / sum((own.observed / total) ** 2 / own.freedom for own in effects if own.added)
+    margin = float(_student_95(max(freedom, 1)) * total**0.5)
     return Score(mean, mean - margin, mean + margin)
 
 
@@ -37,14 +39,24 @@ def clipped(own: Score, low: float, high: float) -> Score:
     return Score(own.mean, *np.clip([own.low, own.high], low, high).tolist())
 
 
-def _variances(known: np.ma.MaskedArray) -> list[tuple[float, int]]:
-    """What the inputs and the seeds add to the mean's variance, with their degrees of freedom."""
+class _Effect(NamedTuple):
+    """The mean's variance as one side's means show it, and what of that the side itself adds."""
+
+    observed: float
+    added: float
+    freedom: int
+
+
+def _effects(known: np.ma.MaskedArray) -> list[_Effect]:
     of_inputs, of_seeds = known.mean(0), known.mean(1)
-    sides = [side for side in (of_inputs, of_seeds) if side.count() > 1]
-    parts = [(float(side.var(ddof=1)) / side.count(), side.count() - 1) for side in sides]
-    if len(parts) == 2:
+    effects = []
+    for side in (side for side in (of_inputs, of_seeds) if side.count() > 1):
+        variance = float(side.var(ddof=1)) / side.count()
+        effects.append(_Effect(variance, variance, side.count() - 1))
+    if len(effects) == 2:
         # Noise that is peculiar to one input and one seed is in both; it must count once.
+        inputs, seeds = effects
         rest = known - of_inputs - of_seeds[:, None] + known.mean()
-        noise = float((rest**2).sum()) / (parts[0][1] * parts[1][1]) / known.count()
-        parts[1] = (max(parts[1][0] - noise, 0), parts[1][1])
-    return parts
+        noise = float((rest**2).sum()) / (inputs.freedom * seeds.freedom) / known.count()
+        effects[1] = seeds._replace(added=max(seeds.observed - noise, 0))
+    return effects

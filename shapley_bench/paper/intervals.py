@@ -1,4 +1,4 @@
-"""Means over examples or repeats, with Student's 95% intervals."""
+"""Means over examples or repeats, as the paper's tables show them."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapley_bench.intervals import student_95
+from shapley_bench.intervals import score
 
 
 class Interval(NamedTuple):
@@ -26,8 +26,10 @@ class Interval(NamedTuple):
 
 
 def interval(samples: Sequence[float] | np.ndarray) -> Interval:
+    """Of one sample per example, or of (repeats, examples)."""
     values = np.asarray(samples, dtype=float)
-    if len(values) < 2:
+    if min(values.shape) < 2:
         return Interval(float(values.mean()), math.inf)
-    quantile = student_95(len(values) - 1)
-    return Interval(float(values.mean()), float(quantile * values.std(ddof=1) / len(values) ** 0.5))
+    own = score(np.atleast_2d(values))
+    assert own is not None
+    return Interval(own.mean, own.high - own.mean)

@@ -19,7 +19,6 @@ from shapley_bench.paper.job import Job, Record, flag
 from shapley_bench.paper.pixels_methods import DEFAULT, IG, LITERAL_CV, PARTITION, RANDOM, Case
 from shapley_bench.paper.pixels_models import BlackBox, normalised
 from shapley_bench.paper.pixels_scoring import Column, deletion_score, explain
-from shapley_bench.paper.retraining_intervals import crossed_interval
 from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 from shapley_bench.paper.table import Measure, Table
@@ -202,9 +201,7 @@ def _retrained(job: Job, retraining: Retraining, kept: Tensor) -> np.ndarray:
 
 
 def _measure(name: str, scores: dict[str, Any]) -> Measure:
-    if name == NAOPC:
-        return Measure(name, scores, PUBLISHED[name], digits=1)
-    return Measure(name, scores, PUBLISHED[name], name != KEAR, digits=1, interval=crossed_interval)
+    return Measure(name, scores, PUBLISHED[name], name not in (KEAR, NAOPC), digits=1)
 
 
 def _listed(protocol: str, leaks: dict[tuple[str, str], float]) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
@@ -27,8 +27,6 @@ class Measure:
     published: Mapping[str, float] = field(default_factory=dict)
     lower_wins: bool = False
     digits: int = 3
-    #: From one method's scores, or from two methods' differences.
-    interval: Callable[[Any], Interval] = interval
 
     def __post_init__(self) -> None:
         for method, scores in self.scores.items():
@@ -38,7 +36,7 @@ class Measure:
     def lead(self, first: str, second: str) -> Interval:
         """By how much the first method is better, in pairs."""
         first, second = (second, first) if self.lower_wins else (first, second)
-        return self.interval(np.subtract(self.scores[first], self.scores[second]))
+        return interval(np.subtract(self.scores[first], self.scores[second]))
 
     def pairs(self) -> list[dict[str, Any]]:
         """Every two methods, the paper's winner first, and whether its ranking holds."""
@@ -96,7 +94,7 @@ class Table:
         row = [f"{method} (ranking)" if labelled else method, queries]
         for measure in self.measures:
             scores, published = measure.scores.get(method), measure.published.get(method)
-            row.append("" if scores is None else measure.interval(scores).text(measure.digits))
+            row.append("" if scores is None else interval(scores).text(measure.digits))
             if measure.published:
                 row.append("" if published is None else f"{published:.{measure.digits}f}")
         return row
@@ -107,7 +105,7 @@ class Table:
                 "method": method,
                 "ranking": method in self.rankings,
                 "n": len(scores),
-                **measure.interval(scores).bounds(),
+                **interval(scores).bounds(),
                 "published": measure.published.get(method),
                 "queries": float(np.mean(self.queries[method])) if method in self.queries else None,
             }

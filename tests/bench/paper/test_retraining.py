@@ -11,7 +11,7 @@ from torch import nn
 
 from quantus_metrics import KEAR, ROAR
 from shapley_bench.paper import main, retraining
-from shapley_bench.paper.retraining_intervals import crossed_interval
+from shapley_bench.paper.intervals import interval
 from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 
@@ -92,10 +92,10 @@ def test_masks_that_lie_by_class_give_the_class_away():
 def test_identical_repeats_leave_the_interval_of_the_images():
     scores = np.random.default_rng(0).normal(size=30)
     low, high = stats.ttest_1samp(scores, 0).confidence_interval()
-    assert crossed_interval(np.tile(scores, (3, 1))).margin == pytest.approx((high - low) / 2)
-    assert crossed_interval(np.tile(scores, (3, 1)).T).margin == pytest.approx((high - low) / 2)
-    assert crossed_interval(np.ones((3, 5))) == (1, 0)
-    assert crossed_interval(scores[None]).margin == np.inf
+    assert interval(np.tile(scores, (3, 1))).margin == pytest.approx((high - low) / 2)
+    assert interval(np.tile(scores, (3, 1)).T).margin == pytest.approx((high - low) / 2)
+    assert interval(np.ones((3, 5))) == (1, 0)
+    assert interval(scores[None]).margin == np.inf
 
 
 @pytest.mark.parametrize("between_repeats", [0, 0.1, 1])
@@ -103,7 +103,7 @@ def test_the_interval_covers_the_mean_whichever_noise_leads(between_repeats):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(600):
         noise = rng.normal(size=(3, 160)) + rng.normal(size=160)
-        mean, margin = crossed_interval(noise + between_repeats * rng.normal(size=(3, 1)))
+        mean, margin = interval(noise + between_repeats * rng.normal(size=(3, 1)))
         covered += abs(mean) <= margin
     assert 0.9 <= covered / 600 <= 0.99
 
