@@ -114,7 +114,7 @@ def _columns(
 ) -> dict[str, Tensor]:
     """One run's share of each per-example field of the Result."""
     game = run.oracle.game
-    converged = outcome.exact | (noise_share(outcome) < (precision or 0))
+    converged = outcome.exact | (precision is not None and noise_share(outcome) < precision)
     columns = {"exact": outcome.exact, "converged": converged}
     columns["n_queries"] = run.oracle.spent * game.rows_per_query
     for name in ("values", "std_error", "base_value", "output"):

@@ -28,8 +28,10 @@ class Balance:
         #: For each size, the ranks of its pool: those chosen so far, then the candidates.
         self.order = np.arange(len(pool_sizes)) - self.starts[pool_sizes - 1]
         self._pool = coalitions.masks(pool_sizes, self.order, torch.device("cpu")).numpy()
-        self._inverse = np.eye(coalitions.n_players)
-        self._next = self.starts.tolist()
+        self._inverse, self._ones = np.eye(coalitions.n_players), np.ones(coalitions.n_players)
+        #: For each size: its pool, the order of that, and how many of them have been chosen.
+        self._pools, self._orders = (np.split(t, self.starts[1:]) for t in (self._pool, self.order))
+        self._n_taken = [0] * len(self.totals)
         self._n_done = 0
 
     def ranks(self, sizes: Ints, numbers: Ints, stop: int) -> Ints:
@@ -37,8 +39,8 @@ class Balance:
 
         The chosen ones come first, then fresh ones, and last those that were passed over.
         """
-        while self._n_done < min(stop, len(self._sizes)):
-            self._choose(self._sizes[self._n_done])
+        for size in self._sizes[self._n_done : stop]:
+            self._choose(size)
             self._n_done += 1
         chosen, pooled = self.n_chosen[sizes - 1], self.n_pooled[sizes - 1]
         n_fresh = np.minimum(self.totals[sizes - 1], 2**60).astype(np.int64) - pooled
@@ -56,18 +58,15 @@ class Balance:
 
     def _choose(self, size: int) -> None:
         """Move the best of this size's next candidates to the end of its chosen ones."""
-        p, place = len(self._inverse), self._next[size - 1]
-        start, count = int(self.starts[size - 1]), int(self.n_pooled[size - 1])
-        end = start + count
-        first = max(min(start + (place - start) * _CANDIDATES, end - _CANDIDATES), place)
-        candidates = self.order[first : min(first + _CANDIDATES, end)]
-        rows = self._pool[start:end].take(candidates, 0) - size / p
+        p, order, place = len(self._inverse), self._orders[size - 1], self._n_taken[size - 1]
+        first = max(min(place * _CANDIDATES, len(order) - _CANDIDATES), place)
+        rows = self._pools[size - 1].take(order[first : first + _CANDIDATES], 0).astype(float)
+        rows -= size / p
         solved = rows.dot(self._inverse)
-        leverage = np.einsum("ij,ij->i", solved, rows).tolist()
+        leverage = (solved * rows).dot(self._ones)
         # Ties are common. The margin settles them alike on every machine.
-        enough = max(leverage) * (1 - 1e-6)
-        best = next(k for k, own in enumerate(leverage) if own >= enough)
-        scaled = solved[best] / (size * (p - size) / p + leverage[best])
-        self._inverse -= solved[best, :, None] * scaled
-        self.order[place], self.order[first + best] = self.order[first + best], self.order[place]
-        self._next[size - 1] += 1
+        best = (leverage >= leverage[leverage.argmax()] * (1 - 1e-6)).argmax()
+        row = solved[best, None]
+        self._inverse -= row.T.dot(row / (size * (p - size) / p + leverage[best]))
+        order[place], order[first + best] = order[first + best], order[place]
+        self._n_taken[size - 1] += 1

@@ -68,7 +68,7 @@ class Coalitions:
         """Row k holds C(n, k) for n below the number of players, for the countable sizes."""
         table = [np.ones(self.n_players, dtype=np.int64)]
         for _ in range(np.isfinite(self.totals).sum()):
-            table.append(np.cumsum(table[-1]) - table[-1])
+            table.append(table[-1].cumsum() - table[-1])
         return np.stack(table)
 
 
@@ -77,9 +77,11 @@ def _members(index: Ints, sizes: Ints, binomials: Ints) -> tuple[Ints, Ints]:
 
     The first half of the middle size lacks the last player, so it holds each pair once.
     """
+    order = np.argsort(-sizes, kind="stable")
+    index, at_least = index[order], np.bincount(sizes)[::-1].cumsum().tolist()
     rows, members = [], []
-    for k in range(sizes.max(), 0, -1):
-        rows.append(np.flatnonzero(sizes >= k))
-        members.append(np.searchsorted(binomials[k], index[rows[-1]], side="right") - 1)
-        index[rows[-1]] -= binomials[k][members[-1]]
+    for k, count in zip(range(len(at_least) - 1, 0, -1), at_least, strict=False):
+        rows.append(order[:count])
+        members.append(binomials[k, 1:].searchsorted(index[:count], side="right"))
+        index[:count] -= binomials[k].take(members[-1])
     return np.concatenate(rows), np.concatenate(members)

@@ -45,13 +45,13 @@ class LinearControl:
         self.features = self._features(
             sample.centred(0, n) if per_player else self.share.new_zeros(n, 0), self.share
         )
-        self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n, None]
+        self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n]
         ridges = _ridges(n, p) if per_player else [1.0]
-        self.solvers = self._solvers(ridges)
+        self.solvers, self.slack = self._solvers(ridges)
         self.corrections = self.share.new_ones(len(ridges))
-        for k, ridge in enumerate(ridges):
-            if ridge and per_player and is_balanced(p):
-                self.corrections[k] = self._unbiased_correction(k, sample.seen[:n])
+        if per_player and is_balanced(p) and any(ridges):
+            penalised = slice(int(not ridges[0]), None)
+            self.corrections[penalised] = self._unbiased_corrections(sample.seen[:n])[penalised]
         # Held-out residuals grow as a random design's error would, and a balanced one's does not.
         overstated = per_player and is_balanced(p) and n >= 1.5 * p
         self.inflation = 1 - 0.3 * min(2 * p / n, 1) if overstated else 1.0
@@ -73,35 +73,36 @@ class LinearControl:
 
     def _best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
-        choice = torch.zeros(len(target), dtype=torch.long, device=target.device)
+        fits = coefficients, left_out, residuals = self._regress(target)
         if len(self.solvers) == 1:
-            return [*self._regress(0, target), self.corrections[choice, None]]
-        fits = [self._regress(k, target) for k in range(len(self.solvers))]
-        choice = torch.cat([fit[3].square() @ self.cost for fit in fits], 1).argmin(1)
+            held_out = residuals[0] / self.slack[0]
+            return [coefficients[0], left_out[0], residuals[0], held_out, self.corrections[:, None]]
+        errors = residuals.square() @ (self.cost / self.slack.square())[..., None]
+        choice = errors[..., 0].T.argmin(1)
         rows = choice * len(target) + torch.arange(len(target), device=target.device)
-        best = [torch.cat(parts).index_select(0, rows) for parts in zip(*fits, strict=True)]
-        return [*best, self.corrections[choice, None]]
+        best = [fit.flatten(0, 1).index_select(0, rows) for fit in fits]
+        held_out = best[2] / self.slack.index_select(0, choice)
+        return [*best, held_out, self.corrections[choice, None]]
 
-    def _regress(self, k: int, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Coefficients, their mean over the leave-one-out fits, and both kinds of residual."""
-        solver, slack = self.solvers[k]
-        coefficients = target @ solver
-        residuals = target.addmm(coefficients, self.features.T, alpha=-1)
-        held_out = residuals / slack
-        left_out = coefficients.addmm(held_out * self.unseen, solver, alpha=-1)
-        return coefficients, left_out, residuals, held_out
+    def _regress(self, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Per ridge: coefficients, their mean over the leave-one-out fits, and residuals."""
+        target = target.contiguous()
+        coefficients = target.expand(len(self.solvers), -1, -1) @ self.solvers
+        residuals = target - coefficients @ self.features.T
+        pulls = residuals * (self.unseen / self.slack)[:, None]
+        return coefficients, coefficients.baddbmm(pulls, self.solvers, alpha=-1), residuals
 
-    def _unbiased_correction(self, k: int, seen: Tensor) -> Tensor:
-        """The share of the correction that leaves additive games without bias.
+    def _unbiased_corrections(self, seen: Tensor) -> Tensor:
+        """Per ridge, the share of the correction that leaves additive games without bias.
 
         In a balanced design each pair is unlike the others, so held-out residuals overstate what
         a ridge has left of the slopes.
         """
-        centred = self.features[:, : self.n_terms]
-        _, left_out, residuals, held_out = self._regress(k, centred.T)
-        weighted = centred.T * self.weight
-        plain = left_out.diagonal().sum() + (residuals * weighted).sum()
-        extra = ((held_out - residuals) * weighted * (1 - seen)).sum()
+        centred = self.features[:, : self.n_terms].T
+        _, left_out, residuals = self._regress(centred)
+        terms = (residuals * centred).sum(1) * self.weight
+        plain = left_out.diagonal(dim1=1, dim2=2).sum(1) + terms.sum(1)
+        extra = (terms * (1 / self.slack - 1)) @ (1 - seen)
         return ((self.n_players - 1 - plain) / extra).nan_to_num(1).clamp(0, 1)
 
     def _features(self, centred: Tensor, share: Tensor) -> Tensor:
@@ -109,21 +110,20 @@ class LinearControl:
         hats = (1 - ((1 - 2 * share[:, None]) * self.n_knots - knots).abs()).clamp_min(0)
         return torch.cat([centred, hats], dim=1)
 
-    def _solvers(self, ridges: list[float]) -> list[tuple[Tensor, Tensor]]:
+    def _solvers(self, ridges: list[float]) -> tuple[Tensor, Tensor]:
         """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
         gram = (self.features.T * self.weight) @ self.features
         # Centred masks say nothing about the slopes' mean; hold it at zero.
         gram[: self.n_terms, : self.n_terms] += 1 / self.n_players
         least = 1e4 * torch.finfo(gram.dtype).eps
-        solvers = []
-        for ridge in ridges:
-            penalty = gram.new_full((len(gram),), _SIZE_RIDGE)
-            penalty[: self.n_terms] = max(ridge, least)
-            factor = torch.linalg.cholesky_ex(gram + penalty.diag())[0]
-            solver = (self.features @ torch.cholesky_inverse(factor)).mul_(self.weight[:, None])
-            leverage = torch.einsum("nd,nd->n", solver, self.features)
-            solvers.append((solver, (1 - leverage).clamp_min(1e-3)))
-        return solvers
+        grams = gram.expand(len(ridges), -1, -1).contiguous()
+        diagonals = grams.diagonal(dim1=1, dim2=2)
+        diagonals[:, : self.n_terms] += gram.new_tensor(ridges).clamp_min(least)[:, None]
+        diagonals[:, self.n_terms :] += _SIZE_RIDGE
+        inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(grams)[0])
+        solvers = (self.features @ inverses).mul_(self.weight[:, None])
+        leverage = torch.einsum("rnd,nd->rn", solvers, self.features)
+        return solvers, (1 - leverage).clamp_min(1e-3)
 
 
 def _ridges(n_pairs: int, n_players: int) -> list[float]:
