@@ -97,12 +97,13 @@ def vit(args):
         model = _ready(AutoModelForImageClassification.from_pretrained(VIT), args)
         images = _photographs(args, side, 1, mean=0.5, deviation=0.5)
     else:
-        name, side = "DINOv2-small", 56
-        train = read_images(args.data / "data/imagenette", "train", side, per_class=50)
+        name, side = "DINOv2-small", 196
+        train = read_images(args.data / "data/imagenette", "train", side, per_class=20)
         model = _ready(black_box(*train, args.output), args)
         images = _photographs(args, side, 1)
     cases = [image_case(model, image, side // 14) for image in images]
-    return Work(f"{name} at {side} px, 196 patches", model, cases, **{"seeds": 1} | _effort(args))
+    options = {"seeds": 1, "batch_sizes": (32, 16, 8, 4)} | _effort(args)
+    return Work(f"{name} at {side} px, 196 patches", model, cases, **options)
 
 
 def text(args):
