@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
 from captum_gefa.games.batching import device_of, modules_of
-from captum_gefa.games.forward import as_logits
 from captum_gefa.games.image_models import unwrapped
+from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.token_models import TokenModel
 from quantus_metrics.arrays import as_numpy
 

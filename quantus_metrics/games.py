@@ -9,9 +9,11 @@ from torch import Tensor
 from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.games.batching import row_size_of, set_batch_size
-from captum_gefa.games.forward import with_rows
-from captum_gefa.games.masked_ids import MaskedIds, TokenGame, token_embeddings
+from captum_gefa.games.embeddings import token_embeddings
+from captum_gefa.games.masked_ids import MaskedIds
+from captum_gefa.games.outputs import with_rows
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.games.token_game import TokenGame
 from quantus_metrics.arrays import rows_of
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples

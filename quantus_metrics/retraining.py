@@ -16,7 +16,7 @@ from captum_gefa._digest import digest
 from captum_gefa._warn import warn
 from captum_gefa.engine.hashing import derive
 from captum_gefa.games.batching import auto_batch_size, row_size_of
-from captum_gefa.games.forward import with_rows
+from captum_gefa.games.outputs import with_rows
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, in_unit_range
 from quantus_metrics.examples import Examples, Removal

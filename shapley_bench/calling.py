@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.forward import as_logits, with_rows
+from captum_gefa.games.outputs import as_logits, with_rows
 from captum_gefa.games.tables import as_outputs
 from shapley_bench.datasets import Dataset
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from captum_gefa.engine.game import Queries, copy_length
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.forward import as_output, with_rows
+from captum_gefa.games.outputs import as_output, with_rows
 from captum_gefa.games.tensors import TensorGame
 
 _HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"

@@ -9,7 +9,7 @@ from captum_gefa.datasets.faults import cause_of
 from captum_gefa.engine.game import Queries, sum_dtype
 from captum_gefa.engine.querying import all_finite
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.forward import with_rows
+from captum_gefa.games.outputs import with_rows
 
 
 class RowsGame(ModelGame):

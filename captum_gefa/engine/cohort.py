@@ -7,17 +7,15 @@ relabelling of the players, so the units' errors are independent and average out
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.design import BernoulliDesign, Design, PairedDesign, n_coalitions
 from captum_gefa.engine.estimate import Estimate, Observed
-from captum_gefa.engine.game import upload
-from captum_gefa.engine.hashing import bits
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.literal import literal_estimate
 from captum_gefa.engine.paired import exact_share, paired_estimate
+from captum_gefa.engine.relabelling import columns_of, relabel
 
 
 class Cohort:
@@ -30,7 +28,7 @@ class Cohort:
         played = self.oracle.relevant.any(0).expand_as(self.active) if aligned else self.active
         self.n_players = int(played[0].sum())
         #: (units, players): the design's column for each player, or `n_players` for none.
-        self.columns = _relabel(ledger, played, seed).clamp_max(self.n_players)
+        self.columns = relabel(ledger, played, seed).clamp_max(self.n_players)
         #: An enumeration too large to keep: the queries summed so far, and their sum.
         self.n_folded = 0
         self.folded: Tensor | None = None
@@ -153,7 +151,7 @@ class Cohort:
         assert self.design is not None
         masks = self.design.coalitions(self.n_folded + start, self.n_folded + stop)
         masks = torch.nn.functional.pad(masks, (0, 1), value=True)
-        return _columns_of(masks, self.columns.flatten()).view(len(masks), *self.columns.shape)
+        return columns_of(masks, self.columns.flatten()).view(len(masks), *self.columns.shape)
 
     def _fold(self, depth: int) -> None:
         assert isinstance(self.design, PairedDesign)
@@ -170,33 +168,12 @@ class Cohort:
         return spread.scatter_(2, columns, values)[..., :-1].flatten(0, 1)
 
 
-def _relabel(ledger: Ledger, played: Tensor, seed: int) -> Tensor:
-    """Number each unit's played players in a random order of its own, and the others after them."""
-    units = ledger.oracle.game.draw_keys(ledger.examples), ledger.references
-    examples, references = (t.cpu().numpy()[:, None] for t in units)
-    keys = bits(seed, examples, references, np.arange(played.shape[1])) >> 1
-    keys[~played.cpu().numpy()] = 2**62
-    order = upload(keys.argsort(1), played.device)  # several times faster than torch's
-    places = torch.arange(played.shape[1], device=played.device).expand_as(order)
-    return torch.empty_like(order).scatter_(1, order, places)
-
-
-def _columns_of(masks: Tensor, columns: Tensor) -> Tensor:
-    """`masks[:, columns]`. Gathering is slow, so eight rows at a time go as the bits of a byte."""
-    n = len(masks)
-    if n < 8:
-        return masks.gather(1, columns.expand(n, -1))
-    shifts = torch.arange(8, dtype=torch.uint8, device=masks.device)[:, None]
-    rows = torch.nn.functional.pad(masks, (0, 0, 0, -n % 8)).unflatten(0, (-1, 8))
-    packed = (rows.view(torch.uint8) << shifts).sum(1, dtype=torch.uint8)
-    gathered = packed.gather(1, columns.expand(len(packed), -1))
-    return (gathered[:, None] & (1 << shifts)).clamp_max_(1).view(torch.bool).flatten(0, 1)[:n]
-
-
 def _zero_inactive(estimate: Estimate, active: Tensor, complete: bool) -> Estimate:
     """Give inactive players their true 0. Their noise has mean 0, so sharing it adds no bias."""
     values, variance = estimate.values, estimate.variance
-    if complete and not active.all():
+    if active.all():
+        return estimate
+    if complete:
         n_active = active.sum(2, keepdim=True).clamp_min(1)
         values = values + values.masked_fill(active, 0).sum(2, keepdim=True) / n_active
         variance = variance.masked_fill(n_active == 1, 0)

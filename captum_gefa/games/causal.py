@@ -12,8 +12,9 @@ from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.batching import device_of, set_batch_size
-from captum_gefa.games.forward import Target, as_output
 from captum_gefa.games.function import FunctionGame
+from captum_gefa.games.outputs import as_output
+from captum_gefa.games.targets import Target
 
 Order = Sequence[Iterable[int | str] | int | str]
 

@@ -9,8 +9,8 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries, Rows, sum_dtype, upload
 from captum_gefa.games.answers import Answer, generated_answer
 from captum_gefa.games.base import Description
-from captum_gefa.games.masked_ids import TokenGame
 from captum_gefa.games.narrowing import gathered, only_at
+from captum_gefa.games.token_game import TokenGame
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
 

@@ -12,8 +12,8 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import set_batch_size
-from captum_gefa.games.forward import as_output
 from captum_gefa.games.image_players import MaskedImage
+from captum_gefa.games.outputs import as_output
 from captum_gefa.games.text_function import FunctionGame
 from captum_gefa.games.text_players import Players
 from captum_gefa.games.token_models import TokenModel

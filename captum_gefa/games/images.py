@@ -18,8 +18,8 @@ from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import device_of, set_batch_size
 from captum_gefa.games.blur import PAPER_SIDE
 from captum_gefa.games.canvas import Canvas
-from captum_gefa.games.forward import as_logits
 from captum_gefa.games.image_players import MaskedImage, Segments
+from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.scales import SCALES, scaled
 
 #: The paper's blur of its masks, for 299 x 299 pixels.

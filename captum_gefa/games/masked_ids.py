@@ -1,9 +1,6 @@
-"""Running a model on token ids with some tokens absent, in batches of similar length."""
+"""Rows of token ids with some tokens absent."""
 
-import threading
-from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,15 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.engine.game import Queries, Rows
+from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.base import ModelGame
-from captum_gefa.games.batching import EMBEDDING_WIDTH, set_batch_size
+from captum_gefa.games.embeddings import zeroed
 
 ABSENCES = ("remove", "mask", "zero")
-
-# On the CPU and on an accelerator: the padding that costs about as much as one more model call.
-_SPARE_TOKENS = (32, 2048)
 
 
 @dataclass(frozen=True)
@@ -92,7 +85,7 @@ class MaskedIds:
         """A context in which absent tokens get the zero vector, if that is their absence."""
         if self.absence != "zero":
             return nullcontext()
-        return _zeroed(self.embeddings, self._zero_id)
+        return zeroed(self.embeddings, self._zero_id)
 
     @property
     def _zero_id(self) -> int:
@@ -129,104 +122,3 @@ class MaskedIds:
             inputs["input_ids"][:, edge].masked_fill_(empty, self.empty_id)
             kept[:, edge] |= empty
         return inputs, kept
-
-
-class TokenGame(ModelGame):
-    """A game over `MaskedIds`. A subclass writes `score` and `fingerprint`."""
-
-    #: The most tokens in a batch, padding included, besides `batch_size` rows. None: any number.
-    max_tokens: int | None = None
-    #: Tokens that `score` adds to each row, which count towards `max_tokens`.
-    added_tokens: int = 0
-    #: The width of the batch that `batches` has just given, until it is evaluated.
-    _next_width: int | None = None
-
-    def __init__(self, tokens: MaskedIds, n_players: int) -> None:
-        self.tokens = tokens
-        self.n_players = n_players
-        self.n_examples = len(tokens.ids)
-        self.device = tokens.ids.device
-
-    def set_batching(self, requested: int | str, name: str = "batch_size") -> None:
-        """A number counts rows. "auto" counts tokens, so that short rows go in larger batches."""
-        set_batch_size(self, requested, name, EMBEDDING_WIDTH)
-        self.max_tokens = self.batch_size if self.shrinks else None
-
-    @abstractmethod
-    def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
-        """The model's outputs for `MaskedIds.inputs`."""
-
-    def evaluate(self, queries: Queries) -> Tensor:
-        width, self._next_width = self._next_width, None
-        with self.tokens.zeroing():
-            return self.score(self.tokens.inputs(queries, width), queries)
-
-    def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        return self.tokens.sizes(self.n_players)[examples] > 0
-
-    def batches(self, queries: Queries) -> Iterator[Rows]:
-        """Longest rows first, so that a lack of memory shows at once."""
-        lengths, order = self.tokens.lengths(queries).sort(descending=True, stable=True)
-        widths = lengths.tolist()
-        spare = 0 if self.tokens.pad_id is None else _SPARE_TOKENS[self.device.type != "cpu"]
-        start = 0
-        while start < len(widths):
-            size = self.batch_size
-            if self.max_tokens is not None:
-                size = min(size, max(self.max_tokens // (widths[start] + self.added_tokens), 1))
-            stop = start + _fitting(widths[start : start + size], spare)
-            self._next_width = widths[start]
-            yield order[start:stop]
-            start, self._next_width = stop, None
-
-
-def _fitting(widths: list[int], spare: int) -> int:
-    """How many of these descending rows need at most `spare` tokens of padding."""
-    for count, width in enumerate(widths):
-        spare -= widths[0] - width
-        if spare < 0:
-            return count
-    return len(widths)
-
-
-def token_embeddings(model: Any, embedding: nn.Module | None = None) -> tuple[nn.Embedding, ...]:
-    """The model's token embedding, and the modules that share its weights.
-
-    Without `embedding`, it is what `get_input_embeddings()` gives, or the model's only one.
-    """
-    modules = model.modules() if isinstance(model, nn.Module) else [embedding]
-    tables = [module for module in modules if isinstance(module, nn.Embedding)]
-    if embedding is None and hasattr(model, "get_input_embeddings"):
-        embedding = model.get_input_embeddings()
-    elif embedding is None and len(tables) == 1:
-        embedding = tables[0]
-    if not isinstance(embedding, nn.Embedding):
-        raise ValueError(
-            "zeroing embeddings needs the model's token embedding: a model with one "
-            "torch.nn.Embedding, or with a get_input_embeddings() that returns one"
-        )
-    return tuple({embedding, *(table for table in tables if table.weight is embedding.weight)})
-
-
-@contextmanager
-def _zeroed(embeddings: tuple[nn.Embedding, ...], zero_id: int) -> Iterator[None]:
-    """Embed `zero_id`, which is past the vocabulary, as zeros.
-
-    Unlike `inputs_embeds`, this serves any model, and hides a token wherever its id travels, as
-    into the decoder of a BART classifier. Other threads never send that id, and see no change.
-    """
-    call = threading.local()
-
-    def before(module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        call.absent = args[0] == zero_id
-        return (args[0].masked_fill(call.absent, 0), *args[1:])
-
-    def after(module: nn.Module, args: Any, vectors: Tensor) -> Tensor:
-        absent = call.__dict__.pop("absent", None)
-        return vectors if absent is None else vectors.masked_fill(absent[..., None], 0)
-
-    with ExitStack() as hooks:
-        for embedding in embeddings:
-            hooks.enter_context(embedding.register_forward_pre_hook(before))
-            hooks.enter_context(embedding.register_forward_hook(after))
-        yield

@@ -1,7 +1,7 @@
 """The game of a model on tensors: an absent player's elements come from a reference."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,9 @@ from captum_gefa.engine.querying import ask
 from captum_gefa.games import tensor_arguments as arguments
 from captum_gefa.games.base import Description, Layout, ModelGame
 from captum_gefa.games.batching import row_size_of, set_batch_size
-from captum_gefa.games.forward import Forward, as_output, with_rows
-from captum_gefa.games.mixing import mix
+from captum_gefa.games.forward import Forward
+from captum_gefa.games.mixing import Mixer
+from captum_gefa.games.outputs import as_output, with_rows
 from captum_gefa.games.tensor_arguments import Tensors
 
 _COMPARED_AT_ONCE = 2**22
@@ -69,15 +70,13 @@ class TensorGame(ModelGame):
 
     def masked(self, queries: Queries) -> Tensors:
         """The model's inputs for these queries, as new tensors."""
-        ends: Iterable[tuple[Tensor, Tensor]]
-        if self.aligned and self.background_weights is None and queries.period == self.n_examples:
-            ends = zip(self.inputs, self.references, strict=True)
+        period = queries.period
+        if self.aligned and self.background_weights is None and period == self.n_examples:
+            mixers = self._whole_batch
         else:
-            ends = self._ends(queries[: queries.period] if queries.period else queries)
-        return tuple(
-            mix(spread(queries), x, reference, queries.period)
-            for spread, (x, reference) in zip(self._spreads, ends, strict=True)
-        )
+            mixers = [Mixer(*ends) for ends in self._ends(queries[:period] if period else queries)]
+        pairs = zip(mixers, self._spreads, strict=True)
+        return tuple([mix(spread(queries), period) for mix, spread in pairs])
 
     def evaluate(self, queries: Queries) -> Tensor:
         return self.read(self.forward.call(self.masked(queries), queries.examples), queries)
@@ -132,6 +131,10 @@ class TensorGame(ModelGame):
         rows = len(self.references[0])
         dtype = sum_dtype(self.device)
         self.background_weights = torch.full((rows,), 1 / rows, dtype=dtype, device=self.device)
+
+    @cached_property
+    def _whole_batch(self) -> list[Mixer]:
+        return list(map(Mixer, self.inputs, self.references))
 
     @cached_property
     def _off_baseline(self) -> Tensor:

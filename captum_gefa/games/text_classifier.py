@@ -9,10 +9,10 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description
-from captum_gefa.games.forward import Target
-from captum_gefa.games.masked_ids import TokenGame
 from captum_gefa.games.narrowing import last_feed_forward, only_at
 from captum_gefa.games.scales import SCALES, scaled
+from captum_gefa.games.targets import Target
+from captum_gefa.games.token_game import TokenGame
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
 

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from captum_gefa._digest import digest
 from captum_gefa.engine.options import one_of
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.forward import as_logits
-from captum_gefa.games.masked_ids import ABSENCES, MaskedIds, token_embeddings
+from captum_gefa.games.embeddings import token_embeddings
+from captum_gefa.games.masked_ids import ABSENCES, MaskedIds
+from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.tokens import TokenizedText
 
 # These mix neighbouring positions in ways that the attention mask does not stop.

@@ -14,7 +14,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
-from captum_gefa.games.forward import Target
+from captum_gefa.games.targets import Target
 from captum_gefa.result import Part, Result
 from captum_gefa.solve import solve
 from shap_adapters.learned.removal import BatchSize, SurrogateRemoval

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from captum_gefa.engine.querying import same_shape
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.forward import with_rows
+from captum_gefa.games.outputs import with_rows
 from captum_gefa.games.scales import scaled
 from captum_gefa.games.tables import as_outputs
 from shap_adapters.learned.rows import Codec

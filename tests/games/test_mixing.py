@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_gefa.engine.cohort import _columns_of
-from captum_gefa.games.mixing import mix
+from captum_gefa.engine.relabelling import columns_of
+from captum_gefa.games.mixing import Mixer
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.uint8]
 
@@ -19,9 +19,9 @@ def test_mixing_is_where_bit_for_bit(dtype, seed, periodic, channels):
     x, reference = x.to(dtype), reference.to(dtype)
     present = torch.rand(20, channels, 500, generator=generator) < 0.5
     expected = torch.where(present, x.repeat(4, 1, 1), reference)
-    mixed = (
-        mix(present, x, reference, 5) if periodic else mix(present, x.repeat(4, 1, 1), reference)
-    )
+    mix = Mixer(x if periodic else x.repeat(4, 1, 1), reference)
+    mix(~present, 5 * periodic)  # an earlier call leaves no trace
+    mixed = mix(present, 5 * periodic)
     assert mixed.dtype == dtype
     assert torch.equal(mixed.view(torch.uint8), expected.view(torch.uint8))
 
@@ -31,4 +31,4 @@ def test_packed_rows_gather_as_plain_ones(n_rows, seed):
     generator = torch.Generator().manual_seed(seed)
     masks = torch.rand(n_rows, 7, generator=generator) < 0.5
     columns = torch.randint(7, (50,), generator=generator)
-    assert torch.equal(_columns_of(masks, columns), masks[:, columns])
+    assert torch.equal(columns_of(masks, columns), masks[:, columns])

@@ -1,0 +1,72 @@
+"""Running a model on token ids with some tokens absent, in batches of similar length."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from captum_gefa.engine.game import Queries, Rows
+from captum_gefa.games.base import ModelGame
+from captum_gefa.games.batching import EMBEDDING_WIDTH, set_batch_size
+from captum_gefa.games.masked_ids import MaskedIds
+
+# On the CPU and on an accelerator: the padding that costs about as much as one more model call.
+_SPARE_TOKENS = (32, 2048)
+
+
+class TokenGame(ModelGame):
+    """A game over `MaskedIds`. A subclass writes `score` and `fingerprint`."""
+
+    #: The most tokens in a batch, padding included, besides `batch_size` rows. None: any number.
+    max_tokens: int | None = None
+    #: Tokens that `score` adds to each row, which count towards `max_tokens`.
+    added_tokens: int = 0
+    #: The width of the batch that `batches` has just given, until it is evaluated.
+    _next_width: int | None = None
+
+    def __init__(self, tokens: MaskedIds, n_players: int) -> None:
+        self.tokens = tokens
+        self.n_players = n_players
+        self.n_examples = len(tokens.ids)
+        self.device = tokens.ids.device
+
+    def set_batching(self, requested: int | str, name: str = "batch_size") -> None:
+        """A number counts rows. "auto" counts tokens, so that short rows go in larger batches."""
+        set_batch_size(self, requested, name, EMBEDDING_WIDTH)
+        self.max_tokens = self.batch_size if self.shrinks else None
+
+    @abstractmethod
+    def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
+        """The model's outputs for `MaskedIds.inputs`."""
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        width, self._next_width = self._next_width, None
+        with self.tokens.zeroing():
+            return self.score(self.tokens.inputs(queries, width), queries)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        return self.tokens.sizes(self.n_players)[examples] > 0
+
+    def batches(self, queries: Queries) -> Iterator[Rows]:
+        """Longest rows first, so that a lack of memory shows at once."""
+        lengths, order = self.tokens.lengths(queries).sort(descending=True, stable=True)
+        widths = lengths.tolist()
+        spare = 0 if self.tokens.pad_id is None else _SPARE_TOKENS[self.device.type != "cpu"]
+        start = 0
+        while start < len(widths):
+            size = self.batch_size
+            if self.max_tokens is not None:
+                size = min(size, max(self.max_tokens // (widths[start] + self.added_tokens), 1))
+            stop = start + _fitting(widths[start : start + size], spare)
+            self._next_width = widths[start]
+            yield order[start:stop]
+            start, self._next_width = stop, None
+
+
+def _fitting(widths: list[int], spare: int) -> int:
+    """How many of these descending rows need at most `spare` tokens of padding."""
+    for count, width in enumerate(widths):
+        spare -= widths[0] - width
+        if spare < 0:
+            return count
+    return len(widths)
