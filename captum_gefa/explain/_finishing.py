@@ -15,8 +15,7 @@ def run_type(ranking: bool, resume: Result | None) -> type[Run]:
     """The run for the user's `ranking`, which a resumed Result must share."""
     if not isinstance(ranking, bool):
         raise TypeError(f"ranking must be True or False, not {ranking!r}")
-    saved = resume._runs if isinstance(resume, Result) else None
-    if saved and ("ranking" in saved[0]["state"]) != ranking:
+    if isinstance(resume, Result) and resume._runs and (resume.kind == RankingRun.kind) != ranking:
         raise ValueError(
             f"resume: the Result is {'not ' * ranking}a deletion ranking, and this call asks for "
             f"{'one' if ranking else 'something else'}"

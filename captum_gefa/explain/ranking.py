@@ -46,8 +46,8 @@ def deletion_ranking(
     Returns
     -------
     Result
-        With one example and ``kind="ranking"``. Delete from the highest of `values` down. They
-        are positive as far as the curve's lowest point. `std_error` is NaN.
+        With one example and ``kind="deletion_ranking"``. Delete from the highest of `values` down.
+        They are positive as far as the curve's lowest point. `std_error` is NaN.
     """
     options = Options(n_samples, seed, show_progress=show_progress)
     game = FunctionGame(

@@ -79,7 +79,8 @@ def _headline(result: Result) -> str:
 
 def _caption(view: View, example: int) -> str:
     one = view.result
-    facts = [_count(view.n_players, "player") + _shown(view.n_players, PLAYERS, "strongest")]
+    which = "first" if view.is_order else "strongest"
+    facts = [_count(view.n_players, "player") + _shown(view.n_players, PLAYERS, which)]
     if view.n_outputs > 1:
         which = "first" if view.notes.get("generation") else "largest"
         facts.append(_count(view.n_outputs, "output") + _shown(view.n_outputs, OUTPUTS, which))
@@ -106,15 +107,15 @@ def _table(view: View) -> list[list[str]]:
     """A header, the players, and the output without and with them."""
     outputs = view.main_outputs(OUTPUTS)
     players = np.arange(view.n_players)
-    if view.n_players > PLAYERS:
-        players = style.strongest(view.values[outputs[0]], PLAYERS)
+    if view.n_players > PLAYERS or view.is_order:
+        players = view.leading(outputs[0], PLAYERS)
     rows = [["player", *(style.one_line(view.output_names[row], 24) for row in outputs)]]
     for player in players.tolist():
         cells = (_cell(view.values[row, player], view.std_error[row, player]) for row in outputs)
         rows.append([style.one_line(view.player_name(player)), *cells])
     if (left := view.n_players - len(players)) > 0:
         sums = (view.values[row].sum() - view.values[row, players].sum() for row in outputs)
-        rows.append([f"({left:,} more)", *(f"{total:+#.4g}" for total in sums)])
+        rows.append([f"({left:,} more)", *("" if view.is_order else f"{s:+#.4g}" for s in sums)])
     for name, ends in (("(base value)", view.base_value), ("(output)", view.output)):
         rows.append([name, *(f"{ends[row]:#.4g}" for row in outputs)])
     return rows
@@ -152,7 +153,7 @@ def _illustrations(view: View) -> list[str]:
     if (kind := best_kind(view)) in ("image", "heat_map"):
         blocks.append(f'<img alt="{kind}" src="data:image/png;base64,{_png(view, kind)}">')
     if view.has_text:
-        values = view.values[view.find_output(None)]
+        values = view.strengths[view.find_output(None)]
         blocks.append(text_html(view.notes["text"], view.notes["spans"], values))
     return blocks
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from captum_gefa import plots
-from captum_gefa.engine.options import one_of
+from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.plots import style
 from captum_gefa.result.result import Result
 from captum_gefa.result.view import View, value_label
@@ -27,10 +27,12 @@ def draw(
         shared["top"] = top
     if picture == "heat_map":
         first = int(bool(view.notes.get("total")) and view.n_outputs > 1)
-        rows = view.values[first:], view.output_names[first:]
+        rows = view.strengths[first:], view.output_names[first:]
         return plots.heat_map(*rows, one.player_names[0], **shared)
     row = view.find_output(output)
-    if picture == "bars":
+    if picture == "bars" and view.is_order:
+        ax = _first_deleted(view, row, **shared)
+    elif picture == "bars":
         names = view.description.player_names or None
         ax = plots.bars(view.values[row], view.std_error[row], names, **shared)
     elif picture == "text":
@@ -63,8 +65,18 @@ def _check(view: View, picture: str, output: int | str | None, top: int | None) 
         raise ValueError(f"top: the {picture} shows every player; use kind='bars'")
 
 
+def _first_deleted(view: View, row: int, label: str, top: int = 15, **shared: Any) -> "Axes":
+    """Bars of equal strength keep their order."""
+    first = view.leading(row, whole_number("top", top, minimum=1)).tolist()
+    if len(first) < view.n_players:
+        label += f"\nthe first {len(first):,} of {view.n_players:,} players"
+    names = list(map(view.player_name, first))
+    return plots.bars(view.strengths[row, first], None, names, top=top, label=label, **shared)
+
+
 def _text(view: View, row: int, **shared: Any) -> "Axes":
-    return plots.coloured_text(view.notes["text"], view.notes["spans"], view.values[row], **shared)
+    notes = view.notes
+    return plots.coloured_text(notes["text"], notes["spans"], view.strengths[row], **shared)
 
 
 def _image_and_text(view: View, row: int, label: str, ax: "Axes | None") -> "Axes":

@@ -45,8 +45,8 @@ class Result:
     n_background_queries : int
         Rows sent for a background's base value, outside the budget.
     kind : str
-        "shapley", or what the values are instead: "asymmetric", "causal", "ranking", or
-        "predicted" by a trained network.
+        "shapley", or what the values are instead: "asymmetric", "causal", a "ranking" of pixels,
+        a "deletion_ranking", or "predicted" by a trained network.
     control_variate, sampling, seed
         The settings that were used, with "auto" and None resolved.
     """

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.plots import style
 from captum_gefa.result.result import Result
 
 _LABELS = {
@@ -15,6 +16,7 @@ _LABELS = {
     "causal": "causal Shapley value",
     "predicted": "predicted Shapley value",
     "ranking": "ranking score (not a Shapley value)",
+    "deletion_ranking": "deletion score (not a Shapley value)",
 }
 
 
@@ -36,6 +38,22 @@ class View:
         self.std_error = _array(one.std_error).reshape(self.n_outputs, self.n_players)
         self.base_value = _array(one.base_value).reshape(-1)
         self.output = _array(one.output).reshape(-1)
+
+    @property
+    def is_order(self) -> bool:
+        """The values only say who goes first: their sum and a negative one's size mean nothing."""
+        return self.result.kind == "deletion_ranking"
+
+    @cached_property
+    def strengths(self) -> np.ndarray:
+        """(outputs, players): what a picture's colours stand for."""
+        return self.values.clip(min=0) if self.is_order else self.values
+
+    def leading(self, output: int, count: int) -> np.ndarray:
+        """The players to list first."""
+        if self.is_order:
+            return np.argsort(-self.values[output], kind="stable")[:count]
+        return style.strongest(self.values[output], count)
 
     def player_name(self, player: int) -> str:
         names = self.description.player_names
@@ -91,7 +109,7 @@ class View:
     def image_values(self, output: int) -> tuple[Tensor, np.ndarray]:
         """The image, and on each pixel the value of its player, or 0 where it has none."""
         image, segments = (self.description.data[name][0] for name in ("image", "segments"))
-        return image, np.append(self.values[output], 0.0)[segments.cpu().numpy()]
+        return image, np.append(self.strengths[output], 0.0)[segments.cpu().numpy()]
 
 
 def _array(tensor: Tensor) -> np.ndarray:

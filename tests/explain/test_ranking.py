@@ -1,5 +1,6 @@
 """Deletion rankings, against every order there is and against plain loops."""
 
+import re
 from itertools import permutations
 
 import numpy as np
@@ -75,7 +76,7 @@ def test_a_full_budget_gives_the_best_of_all_orders(n_players, seed):
     best = min(sum(curve(value, order)) for order in permutations(range(n_players)))
     assert area(value, result.values) == pytest.approx(best)
     assert (result.kind, bool(result.exact), int(result.n_queries)) == (
-        "ranking",
+        "deletion_ranking",
         True,
         2**n_players,
     )
@@ -228,7 +229,7 @@ def test_tokens_of_a_model_against_a_plain_loop():
     texts = [" ".join(words), "", "bad"]
     result = explain_text(model, texts, tokenizer, target="glad", ranking=True)
     assert area(value, result[0].values) == pytest.approx(least_area(value, 5))
-    assert (result.kind, result.n_queries.tolist()) == ("ranking", [32, 1, 2])
+    assert (result.kind, result.n_queries.tolist()) == ("deletion_ranking", [32, 1, 2])
     assert result[0].plot(ax=Figure().add_subplot()).texts
 
 
@@ -303,3 +304,36 @@ def test_a_gpu_agrees_with_the_cpu_and_resumes_there():
     assert result.values.device.type == "cuda"
     assert torch.equal(result.values.cpu(), expected.values)
     assert torch.equal(ranked("cpu", 90, result).values, ranked("cuda", 90, expected).values.cpu())
+
+
+def test_a_ranking_is_shown_from_the_first_player_to_go():
+    weights = torch.zeros(40)
+    weights[7], weights[20], weights[30:] = 1, 0.5, -0.001
+    result = deletion_ranking(lambda masks: masks.float() @ weights, 40, 160, seed=0)
+    order = list(map(str, result.values[0].argsort(descending=True).tolist()))
+    assert order[:2] == ["7", "20"]
+    lines = [line.split() for line in repr(result).splitlines()[4:17]]
+    assert [line[0] for line in lines[:12]] == order[:12]
+    assert lines[12] == ["(28", "more)"]
+    ax = result.plot(ax=Figure().add_subplot())
+    assert [label.get_text() for label in ax.get_yticklabels()] == order[:15]
+    assert "sum" not in ax.get_xlabel()
+
+
+def test_only_the_words_that_lower_the_curve_are_coloured():
+    def service(texts):
+        return [0.1 + 0.8 * ("fine" in text) for text in texts]
+
+    text = "the food was fine and we went home"
+    ranked = explain_text(service, text, ranking=True, seed=0)._repr_html_()
+    exact = explain_text(service, text, n_samples=256)._repr_html_()
+    opacities = [re.findall(r"background:#\w{6}(\w\w)", page) for page in (ranked, exact)]
+    assert len(set(opacities[1])) == 2
+    assert opacities[0] == opacities[1]
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1e-15, 1e-3, 1e30])
+def test_the_order_of_an_additive_game_is_found_at_any_scale(scale):
+    weights = torch.rand(12, generator=torch.Generator().manual_seed(0)).double() * scale
+    result = deletion_ranking(lambda masks: masks.double() @ weights, 12, seed=0)
+    assert torch.equal(result.values[0].argsort(), weights.argsort())

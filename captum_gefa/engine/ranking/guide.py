@@ -20,7 +20,8 @@ class Link:
     @classmethod
     def choose(cls, masks: Masks, outputs: Numbers) -> "Link":
         """The margin under which held-out answers are put in the best order."""
-        if not (np.abs(outputs - 0.5) <= 0.5 + 1e-6).all():
+        # A margin would drown outputs that are all tiny, such as likelihoods.
+        if not (np.abs(outputs - 0.5) <= 0.5 + 1e-6).all() or outputs.max() < _MARGINS[0]:
             return cls(None)
         signs, outputs = 2.0 * masks[:MAX_FITTED] - 1, outputs[:MAX_FITTED]
         inverse = _inverse(signs, np.full(masks.shape[1], 1 / masks.shape[1]))

@@ -24,7 +24,7 @@ _SHARE, _LEAST_PER_PLAYER = 0.3, 2
 class RankingRun(Run):
     """For one example with one output. No coalition is asked twice."""
 
-    kind = "ranking"
+    kind = "deletion_ranking"
 
     def __init__(self, game: Game, options: Options, seed: int) -> None:
         _check(game, options)
@@ -69,7 +69,8 @@ class RankingRun(Run):
         elif self.values is not None:
             order, lowest = self._first_order(), int((self.values > 0).sum())
         else:
-            return self._unknown()
+            unknown = self._unknown()
+            return replace(unknown, std_error=unknown.values + torch.nan)
         scores = lowest - np.argsort(order)
         values = self.oracle.zeros(1, 1, self.oracle.game.n_players)
         values[..., self.players] = torch.from_numpy((scores - (scores <= 0)) / max(p, 1)).to(
@@ -145,8 +146,8 @@ class RankingRun(Run):
         def keep(rows: Tensor, outputs: Tensor) -> None:
             if outputs.shape[1] > 1:
                 raise ValueError(
-                    f"a ranking is of one output, and the model gives {outputs.shape[1]}; choose "
-                    "one with target=, or return only that one"
+                    f"a ranking is of one output, and the model gives {outputs.shape[1]}; return "
+                    "only one, or choose it with target= where the call takes that"
                 )
             numbers, by_row = rows.cpu().sort()
             self.answers.add(new[numbers.numpy()], outputs.cpu().double()[by_row, 0].numpy())
