@@ -57,7 +57,8 @@ class Blobs:
     def mask(self, pair: int) -> Tensor:
         generator = torch.Generator().manual_seed(derive(self.seed, pair))
         noise = torch.rand(self.down.shape[1], self.across.shape[1], generator=generator) - 0.5
-        field = (self.down @ upload(noise, self.down.device) @ self.across.T).flatten()
+        with torch.autocast(self.down.device.type, enabled=False):
+            field = (self.down @ upload(noise, self.down.device) @ self.across.T).flatten()
         kept = field[self.pixels].topk(self.size(pair), sorted=False).indices
         return torch.zeros_like(field, dtype=torch.bool).index_fill_(0, self.pixels[kept], True)
 

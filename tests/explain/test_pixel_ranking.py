@@ -133,3 +133,9 @@ def test_what_is_kept_does_not_grow_with_the_queries(tmp_path):
 def test_settings_that_do_not_apply_are_refused(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         rank(pytest.fail, **setting)
+
+
+def test_autocast_leaves_the_masks_alone():
+    with torch.autocast("cpu", torch.bfloat16):
+        within = rank(Spots(), n_samples=100, seed=0)
+    assert torch.equal(within.values, rank(Spots(), n_samples=100, seed=0).values)
