@@ -20,6 +20,7 @@ from torch import Tensor
 import captum_gefa
 from captum_gefa._digest import digest
 from captum_gefa._files import atomic, read_tree, write_tree
+from captum_gefa.engine.options import CONTROL_VARIATES
 from captum_gefa.plots import error_curves
 
 PER_PLAYER = (4, 16, 64)
@@ -74,10 +75,10 @@ def geometric_mean(numbers: list[float]) -> float:
     return math.exp(sum(map(math.log, numbers)) / len(numbers))
 
 
-def gefa_runs(games: list[KnownGame], budget: int, seed: int, cache: Path) -> dict[str, Tensor]:
-    path = cache / f"{digest([game.shapley for game in games], budget, seed)}.safetensors"
+def gefa_runs(games: list[KnownGame], cache: Path, **options: object) -> dict[str, Tensor]:
+    path = cache / f"{digest([game.shapley for game in games], options)}.safetensors"
     if not path.exists():
-        results = [captum_gefa.shapley_values(g.value, len(g.shapley), budget, seed) for g in games]
+        results = [captum_gefa.shapley_values(g.value, len(g.shapley), **options) for g in games]
         names = ("values", "std_error")
         write_tree(path, RUNS, 1, {n: torch.cat([getattr(r, n) for r in results]) for n in names})
     return read_tree(path, RUNS, 1)[1]
@@ -99,7 +100,7 @@ def captum_errors(games: list[KnownGame], budget: int) -> dict[str, float]:
     return errors
 
 
-def measure(folder: Path, seeds: int, output: Path) -> list[Cell]:
+def measure(folder: Path, seeds: int, output: Path, control: str = "auto") -> list[Cell]:
     families, recorded = read_families(folder), read_peers(folder)
     # Runs of another version of the engine must not be reused.
     engine = sorted((Path(captum_gefa.__file__).parent / "engine").rglob("*.py"))
@@ -109,7 +110,8 @@ def measure(folder: Path, seeds: int, output: Path) -> list[Cell]:
     for family, games in families.items():
         truth = torch.stack([game.shapley for game in games])
         for budget in (truth.shape[1] * n for n in PER_PLAYER):
-            runs = [gefa_runs(games, budget, seed, cache) for seed in range(seeds)]
+            options = {"n_samples": budget, "control_variate": control}
+            runs = [gefa_runs(games, cache, seed=seed, **options) for seed in range(seeds)]
             values, errors = (torch.stack([r[n] for r in runs]) for n in ("values", "std_error"))
             peers = recorded.get(family, {}).get(str(budget)) or captum_errors(games, budget)
             cells.append(Cell(family, budget, truth, values, errors, peers))
@@ -170,6 +172,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", type=Path, default=default_folder())
     parser.add_argument("--seeds", type=int, default=2, help="at least 2; bias needs about 12")
+    parser.add_argument("--control-variate", choices=CONTROL_VARIATES, default="auto")
     parser.add_argument("--output", type=Path, default=Path("output"))
     arguments = parser.parse_args()
     if arguments.seeds < 2:
@@ -177,7 +180,9 @@ def main() -> None:
     print("| Family | Queries | Error | Best peer | Ratio | All seeds | Coverage | Width | Bias |")
     print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
     try:
-        cells = measure(arguments.folder, arguments.seeds, arguments.output)
+        cells = measure(
+            arguments.folder, arguments.seeds, arguments.output, arguments.control_variate
+        )
     except ValueError as error:
         parser.error(str(error))
     summarise(cells, arguments.seeds)
