@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any
 
@@ -47,6 +47,7 @@ class Trainer:
     """
 
     network: nn.Module
+    _: KW_ONLY
     pretrained: bool = False
     epochs: int | None = None
     learning_rate: float | None = None

@@ -49,7 +49,7 @@ def named_model(
     if dataset.kind == "table":
         model: Any = black_boxes.mlp(dataset, seed=seed)
     else:
-        model = black_boxes.vit(dataset, backbone=name, seed=seed, progress=progress.shown)
+        model = black_boxes.vit(dataset, backbone=name, seed=seed, show_progress=progress.shown)
     if path is not None:
         black_boxes.save(model, path)
     return model, line

@@ -3,7 +3,13 @@
 import importlib
 import inspect
 import re
+from dataclasses import fields
 from pathlib import Path
+from pkgutil import resolve_name
+
+from shap_adapters.learned.recipes import Recipe
+from shapley_bench import cli
+from shapley_bench.paper import command
 
 RECORD = Path(__file__).with_name("public_names.txt")
 REFERENCE = Path(__file__).parent.parent / "docs" / "api.md"
@@ -15,6 +21,18 @@ PACKAGES = (
     "shap_adapters.classical",
     *(f"shapley_bench.{name}" for name in ("datasets", "black_boxes", "explainers", "report")),
 )
+#: Their fields and methods are public, and their constructors are not.
+RETURNED = {"Images", "Intervals", "Report", "Residuals", "Result", "Results", "Task"}
+#: Classes that users meet without importing them, by where they are met.
+MET = {
+    "FastSHAP.check.returns": "shap_adapters.learned.checking:Check",
+    "KEAR.report": "quantus_metrics.report:Report",
+    "NAOPC.curves": "quantus_metrics.curves:Curve",
+    **{
+        f"Results.{name}": f"shapley_bench.results:{name}"
+        for name in ("Cell", "Column", "Curve", "DatasetResults", "Score", "Truth")
+    },
+}
 
 
 def exported():
@@ -40,15 +58,46 @@ def arguments(name, thing):
                 yield f"{name}({own.name} optional)"
 
 
+def keywords_passed_on(name, cls):
+    """What a constructor's `**options` hands to our own base classes."""
+    kinds = {own.kind for own in inspect.signature(cls).parameters.values()}
+    for base in cls.__mro__[1:] if inspect.Parameter.VAR_KEYWORD in kinds else ():
+        if base.__module__.startswith(OURS) and "__init__" in vars(base):
+            given = inspect.signature(base).parameters.values()
+            yield from (f"{name}({own.name})" for own in given if own.kind == own.KEYWORD_ONLY)
+
+
+def of_members(name, cls):
+    for member in members(cls):
+        yield f"{name}.{member}"
+        if callable(method := getattr(cls, member, None)) and inspect.isroutine(method):
+            yield from arguments(f"{name}.{member}", method)
+
+
+def flags():
+    parsers = {"shapley-bench": cli._parser()}
+    for table in command._TABLES:
+        presets = importlib.import_module(f"shapley_bench.paper.{table}").PRESETS
+        parsers[f"shapley-bench paper {table}"] = command._parser(table, presets)
+    for name, parser in parsers.items():
+        found = re.findall(r"\[(--[\w-]+)", parser.format_usage())
+        yield from (name, *(f"{name}({flag})" for flag in found))
+
+
 def promises():
     for name, thing in exported():
         yield name
-        if callable(thing):
+        if callable(thing) and thing.__name__ not in RETURNED:
             yield from arguments(name, thing)
-        for member in members(thing) if inspect.isclass(thing) else ():
-            yield f"{name}.{member}"
-            if callable(method := getattr(thing, member, None)) and inspect.isroutine(method):
-                yield from arguments(f"{name}.{member}", method)
+        if inspect.isclass(thing):
+            yield from keywords_passed_on(name, thing)
+            if not name.startswith("shapley_bench.explainers."):  # they are as `Explainer` is
+                yield from of_members(name, thing)
+    for name, place in MET.items():
+        yield from of_members(name, resolve_name(place))
+    yield "FastSHAP.fit.settings"
+    yield from (f"FastSHAP.fit.settings({field.name})" for field in fields(Recipe))
+    yield from flags()
 
 
 def grouped(lines):

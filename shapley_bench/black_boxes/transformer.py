@@ -51,7 +51,7 @@ def vit(
     seed: int = 0,
     max_images: int = 10_000,
     device: str | torch.device = "cpu",
-    progress: bool = False,
+    show_progress: bool = False,
 ) -> nn.Module:
     """Fit a linear head on a frozen ViT. For "imagenet", the ViT's own head is kept.
 
@@ -70,7 +70,7 @@ def vit(
         Of the training split; the validation split gives a fifth as many.
     device : str or torch.device
         Where the model runs and stays.
-    progress : bool
+    show_progress : bool
         Show a bar while the images pass through the ViT.
 
     Returns
@@ -89,7 +89,7 @@ def vit(
         return ViT(body, _own_head(body, after)).to(device)
     model = ViT(body, nn.Identity()).to(device)
     train, validation = (
-        _features(model, split.take(_some(len(split), most, generator)), device, progress)
+        _features(model, split.take(_some(len(split), most, generator)), device, show_progress)
         for split, most in ((dataset.train, max_images), (dataset.validation, max_images // 5))
     )
     return ViT(body, linear(*fitted_head(train, validation, n_classes))).to(device)
@@ -99,8 +99,8 @@ def _some(n: int, most: int, generator: torch.Generator) -> Tensor:
     return torch.randperm(n, generator=generator)[:most].sort().values
 
 
-def _features(model: ViT, split: Split, device: str | torch.device, progress: bool) -> Split:
-    starts = tqdm(range(0, len(split), 32), "Black box", disable=not progress, leave=False)
+def _features(model: ViT, split: Split, device: str | torch.device, show_progress: bool) -> Split:
+    starts = tqdm(range(0, len(split), 32), "Black box", disable=not show_progress, leave=False)
     with torch.no_grad():
         parts = [model(split.x[start : start + 32].to(device)).cpu() for start in starts]
     return Split(torch.cat(parts), split.y)

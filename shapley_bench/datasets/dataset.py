@@ -114,7 +114,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the splits. Images count by their files' names and lengths."""
         parts = [
-            (split.x.identity() if isinstance(split.x, Images) else split.x, split.y)
+            (split.x._identity() if isinstance(split.x, Images) else split.x, split.y)
             for split in (self.train, self.validation, self.test)
         ]
         levels = self._columns.identity() if self._columns else None

@@ -66,7 +66,7 @@ class Images:
         """These files, still unread."""
         return Images((self.paths[i] for i in self._rows(indices).flat), self.size, crop=self.crop)
 
-    def identity(self) -> list[Any]:
+    def _identity(self) -> list[Any]:
         """What stands for the pixels in a hash."""
         return [self.size, self.crop, [(path.name, path.stat().st_size) for path in self.paths]]
 

@@ -18,7 +18,7 @@ _TABLES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run `shapley-bench paper` with these arguments, and return its exit status."""
+    """Run `shapley-bench paper` with these arguments. Returns 0; 2 for bad input; 130 on Ctrl-C."""
     argv = list(sys.argv[1:] if argv is None else argv)
     name = _chooser().parse_args(argv[:1]).table
     try:
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _run(name, module, _parser(name, module.PRESETS).parse_args(argv[1:]))
     except (ValueError, OSError, ImportError) as error:
         print(f"{_PROGRAM} {name}: {error}", file=sys.stderr)
-        return 1
+        return 2
     except KeyboardInterrupt:
         print("Stopped. The same command goes on from what is finished.", file=sys.stderr)
         return 130
@@ -40,7 +40,7 @@ def _run(name: str, module: ModuleType, arguments: argparse.Namespace) -> None:
     given = {field.name: getattr(arguments, field.name) for field in flags(preset)}
     settings = replace(preset, **{key: value for key, value in given.items() if value is not None})
     output = arguments.output or Path(f"paper-{name}-{arguments.preset}")
-    job = Job(name, settings, output, arguments.device, arguments.data, not arguments.quiet)
+    job = Job(name, settings, output, arguments.device, arguments.data_folder, not arguments.quiet)
     table = module.run(settings, job)
     table.save(job.output, job.summary())
     print(table.as_text())
@@ -64,7 +64,7 @@ def _parser(name: str, presets: dict[str, Any]) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--preset", choices=list(presets), default="small", help="small (default) suits a CPU")
     add("--device", help="such as cpu or cuda:1; by default a GPU if there is one")
-    add("--data", type=Path, help="a folder of datasets; by default they are downloaded")
+    add("--data-folder", type=Path, help="a folder of datasets; by default they are downloaded")
     add("--output", type=Path, help=f"where to keep the work; by default paper-{name}-PRESET")
     add("--quiet", action="store_true", help="show no progress")
     for field in flags(presets["small"]):

@@ -51,7 +51,7 @@ class Job:
         self.device, self.output = _device(device), Path(output).expanduser()
         self.data = None if data is None else Path(data).expanduser()
         if self.data is not None and not self.data.is_dir():
-            raise NotADirectoryError(f"--data: {self.data} is not a folder")
+            raise NotADirectoryError(f"--data-folder: {self.data} is not a folder")
         if self.output.exists() and not self.output.is_dir():
             raise NotADirectoryError(f"--output: {self.output} is a file")
         identity = {"table": digest(table)} | {

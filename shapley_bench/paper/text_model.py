@@ -26,7 +26,7 @@ def load_classifier(job: Job, train: Split) -> tuple[Any, Any]:
     if settings.epochs and not len(train):
         raise ValueError(
             "there are no training reviews to fine-tune on; give --train-reviews above 0 and "
-            "--data with the publisher's train.csv, or --epochs 0 and a trained --model"
+            "--data-folder with the publisher's train.csv, or --epochs 0 and a trained --model"
         )
     with _seeded(job.seed("head"), torch.device("cpu")):
         model, loading = transformers.AutoModelForSequenceClassification.from_pretrained(

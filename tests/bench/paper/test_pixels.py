@@ -180,7 +180,7 @@ def test_the_paper_preset_runs_inception_and_goes_on(shared, tmp_path, monkeypat
             return build(name, init_weights=False, transform_input=True)
 
     monkeypatch.setattr(torchvision.models, "get_model", untrained)
-    command = ["pixels", "--preset", "paper", "--data", str(shared / "data"), "--quiet"]
+    command = ["pixels", "--preset", "paper", "--data-folder", str(shared / "data"), "--quiet"]
     command += ["--output", str(tmp_path), "--device", "cpu", "--images", "1", "--queries", "4"]
     command += ["--ig-steps", "2", "--step", "89401"]
     assert main(command) == 0, capsys.readouterr().err
@@ -199,6 +199,6 @@ def test_the_paper_preset_runs_inception_and_goes_on(shared, tmp_path, monkeypat
 
 
 def test_too_many_images_are_refused(shared, tmp_path, capsys):
-    command = ["pixels", "--data", str(shared / "data"), "--output", str(tmp_path)]
-    assert main([*command, "--images", "1001"]) == 1
+    command = ["pixels", "--data-folder", str(shared / "data"), "--output", str(tmp_path)]
+    assert main([*command, "--images", "1001"]) == 2
     assert "--images is 1,001" in capsys.readouterr().err

@@ -105,12 +105,12 @@ def test_a_score_that_is_not_finite_names_its_example():
     [
         (["--reviews", "0"], "--reviews must be at least 1"),
         (["--device", "gpu"], "--device: 'gpu'"),
-        (["--data", "nowhere"], "--data: nowhere is not a folder"),
+        (["--data-folder", "nowhere"], "--data-folder: nowhere is not a folder"),
         (["--output", __file__], "is a file"),
     ],
 )
 def test_bad_flags_are_named_before_any_work(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    assert main(["text", *flags]) == 1
+    assert main(["text", *flags]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

@@ -113,7 +113,7 @@ def test_the_paper_preset_runs_efficientnet_and_goes_on(
 ):
     counts = {"size": 32, "black-box-images": 4, "train": 2, "validation": 1, "test": 2}
     counts |= {"queries": 4, "ig-steps": 2, "epochs": 1, "repeats": 1}
-    command = ["retraining", "--preset", "paper", "--data", str(shared / "data"), "--quiet"]
+    command = ["retraining", "--preset", "paper", "--data-folder", str(shared / "data"), "--quiet"]
     command += ["--output", str(tmp_path), "--device", "cpu"]
     command += [f"--{name}={count}" for name, count in counts.items()]
     assert main(command) == 0, capsys.readouterr().err
@@ -131,6 +131,6 @@ def test_the_paper_preset_runs_efficientnet_and_goes_on(
 
 
 def test_more_images_than_a_split_has_are_refused(shared, tmp_path, capsys):
-    command = ["retraining", "--data", str(shared / "data"), "--output", str(tmp_path)]
-    assert main([*command, "--test", "401"]) == 1
+    command = ["retraining", "--data-folder", str(shared / "data"), "--output", str(tmp_path)]
+    assert main([*command, "--test", "401"]) == 2
     assert "--test is 401, and that split has only 400" in capsys.readouterr().err

@@ -54,7 +54,15 @@ def folder(tmp_path_factory):
 
 
 def command(folder, output, *more):
-    arguments = ["--model", folder / "classifier", "--data", folder, "--output", output, "--quiet"]
+    arguments = [
+        "--model",
+        folder / "classifier",
+        "--data-folder",
+        folder,
+        "--output",
+        output,
+        "--quiet",
+    ]
     arguments += ["--reviews", 2, "--max-tokens", 12, "--queries", 41, "--device", "cpu", *more]
     return main(["text", *map(str, arguments)])
 
@@ -156,7 +164,7 @@ def test_the_command_grows_and_keeps_its_work(folder, tmp_path, monkeypatch, cap
     curve = review.curve(scores_of("IG", review)[0], "remove", 0)
     assert removal["IG"]["scores"][0] == pytest.approx(float((1 - curve[1:] / curve[0]).mean()))
     assert (tmp_path / "table.md").read_text("utf-8") in capsys.readouterr().out
-    assert command(folder, tmp_path, "--queries", 50) == 1
+    assert command(folder, tmp_path, "--queries", 50) == 2
     assert "another job, with different queries" in capsys.readouterr().err
 
 
@@ -170,7 +178,7 @@ def test_the_command_grows_and_keeps_its_work(folder, tmp_path, monkeypatch, cap
 )
 def test_refusals(folder, tmp_path, capsys, monkeypatch, flags, message):
     monkeypatch.chdir(folder)
-    assert command(folder, tmp_path, *flags) == 1
+    assert command(folder, tmp_path, *flags) == 2
     assert message in capsys.readouterr().err
 
 
@@ -211,7 +219,7 @@ def test_the_paper_preset_runs_from_the_publishers_files(folder, tmp_path):
     for name in ("train", "test"):
         with open(tmp_path / f"{name}.csv", "w", newline="") as file:
             csv.writer(file, quoting=csv.QUOTE_ALL).writerows(rows)
-    flags = ["--preset", "paper", "--model", folder / "base", "--data", tmp_path]
+    flags = ["--preset", "paper", "--model", folder / "base", "--data-folder", tmp_path]
     assert command(folder, tmp_path / "out", *flags) == 0
     assert len(list((tmp_path / "out").rglob("model-*"))) == 1
 
