@@ -16,7 +16,7 @@ from benchmarks.speed.extras import time_pixels
 from benchmarks.speed.memory import Recall
 from benchmarks.speed.peers import PEERS, STANDARD
 from benchmarks.speed.timing import timed
-from benchmarks.speed.works import Case, Work, image_case, text_case
+from benchmarks.speed.works import ATTRIBUTE, Case, Work, image_case, text_case
 from captum_gefa import shapley_values
 from tests.reference import all_masks, exact_shapley, relative_error
 from tests.text_models import classifier
@@ -43,7 +43,7 @@ def small_work(seed=0, device="cpu", **options):
     def ours(queries, seed):
         return shapley_values(model, PLAYERS, queries, seed=seed, device=device).values
 
-    case = Case(model, torch.ones(1, PLAYERS, device=device), ours)
+    case = Case(model, torch.ones(1, PLAYERS, device=device), {ATTRIBUTE: ours})
     return Work("small", model, [case], batch_sizes=(64, 4), **options)
 
 
@@ -73,7 +73,9 @@ def test_the_budgets_reach_the_errors_by_enumeration(tmp_path):
     eight = true_error(lambda s: STANDARD.explain(work.model, case.inputs, 8 * PLAYERS, s, 64), 60)
     assert eight == pytest.approx(goal, rel=0.25)
     queries = math.ceil(judge.our_budget(8) * PLAYERS)
-    assert 0.5 * goal < true_error(lambda seed: case.ours(queries, seed), 20) < 1.5 * goal
+    assert (
+        0.5 * goal < true_error(lambda seed: case.calls[ATTRIBUTE](queries, seed), 20) < 1.5 * goal
+    )
 
 
 def test_a_second_run_asks_only_enough_to_know_the_game_again(tmp_path):
@@ -118,7 +120,11 @@ def test_the_peers_and_ours_get_the_same_image_and_text():
     text = text_case(*classifier(), "not a bad film")
     for case in (image_case(model, 5 * torch.randn(3, 32, 32), 16), text):
         truth = exact_shapley(case.forward, case.n_players)
-        assert relative_error(case.ours(2**case.n_players, 0)[0], truth) < 1e-3
+        errors = [
+            relative_error(call(2**case.n_players, 0)[0], truth) for call in case.calls.values()
+        ]
+        assert len(errors) == 2
+        assert max(errors) < 1e-3
 
 
 def test_the_papers_setting_at_a_small_budget(capsys):

@@ -46,9 +46,14 @@ def compare(work, args):
             continue
         most = work.slack * min(reached[peer.name] for peer in peers if peer.name in reached)
         contenders = [peer for peer in peers if peer.name in reached and reached[peer.name] <= most]
-        timings, best = race.run(contenders, reached)
+        timings, best, calls = race.run(contenders, reached)
         print_lines(budgets, timings, race.batch_sizes)
-        met &= verdict(work, judge, timings[best], timings["ours"], args.device.type == "cpu")
+        print(
+            f"  {best} is fastest; its timed run's error is {judge.error(timings[best].values):.3g}"
+        )
+        on_cpu = args.device.type == "cpu"
+        verdicts = [verdict(judge, *call, timings[best], on_cpu) for call in calls.items()]
+        met &= any(verdicts)
     return met
 
 
@@ -57,18 +62,20 @@ def print_lines(budgets, timings, batch_sizes):
         line = f"  {name:21}{'' if enough else 'more than '}{budget:.1f} queries per player"
         if timing := timings.get(name):
             line += f", {'more than ' if timing.values is None else ''}{timing.seconds:.3g} s"
-            line += f", batch size {batch_sizes.get(name, 'auto')}"
+            line += f", batch size {batch_sizes[name]}"
         print(line, flush=True)
 
 
-def verdict(work, judge, peer, ours, on_cpu):
-    ratio, inside = peer.seconds / ours.seconds, ours.inside / ours.seconds
-    errors = judge.error(peer.values), judge.error(ours.values)
-    print("  errors of the timed runs: the fastest peer's {:.3g}, ours {:.3g}".format(*errors))
-    print(f"  fastest peer's time over ours: {ratio:.2f} (target on a CPU: {work.target:g})")
+def verdict(judge, name, ours, peer, on_cpu):
+    """Print the figures of one of our calls, and return whether they meet the targets."""
+    work, ratio, inside = judge.work, peer.seconds / ours.seconds, ours.inside / ours.seconds
+    print(
+        f"  {name}: {ours.seconds:.3g} s; its timed run's error is {judge.error(ours.values):.3g}"
+    )
+    print(f"    fastest peer's time over ours: {ratio:.2f} (target on a CPU: {work.target:g})")
     if on_cpu:
         target = f" (target {INSIDE_TARGET:.0%})" if work.large else ""
-        print(f"  our time inside the model: {inside:.1%}{target}", flush=True)
+        print(f"    our time inside the model: {inside:.1%}{target}", flush=True)
     return ratio >= work.target and (inside >= INSIDE_TARGET or not work.large)
 
 

@@ -13,6 +13,7 @@ import torch
 import captum_gefa
 from benchmarks.speed.memory import Notebook, Recall
 from benchmarks.speed.peers import STANDARD
+from benchmarks.speed.works import ATTRIBUTE
 from captum_gefa._digest import digest
 
 #: The errors to reach are those of ShapleyValueSampling with this many permutations.
@@ -92,7 +93,7 @@ class Judge:
 
     def _ours(self, case, forward, queries, seed):
         if not self.work.large:
-            return case.ours(queries, seed)
+            return case.calls[ATTRIBUTE](queries, seed)
         options = {"seed": seed, "device": case.inputs.device}
         return captum_gefa.shapley_values(forward, case.n_players, queries, **options).values
 

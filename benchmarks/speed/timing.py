@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import torch
@@ -61,10 +62,14 @@ class Race:
     def __init__(self, work, rounds):
         self.work, self.rounds, self.batch_sizes = work, rounds, {}
         first = work.cases[0]
-        first.ours(4 * first.n_players, 0)
+        for call in first.calls.values():
+            call(2 * first.n_players + 2, 0)
 
     def run(self, peers, budgets):
-        """{name: Timing}. After a heat among the peers, the fastest takes turns with ours."""
+        """The peers' timings by name, the fastest one's name, and our calls' timings by name.
+
+        After a heat among the peers, the fastest takes turns with ours.
+        """
         peers = sorted(
             peers, key=lambda peer: (peer.loops and not self.work.large, budgets[peer.name])
         )
@@ -81,16 +86,18 @@ class Race:
             ours.append(self._ours(budgets["ours"]))
             turns.append(self._peer(best, budgets[best.name]))
         ours.append(self._ours(budgets["ours"]))
-        return timings | {best.name: _middle(turns), "ours": _middle(ours)}, best.name
+        calls = {name: _middle([turn[name] for turn in ours]) for name in ours[0]}
+        return timings | {best.name: _middle(turns)}, best.name, calls
 
     def _ours(self, budget):
-        def run():
-            cases = enumerate(self.work.cases)
+        def run(name):
             return [
-                case.ours(math.ceil(budget * case.n_players), seed_of(0, k)) for k, case in cases
+                case.calls[name](math.ceil(budget * case.n_players), seed_of(0, k))
+                for k, case in enumerate(self.work.cases)
             ]
 
-        return timed(self.work.model, run)
+        names = self.work.cases[0].calls
+        return {name: timed(self.work.model, partial(run, name)) for name in names}
 
     def _peer(self, peer, budget, limit=math.inf):
         """A peer that must finish its last permutation is charged only for the part it needs."""
@@ -115,17 +122,24 @@ class Race:
         inputs = case.inputs[: 4 if peer.loops else None]
         queries = peer.whole(max(2 * case.n_players, min(sizes[0], 1024), 100), case.n_players)
 
-        def trial(size, limit):
-            def run():
-                return peer.explain(case.forward, inputs, queries, 0, size)
+        def trial(size):
+            """Seconds per query. A trial is cut short once it has shown that."""
+            answered = 0
 
-            return timed(self.work.model, run, limit).seconds
+            def forward(rows):
+                nonlocal answered
+                outputs = case.forward(rows)
+                answered += len(rows)
+                if self.work.large and answered >= 2 * sizes[0]:
+                    raise TimeUp
+                return outputs
 
-        trial(sizes[len(sizes) // 2], math.inf)
-        least = math.inf
-        for size in sizes * (2 if self.work.large else 3):  # the first call of a shape is slow
-            if (seconds := trial(size, least)) < least:
-                least, self.batch_sizes[peer.name] = seconds, size
+            run = partial(peer.explain, forward, inputs, queries, 0, size)
+            return timed(self.work.model, run).seconds / answered
+
+        # The first call of a shape is slow.
+        trials = [(trial(size), size) for size in sizes * (2 if self.work.large else 3)]
+        self.batch_sizes[peer.name] = min(trials)[1]
 
 
 def _middle(timings):

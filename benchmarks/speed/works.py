@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +14,7 @@ from captum_gefa.games.blur import blur
 
 RESNET = "resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224"
+ATTRIBUTE = "GEFA.attribute"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
@@ -25,8 +26,8 @@ class Case:
     forward: Callable[[Tensor], Tensor]
     #: (rows, players). For an image or a text, one row of ones.
     inputs: Tensor
-    #: The same game through our public call: (queries, seed) -> values.
-    ours: Callable[[int, int], Tensor]
+    #: The same game through each of our public calls, by name: (queries, seed) -> values.
+    calls: dict[str, Callable[[int, int], Tensor]]
 
     @property
     def n_players(self):
@@ -68,13 +69,8 @@ def mlp(args):
     def forward(batch):
         return model(batch).softmax(1)[:, 1]
 
-    explainer = GEFA(forward)
-
-    def ours(queries, seed):
-        options = {"n_samples": queries, "perturbations_per_eval": "auto", "seed": seed}
-        return explainer.attribute(rows, **options)
-
-    title, cases = f"{count:,} rows of a 30-feature MLP", [Case(forward, rows, ours)]
+    title = f"{count:,} rows of a 30-feature MLP"
+    cases = [Case(forward, rows, {ATTRIBUTE: attribute(forward, rows)})]
     sizes = (4096, 30, 15, 10, 5, 2, 1)
     return Work(title, model, cases, 2.0, slack=math.inf, batch_sizes=sizes, large=False)
 
@@ -101,7 +97,9 @@ def vit(args):
         train = read_images(args.data / "data/imagenette", "train", side, per_class=20)
         model = _ready(black_box(*train, args.output), args)
         images = _photographs(args, side, 1)
+    # `explain_image` would send a ViT the very same batches.
     cases = [image_case(model, image, side // 14) for image in images]
+    cases = [replace(case, calls={ATTRIBUTE: case.calls[ATTRIBUTE]}) for case in cases]
     options = {"seeds": 1, "batch_sizes": (32, 16, 8, 4)} | _effort(args)
     return Work(f"{name} at {side} px, 196 patches", model, cases, **options)
 
@@ -122,27 +120,43 @@ def text(args):
     return Work(f"DistilBERT on reviews of {low} to {high} tokens", model, cases, **options)
 
 
+def attribute(forward, inputs, **arguments):
+    """Our Captum face, with its defaults and an automatic batch size."""
+    explainer = GEFA(forward)
+
+    def call(queries, seed):
+        options = {"n_samples": queries, "perturbations_per_eval": "auto", "seed": seed}
+        return explainer.attribute(inputs, **arguments, **options)
+
+    return call
+
+
 def image_case(model, image, patch_size):
     """The predicted class's probability, with absent patches blurred."""
     per_side = image.shape[-1] // patch_size
     index = torch.arange(image.shape[-1], device=image.device) // patch_size
     patches, baseline = index[:, None] * per_side + index, blur(image)
 
-    def logits(images):
+    def probabilities(images):
         output = model(images)
-        return getattr(output, "logits", output)
+        return getattr(output, "logits", output).softmax(1)
 
-    label = int(logits(image[None]).argmax())
+    label = int(probabilities(image[None]).argmax())
+    arguments = {"baselines": baseline[None], "target": label, "feature_mask": patches[None, None]}
+    by_pixel = attribute(probabilities, image[None], **arguments)
 
     def forward(masks):
-        images = torch.where(masks.bool()[:, None, patches], image, baseline)
-        return logits(images).softmax(1)[:, label]
+        return probabilities(torch.where(masks.bool()[:, None, patches], image, baseline))[:, label]
 
-    def ours(queries, seed):
+    def by_patch(queries, seed):
+        return by_pixel(queries, seed)[:, 0, ::patch_size, ::patch_size].flatten(1)
+
+    def one_call(queries, seed):
         options = {"patch_size": patch_size, "target": label, "n_samples": queries, "seed": seed}
         return explain_image(model, image, preprocess=False, **options).values
 
-    return Case(forward, image.new_ones(1, per_side**2), ours)
+    calls = {ATTRIBUTE: by_patch, "explain_image": one_call}
+    return Case(forward, image.new_ones(1, per_side**2), calls)
 
 
 def text_case(model, tokenizer, review):
@@ -155,11 +169,12 @@ def text_case(model, tokenizer, review):
         rows = nn.utils.rnn.pad_sequence([ids[row] for row in kept], batch_first=True)
         return model(rows, attention_mask=rows != 0).logits.softmax(1)[:, label]
 
-    def ours(queries, seed):
+    def one_call(queries, seed):
         options = {"players": "tokens", "target": label, "n_samples": queries, "seed": seed}
         return explain_text(model, review, tokenizer, **options).values
 
-    return Case(forward, torch.ones(1, len(ids) - 2, device=model.device), ours)
+    ones = torch.ones(1, len(ids) - 2, device=model.device)
+    return Case(forward, ones, {ATTRIBUTE: attribute(forward, ones), "explain_text": one_call})
 
 
 def _trained(model, x, y):
