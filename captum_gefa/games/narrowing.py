@@ -8,27 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Hugging Face classifiers that read only the first position: their layers, and the name of the
-# module that opens a layer's feed-forward part. Its output is broadcast over the residual.
-_READ_FIRST = {
-    "BertForSequenceClassification": ("encoder.layer", "intermediate"),
-    "DistilBertForSequenceClassification": ("transformer.layer", "ffn"),
-    "ElectraForSequenceClassification": ("encoder.layer", "intermediate"),
-    "RobertaForSequenceClassification": ("encoder.layer", "intermediate"),
-    "XLMRobertaForSequenceClassification": ("encoder.layer", "intermediate"),
-}
-
-
-def last_feed_forward(model: Any) -> nn.Module | None:
-    """The module of a stock classifier that matters only at the first position, if one is known."""
-    if type(model).__name__ not in _READ_FIRST:
-        return None
-    layers, name = _READ_FIRST[type(model).__name__]
-    readers = [model, model.classifier, getattr(model.base_model, "pooler", None) or model]
-    if not all(type(part).__module__.startswith(("transformers.", "torch.")) for part in readers):
-        return None  # the user's own head may read any position
-    return getattr(model.base_model.get_submodule(layers)[-1], name, None)
-
 
 def gathered(rows: Tensor, positions: Tensor) -> Tensor:
     """(rows, length, width) at (rows or 1, k) positions."""

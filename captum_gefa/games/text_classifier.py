@@ -9,7 +9,7 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description
-from captum_gefa.games.narrowing import last_feed_forward, only_at
+from captum_gefa.games.encoders import Encoder
 from captum_gefa.games.scales import SCALES, scaled
 from captum_gefa.games.targets import Target
 from captum_gefa.games.token_game import TokenGame
@@ -73,11 +73,13 @@ class ClassifierGame(TokenGame):
         one_of("scale", scale, SCALES)
         self.scale = scale
         self.set_batching(batch_size)
+        self.encoder = Encoder(model.model)
+        self.skips_padding = self.encoder.skips_padding(self.device)
         if model.setting("model_type") and model.setting("pad_token_id") is None:
             self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
-        with only_at(last_feed_forward(self.model.model), queries.examples.new_zeros(1, 1)):
+        with self.encoder.skipping(inputs["attention_mask"]):
             logits = self.model.logits(**inputs)
         if logits.ndim > 2:
             raise ValueError(

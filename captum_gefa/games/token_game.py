@@ -12,6 +12,8 @@ from captum_gefa.games.masked_ids import MaskedIds
 
 # On the CPU and on an accelerator: the padding that costs about as much as one more model call.
 _SPARE_TOKENS = (32, 2048)
+#: A model that skips padding still spends about a tenth of a token's work on it.
+_SKIPPED = 10
 
 
 class TokenGame(ModelGame):
@@ -21,6 +23,8 @@ class TokenGame(ModelGame):
     max_tokens: int | None = None
     #: Tokens that `score` adds to each row, which count towards `max_tokens`.
     added_tokens: int = 0
+    #: The model does most of its work only on real tokens.
+    skips_padding: bool = False
     #: The width of the batch that `batches` has just given, until it is evaluated.
     _next_width: int | None = None
 
@@ -52,6 +56,7 @@ class TokenGame(ModelGame):
         lengths, order = self.tokens.lengths(queries).sort(descending=True, stable=True)
         widths = lengths.tolist()
         spare = 0 if self.tokens.pad_id is None else _SPARE_TOKENS[self.device.type != "cpu"]
+        spare *= _SKIPPED if self.skips_padding else 1
         start = 0
         while start < len(widths):
             size = self.batch_size

@@ -63,16 +63,45 @@ class MeanHead(torch.nn.Module):
         return states.mean(1)[:, :3]
 
 
-def test_the_last_feed_forward_skips_only_positions_that_are_not_read():
-    model, tokenizer = copy.deepcopy(classifier("roberta"))
-    widths = []
-    last = model.base_model.encoder.layer[-1].intermediate
-    last.register_forward_hook(lambda _, __, states: widths.append(states.shape[1]))
-    explain_text(model, " good film", tokenizer)
-    assert set(widths) == {1}
+@pytest.mark.parametrize(
+    "architecture", ["bert", "distilbert", "electra", "roberta", "xlm-roberta"]
+)
+def test_a_stock_encoder_works_only_on_positions_that_are_read(architecture):
+    model, tokenizer = copy.deepcopy(classifier(architecture))
+    masks, counts = [], {}
+    model.register_forward_pre_hook(
+        lambda _, __, given: masks.append(given["attention_mask"]), with_kwargs=True
+    )
+    widening = [m for m in model.modules() if getattr(m, "out_features", 0) == 32]
+    for layer in widening:
+        counts[layer] = []
+        layer.register_forward_hook(lambda m, _, out: counts[m].append(out.shape[:-1].numel()))
+    explain_text(model, " the film was dull", tokenizer)
+    assert not all(mask.all() for mask in masks)
+    assert counts[widening[0]] == [int(mask.sum()) for mask in masks]
+    assert counts[widening[-1]] == [len(mask) for mask in masks]
+
+
+def own_head(model):
     model.classifier = MeanHead().eval()
-    result = explain_text(model, " good film", tokenizer, batch_size=1)
-    assert_close(result.values[0], exact_shapley(*looped(model, tokenizer, " good film")))
+
+
+def in_chunks(model):
+    for layer in model.base_model.encoder.layer:
+        layer.chunk_size_feed_forward = 1
+
+
+def compiled_forward(model):
+    model.forward = torch.compile(model.forward, backend="eager")
+
+
+@pytest.mark.parametrize("change", [own_head, in_chunks, compiled_forward])
+def test_a_changed_encoder_keeps_its_outputs(change):
+    model, tokenizer = copy.deepcopy(classifier("roberta"))
+    change(model)
+    text, plain = " very good film", model if change is own_head else classifier("roberta")[0]
+    result = explain_text(model, text, tokenizer, batch_size=1 if change is own_head else 3)
+    assert_close(result.values[0], exact_shapley(*looped(plain, tokenizer, text)))
 
 
 def test_zeroing_hides_tokens_from_a_decoder_too():
