@@ -123,7 +123,6 @@ def test_the_peers_and_ours_get_the_same_image_and_text():
         errors = [
             relative_error(call(2**case.n_players, 0)[0], truth) for call in case.calls.values()
         ]
-        assert len(errors) == 2
         assert max(errors) < 1e-3
 
 

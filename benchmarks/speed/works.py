@@ -3,13 +3,13 @@
 import csv
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from benchmarks.learned_images import DEVIATION, MEAN, black_box, read_images
-from captum_gefa import GEFA, explain_image, explain_text
+from captum_gefa import GEFA, explain_text
 from captum_gefa.games.blur import blur
 
 RESNET = "resnet18.a1_in1k"
@@ -50,6 +50,17 @@ class Work:
     large: bool = True
 
 
+class Probabilities(nn.Module):
+    """A Hugging Face classifier that returns a tensor, as Captum needs."""
+
+    def __init__(self, classifier):
+        super().__init__()
+        self.classifier = classifier
+
+    def forward(self, images):
+        return self.classifier(images).logits.softmax(1)
+
+
 def mlp(args):
     """The table has 569 rows, so rows are drawn from it and given a little noise."""
     from sklearn.datasets import load_breast_cancer
@@ -78,9 +89,9 @@ def mlp(args):
 def resnet(args):
     import timm
 
-    model = _ready(timm.create_model(RESNET, pretrained=True), args)
+    model = _ready(nn.Sequential(timm.create_model(RESNET, pretrained=True), nn.Softmax(1)), args)
     side = 224 if args.full else 112
-    images = _photographs(args, side, 3)
+    images = _photographs(args, side, 4)
     cases = [image_case(model, image, side // 7) for image in images]
     return Work(f"ResNet-18 at {side} px, 49 patches", model, cases, **_effort(args))
 
@@ -97,9 +108,8 @@ def vit(args):
         train = read_images(args.data / "data/imagenette", "train", side, per_class=20)
         model = _ready(black_box(*train, args.output), args)
         images = _photographs(args, side, 1)
-    # `explain_image` would send a ViT the very same batches.
+    model = Probabilities(model).eval()
     cases = [image_case(model, image, side // 14) for image in images]
-    cases = [replace(case, calls={ATTRIBUTE: case.calls[ATTRIBUTE]}) for case in cases]
     options = {"seeds": 1, "batch_sizes": (32, 16, 8, 4)} | _effort(args)
     return Work(f"{name} at {side} px, 196 patches", model, cases, **options)
 
@@ -116,7 +126,7 @@ def text(args):
     texts = [one for one in texts if low <= len(tokenizer.tokenize(one)) <= high]
     cases = [text_case(model, tokenizer, one) for one in texts[: _count(args, 3)]]
     # Padding makes one peer's query cost up to twice another's.
-    options = {"slack": 2.0, "batch_sizes": (32, 16, 8, 4)} | _effort(args)
+    options = {"slack": 2.0, "batch_sizes": (64, 32, 16, 8, 4)} | _effort(args)
     return Work(f"DistilBERT on reviews of {low} to {high} tokens", model, cases, **options)
 
 
@@ -132,31 +142,22 @@ def attribute(forward, inputs, **arguments):
 
 
 def image_case(model, image, patch_size):
-    """The predicted class's probability, with absent patches blurred."""
+    """The model's largest output, with absent patches blurred."""
     per_side = image.shape[-1] // patch_size
     index = torch.arange(image.shape[-1], device=image.device) // patch_size
     patches, baseline = index[:, None] * per_side + index, blur(image)
 
-    def probabilities(images):
-        output = model(images)
-        return getattr(output, "logits", output).softmax(1)
-
-    label = int(probabilities(image[None]).argmax())
+    label = int(model(image[None]).argmax())
     arguments = {"baselines": baseline[None], "target": label, "feature_mask": patches[None, None]}
-    by_pixel = attribute(probabilities, image[None], **arguments)
+    by_pixel = attribute(model, image[None], **arguments)
 
     def forward(masks):
-        return probabilities(torch.where(masks.bool()[:, None, patches], image, baseline))[:, label]
+        return model(torch.where(masks.bool()[:, None, patches], image, baseline))[:, label]
 
     def by_patch(queries, seed):
         return by_pixel(queries, seed)[:, 0, ::patch_size, ::patch_size].flatten(1)
 
-    def one_call(queries, seed):
-        options = {"patch_size": patch_size, "target": label, "n_samples": queries, "seed": seed}
-        return explain_image(model, image, preprocess=False, **options).values
-
-    calls = {ATTRIBUTE: by_patch, "explain_image": one_call}
-    return Case(forward, image.new_ones(1, per_side**2), calls)
+    return Case(forward, image.new_ones(1, per_side**2), {ATTRIBUTE: by_patch})
 
 
 def text_case(model, tokenizer, review):

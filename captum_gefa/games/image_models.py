@@ -38,21 +38,6 @@ def input_channels(model: Any) -> int | None:
     return next((layer.in_channels for layer in modules if isinstance(layer, nn.Conv2d)), None)
 
 
-def prefers_channels_last(model: Any) -> bool:
-    """Whether this is a stock convolutional network, which a CPU runs faster in that layout.
-
-    A layer or an inner hook of the user's own might `view` a tensor, which the layout can forbid.
-    """
-    if library(model) not in ("timm", "torchvision") or not isinstance(model, nn.Module):
-        return False
-    layers = list(model.modules())
-    roots = {type(layer).__module__.partition(".")[0] for layer in layers}
-    patched = any("forward" in vars(layer) for layer in layers)
-    hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers[1:])
-    is_stock = roots <= {"timm", "torch", "torchvision"} and not (patched or hooked)
-    return is_stock and any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
-
-
 def find_transform(model: Any, preprocess: Any) -> Transform | None:
     """The user's preprocessing, else the model's own, else None."""
     if preprocess is False:

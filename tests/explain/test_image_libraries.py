@@ -8,7 +8,7 @@ import transformers
 from PIL import Image
 from skimage import data
 
-from captum_gefa import explain_image
+from captum_gefa import GEFA, explain_image
 
 CAT = Image.fromarray(data.chelsea())
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -122,3 +122,19 @@ def test_only_a_stock_convolutional_network_gets_channels_last(change):
         explain_image(model, image, **options).values, plain.values, atol=1e-5, rtol=0
     )
     assert set(contiguous) == {change is not None}
+
+
+@pytest.mark.parametrize("wrapper", ["none", "sequential", "traced"])
+def test_the_captum_face_gives_channels_last_only_to_stock_layers(wrapper):
+    network, x = torchvision.models.resnet18(num_classes=3).eval(), torch.rand(2, 3, 32, 32)
+    options = {"feature_mask": torch.arange(32) // 11, "perturbations_per_eval": 4, "target": 1}
+    plain = GEFA(lambda rows: network(rows)).attribute(x, **options)
+    wrappers = {
+        "none": lambda: network,
+        "sequential": lambda: torch.nn.Sequential(network, torch.nn.Identity()),
+        "traced": lambda: torch.nn.Sequential(torch.fx.symbolic_trace(network)),
+    }
+    model, contiguous = wrappers[wrapper](), set()
+    model.register_forward_pre_hook(lambda _, args: contiguous.add(args[0].is_contiguous()))
+    torch.testing.assert_close(GEFA(model).attribute(x, **options), plain, atol=1e-5, rtol=0)
+    assert contiguous == {wrapper == "traced"}
