@@ -11,7 +11,7 @@ from torch import Tensor
 
 from captum_gefa._digest import digest
 from captum_gefa.games.batching import in_sight
-from captum_gefa.games.memory_format import channels_last, prefers_channels_last
+from captum_gefa.games.memory_format import MemoryFormat
 from captum_gefa.games.targets import Target
 
 
@@ -27,7 +27,7 @@ class Forward:
         self.n_examples = n_examples
         self.target = Target(target, n_examples)
         self.args = args
-        self._channels_last = prefers_channels_last(model)
+        self._formatted = MemoryFormat(model)
 
     @property
     def same_for_all(self) -> bool:
@@ -46,7 +46,7 @@ class Forward:
     def call(self, inputs: tuple[Tensor, ...], examples: Tensor) -> Any:
         """What the model returns for rows that belong to `examples`."""
         args = [self._argument(arg, examples) for arg in self.args]
-        inputs = tuple(map(channels_last, inputs)) if self._channels_last else inputs
+        inputs = tuple(map(self._formatted, inputs))
         try:
             return self.model(*inputs, *args)
         except Exception as error:

@@ -19,7 +19,7 @@ from captum_gefa.games.batching import device_of, set_batch_size
 from captum_gefa.games.blur import PAPER_SIDE
 from captum_gefa.games.canvas import Canvas
 from captum_gefa.games.image_players import MaskedImage, Segments
-from captum_gefa.games.memory_format import channels_last, prefers_channels_last
+from captum_gefa.games.memory_format import MemoryFormat
 from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.scales import SCALES, scaled
 
@@ -37,7 +37,7 @@ class ImageModel:
         self.library = image_models.library(model)
         self._as_is = preprocess is False
         self._transform = image_models.find_transform(model, preprocess)
-        self._channels_last = prefers_channels_last(model)
+        self._formatted = MemoryFormat(model)
 
     def canvas(self, name: str, image: Any) -> Canvas:
         channels = image_models.input_channels(self.model)
@@ -52,7 +52,7 @@ class ImageModel:
         return MaskedImage(canvas, segments, baseline, device, dtype)
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        pixels = channels_last(pixels) if self._channels_last else pixels
+        pixels = self._formatted(pixels)
         named = self.library == "transformers"
         output = self.model(pixel_values=pixels) if named else self.model(pixels)
         return as_logits(output, "AutoModelForImageClassification")

@@ -1,14 +1,32 @@
 """The memory format in which a model gets its images."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _LIBRARIES = ("timm.", "torchvision.")
+#: Each call converts the kernels to the batch's format, which a small batch does not repay. On
+#: ResNets, it breaks even at about this many converted weights per number of the batch.
+_WEIGHTS_PER_NUMBER = 24
 
 
-def prefers_channels_last(model: Any) -> bool:
+class MemoryFormat:
+    """Puts images channels last where a CPU convolves them faster so, and leaves the rest."""
+
+    def __init__(self, model: Any) -> None:
+        self._fewest = math.inf
+        if _is_stock_convolutional(model):
+            self._fewest = _weights_to_convert(model) / _WEIGHTS_PER_NUMBER
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if batch.numel() < self._fewest or batch.ndim != 4 or batch.device.type != "cpu":
+            return batch
+        return batch.contiguous(memory_format=torch.channels_last)
+
+
+def _is_stock_convolutional(model: Any) -> bool:
     """Whether this is a stock convolutional network, perhaps among torch's own layers.
 
     A layer or an inner hook of the user's own might `view` a tensor, which the format can forbid.
@@ -23,8 +41,6 @@ def prefers_channels_last(model: Any) -> bool:
     return not (patched or hooked) and any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
 
 
-def channels_last(batch: Tensor) -> Tensor:
-    """Images on a CPU in the format that it convolves faster; anything else as it is."""
-    if batch.ndim != 4 or batch.device.type != "cpu":
-        return batch
-    return batch.contiguous(memory_format=torch.channels_last)
+def _weights_to_convert(model: nn.Module) -> int:
+    kernels = (weight for weight in model.parameters() if weight.ndim == 4)
+    return sum(k.numel() for k in kernels if not k.is_contiguous(memory_format=torch.channels_last))

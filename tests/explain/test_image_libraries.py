@@ -107,8 +107,8 @@ def test_only_a_stock_convolutional_network_gets_channels_last(change):
             return x.view(len(x), -1).view_as(x)
 
     torch.manual_seed(0)
-    model, image = timm.create_model("test_resnet").eval(), torch.rand(3, 32, 32)
-    options = {"preprocess": False, "patch_size": 16, "scale": "logit", "target": 1}
+    model, image = timm.create_model("test_resnet").eval(), torch.rand(3, 64, 64)
+    options = {"preprocess": False, "patch_size": 32, "scale": "logit", "target": 1}
     plain = explain_image(lambda x: model(x), image, **options)
     if change == "layer":
         model.act1 = torch.nn.Sequential(model.act1, Viewing()).eval()
@@ -126,7 +126,8 @@ def test_only_a_stock_convolutional_network_gets_channels_last(change):
 
 @pytest.mark.parametrize("wrapper", ["none", "sequential", "traced"])
 def test_the_captum_face_gives_channels_last_only_to_stock_layers(wrapper):
-    network, x = torchvision.models.resnet18(num_classes=3).eval(), torch.rand(2, 3, 32, 32)
+    network = torchvision.models.shufflenet_v2_x0_5(num_classes=3).eval()
+    x = torch.rand(2, 3, 32, 32)
     options = {"feature_mask": torch.arange(32) // 11, "perturbations_per_eval": 4, "target": 1}
     plain = GEFA(lambda rows: network(rows)).attribute(x, **options)
     wrappers = {
@@ -138,3 +139,16 @@ def test_the_captum_face_gives_channels_last_only_to_stock_layers(wrapper):
     model.register_forward_pre_hook(lambda _, args: contiguous.add(args[0].is_contiguous()))
     torch.testing.assert_close(GEFA(model).attribute(x, **options), plain, atol=1e-5, rtol=0)
     assert contiguous == {wrapper == "traced"}
+
+
+@pytest.mark.parametrize("converted", [False, True])
+def test_a_small_batch_does_not_make_a_network_convert_its_kernels(converted):
+    model, contiguous = torchvision.models.resnet18(num_classes=3).eval(), {}
+    if converted:
+        model.to(memory_format=torch.channels_last)
+    model.register_forward_pre_hook(
+        lambda _, args: contiguous.update({len(args[0]): args[0].is_contiguous()})
+    )
+    options = {"feature_mask": torch.arange(112) // 28, "perturbations_per_eval": 14, "target": 1}
+    GEFA(model).attribute(torch.rand(1, 3, 112, 112), **options)
+    assert contiguous == {2: not converted, 14: False}
