@@ -28,6 +28,11 @@ class Ledger:
             return torch.full_like(self.examples, len(self.known))
         return self.known.cummin(0).values.sum(0)
 
+    def reach(self) -> int:
+        """The number of rows up to the last that has an answer."""
+        answered = self.known.any(1).nonzero()
+        return int(answered[-1]) + 1 if len(answered) else 0
+
     def fill(self, depth: int, live: Tensor, masks: Callable[[int, int], Tensor]) -> None:
         """Query what live examples lack in the first `depth` rows.
 

@@ -58,19 +58,26 @@ class Run:
     def least_total(self) -> int:
         """The smallest budget that this run can go on with."""
         spent = int(self.oracle.spent.max())
-        if self.pending and (self.oracle.n_references > 1 or not self.sweep.keeps):
-            return max(spent, self.pending[0])
-        return spent
+        if self.pending is None:
+            return spent
+        begun = self.pending[0]
+        if self.oracle.n_references == 1 and self.sweep.keeps:
+            # Answers may have come in any order, and the gaps between them must be filled.
+            deepest = max((cohort.ledger.reach() for cohort in self.sweep.cohorts), default=0)
+            begun = min(begun, int(self._committed().max()) + deepest)
+        return max(spent, begun)
 
     def finish_pending(self) -> None:
         """Complete an interrupted `extend`, as far as the cap allows."""
-        if self.pending is not None:
-            total, live = self.pending
-            if self.sweep.keeps:
-                self.sweep.budget = self.sweep.budget.masked_fill(live, 0)
-            else:
-                self.sweep.grow(int(self.sweep.budget.max()), live & (self.sweep.budget > 0))
-            self.extend(min(total, self.cap), live)
+        if self.pending is None:
+            return
+        total, live = self.pending
+        allowed, begun = self.sweep.budget, live & (self.sweep.budget > 0)
+        if self.sweep.keeps:
+            allowed = allowed.minimum(self.cap - self._committed()).clamp_min(0)
+        for budget in allowed[begun].unique().tolist():
+            self.sweep.grow(budget, begun & (allowed == budget))
+        self.extend(min(total, self.cap), live)
 
     def extend(self, total: int, live: Tensor) -> None:
         """Spend up to `total` queries on each live example."""
@@ -137,6 +144,13 @@ class Run:
         self.sweep = self._new_sweep()
         self.sweep.restore(state["sweep"])
         self.pending = state["pending"] and tuple(state["pending"])
+
+    def _committed(self) -> Tensor:
+        """Per example, the queries given to the end points and to closed sweeps."""
+        closed = (
+            torch.zeros_like(self.sweep.budget) if self.history is None else self.history.budget
+        )
+        return closed + len(self.ends.ledger.known)
 
     def _ends_budget(self, total: int) -> int:
         """Repeats of the end points may not take queries that earlier steps gave to pairs."""

@@ -94,6 +94,41 @@ def test_any_history_keeps_the_cap_and_completeness(shape, steps, stochastic, ke
     torch.testing.assert_close(result.values[result.exact], game.truth()[result.exact])
 
 
+@pytest.mark.parametrize(
+    ("n_players", "first", "total", "kept"),
+    [(4, 4, 67, 50), (20, 30, 32, 2**24), (8, 100, 400, 2**24)],
+    ids=["sweep closes", "no room for end points", "end points repeat"],
+)
+def test_an_interrupted_step_remembers_earlier_queries(n_players, first, total, kept, monkeypatch):
+    monkeypatch.setattr(budgets, "KEPT_OUTPUTS", kept)
+
+    def finished(after):
+        game = Rows(1, n_players, 1, stochastic=True, batch_size=3)
+        partial = interrupted(game, linear(total), after, solve(game, linear(first)))
+        return solve(game, linear(total), partial)
+
+    result, unbroken = finished(after=1), finished(after=None)
+    assert result.n_queries.item() == unbroken.n_queries.item() <= total
+    torch.testing.assert_close(result.values, unbroken.values)
+
+
+class LastFirst(Rows):
+    """Answers out of order, as a game that sorts texts by length does."""
+
+    def batches(self, queries):
+        return torch.arange(len(queries)).flip(0).split(self.batch_size)
+
+
+@pytest.mark.parametrize(("kind", "least"), [(Rows, 22), (LastFirst, 200)])
+def test_a_smaller_total_must_cover_the_gaps_between_answers(kind, least):
+    game = kind(1, 12, 1, batch_size=10)
+    partial = interrupted(game, linear(200), after=20)
+    with pytest.raises(ValueError, match=f"must allow the {least} queries"):
+        solve(game, linear(least - 1), partial)
+    assert game.spent().item() == 22
+    assert solve(game, linear(least), partial).n_queries.item() == game.spent().item() == least
+
+
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ConnectionError])
 def test_a_partial_result_is_an_estimate_and_can_be_saved(error, tmp_path):
     value = Counted(network(12), fail_after=200, error=error)
