@@ -48,6 +48,14 @@ def simulation(request):
             yield simulation
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """A test and its fixtures draw the same weights and default seeds in every run."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return (yield)
+
+
 def pytest_report_header():
     real = torch.cuda.is_available()
     return f"tests marked gpu: {torch.cuda.get_device_name() if real else 'on a simulated device'}"

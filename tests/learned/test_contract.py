@@ -19,7 +19,7 @@ from captum_gefa import GEFA, Result
 from quantus_metrics import NAOPC, explain_func
 from shap_adapters import FastSHAP, GEFAExplainer, ViTShapley
 from tests.conftest import ROOT
-from tests.learned.helpers import BRIEF, QUIET, SHORT, classifier, normal, tiny_vit
+from tests.learned.helpers import BRIEF, QUIET, SHORT, built, classifier, normal, tiny_vit
 
 pytestmark = pytest.mark.filterwarnings(BRIEF)
 LEARNED = ["FastSHAP baseline", "FastSHAP marginal", "FastSHAP surrogate", "FastSHAP U-Net", "ViT"]
@@ -39,7 +39,7 @@ class Case:
 def cases():
     model, rows, images, vit = classifier(5, 3), normal(40, 5), normal(12, 3, 16, 24), tiny_vit()
     both = {**QUIET, **SHORT, "surrogate_settings": SHORT}
-    body = torch.nn.Sequential(torch.nn.Conv2d(3, 3, (16, 24)), torch.nn.Flatten())
+    body = built(lambda: torch.nn.Sequential(torch.nn.Conv2d(3, 3, (16, 24)), torch.nn.Flatten()))
     tables = {
         "FastSHAP baseline": FastSHAP(model, baselines=0.5).fit(rows, **QUIET, **SHORT),
         "FastSHAP marginal": FastSHAP(model, rows[:3]).fit(rows, **QUIET, **SHORT),
