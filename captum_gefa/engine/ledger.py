@@ -83,12 +83,11 @@ class Ledger:
 
     def _reserve(self, depth: int) -> None:
         if (extra := depth - len(self.known)) > 0:
-            pad = torch.nn.functional.pad
-            outputs, known = (
-                pad(self.outputs, (0, 0, 0, 0, 0, extra)),
-                pad(self.known, (0, 0, 0, extra)),
+            # Not `pad`, which before torch 2.10 refuses a tensor with an empty axis.
+            self.outputs, self.known = (
+                torch.cat([rows, rows.new_zeros(extra, *rows.shape[1:])])
+                for rows in (self.outputs, self.known)
             )
-            self.outputs, self.known = outputs, known
 
     def _rows_at_once(self) -> int:
         """Whole batches where possible, so that their shape stays steady."""
