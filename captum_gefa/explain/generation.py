@@ -1,6 +1,6 @@
 """Explaining a language model's answer in one call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -27,7 +27,7 @@ def explain_generation(
     answer: str | Sequence[int] | Tensor | None = None,
     max_new_tokens: int | None = None,
     fields: Fields | None = None,
-    players: Players | Sequence[str] | None = None,
+    players: Players | Sequence[str] | Mapping[str, str] | None = None,
     absence: str = "remove",
     mask_token: str | None = None,
     n_samples: int | None = None,
@@ -58,10 +58,11 @@ def explain_generation(
     fields : dict, optional
         A text for each ``{name}`` in the prompt, or a list of documents, which are joined by blank
         lines. Only fields then hold players.
-    players : str or list, optional
+    players : str, list or dict, optional
         "words" (the default), "tokens", "sentences", or (start, end) characters of a string. With
         `fields`, the default is "fields", one player for each field or document; a list of names
-        makes only those fields players.
+        makes only those fields players, and a dict such as ``{"docs": "sentences"}`` also gives
+        each its own unit.
     absence : {"remove", "mask", "zero"}
         An absent player's tokens are deleted, become `mask_token`, or get a zero embedding.
     mask_token : str, optional

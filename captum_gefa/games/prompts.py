@@ -1,7 +1,7 @@
 """Prompts: filling a template's fields, applying a chat template, and finding the players."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from string import Formatter
@@ -9,6 +9,7 @@ from typing import Any
 
 from captum_gefa.engine.options import one_of
 from captum_gefa.games.text_players import UNITS, Players, Span, TextPlayers, check_text, stripped
+from captum_gefa.games.tokens import Part, Parts
 
 Messages = Sequence[Mapping[str, Any]]
 Fields = Mapping[str, Any]
@@ -23,7 +24,7 @@ class Prompt:
     """The text that the model reads, and the arguments of `tokenize` that give its players."""
 
     text: str
-    players: Players | TextPlayers
+    players: Players | TextPlayers | Parts
     regions: list[Span]
     is_chat: bool
 
@@ -54,7 +55,11 @@ def build_prompt(
         players = "words" if fields is None else "fields"
     if isinstance(players, str):
         one_of("players", players, (*UNITS, "fields"))
-    if fields is not None and not (isinstance(players, str) and players in UNITS):
+    if isinstance(players, Mapping):
+        if fields is None:
+            raise ValueError("players is a dict of fields and their units, so it needs fields")
+        players = _own_units(text, regions, values, players)
+    elif fields is not None and not (isinstance(players, str) and players in UNITS):
         players = _field_players(text, regions, values, players)
     elif isinstance(players, str) and players == "fields":
         raise ValueError("players='fields' needs fields, and a prompt with a {name} for each")
@@ -129,16 +134,41 @@ def _field_players(
     text: str, regions: list[_Region], values: dict[str, list[str]], chosen: Any
 ) -> TextPlayers:
     """One player for each field or document, in the order of the names, wherever it occurs."""
-    names = list(values if isinstance(chosen, str) else chosen)
+    listed = chosen if isinstance(chosen, Iterable) else [chosen]
+    names = list(values if isinstance(chosen, str) else listed)
     if not all(isinstance(name, str) and name in values for name in names):
         raise ValueError(
-            f"with fields, players must be one of {', '.join(map(repr, ('fields', *UNITS)))} or "
-            f"a list of names among {list(values)}, not {chosen!r:.80}"
+            f"with fields, players must be one of {', '.join(map(repr, ('fields', *UNITS)))}, "
+            f"a list of names among {list(values)} or a dict of their units, not {chosen!r:.80}"
         )
     sources = [(name, i) for name in dict.fromkeys(names) for i in range(len(values[name]))]
     numbers = {source: number for number, source in enumerate(sources)}
     spans = [(r.start, r.end, numbers[r.source]) for r in regions if r.source in numbers]
     return TextPlayers(text, tuple(span for span in spans if span[0] < span[1]), len(numbers))
+
+
+def _own_units(
+    text: str, regions: list[_Region], values: dict[str, list[str]], units: Mapping[Any, Any]
+) -> TextPlayers | Parts:
+    """Each named field cut by its own unit, in the order of the names."""
+    if not units:
+        raise ValueError(f"players is an empty dict; give a unit for some of {list(values)}")
+    for name, unit in units.items():
+        if name not in values:
+            raise ValueError(f"players has {name!r}, which is not among the fields, {list(values)}")
+        one_of(f"players[{name!r}]", unit, (*UNITS, "fields"))
+    if set(units.values()) == {"fields"}:
+        return _field_players(text, regions, values, list(units))
+
+    def part(source: _Source, span: Span) -> Part:
+        name, document = source
+        whole, place = units[name] == "fields", list(units).index(name)
+        return Part(span, None if whole else units[name], (place, document if whole else 0))
+
+    # A chat has no regions for its blank documents.
+    sources = {(name, i) for name in units for i in range(len(values[name]))}
+    blank = [part(source, (0, 0)) for source in sorted(sources - {r.source for r in regions})]
+    return Parts(blank + [part(r.source, (r.start, r.end)) for r in regions if r.source in sources])
 
 
 def _chat(

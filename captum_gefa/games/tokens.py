@@ -34,10 +34,28 @@ class TokenizedText:
     players: TextPlayers
 
 
+@dataclass(frozen=True)
+class Part:
+    """A region of a text that is cut by its own unit."""
+
+    span: Span
+    #: One of `UNITS`, or None for a player that is the whole region.
+    unit: str | None
+    #: Players are in this order, and then in the text's. Whole regions of one rank are one player.
+    rank: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Regions in the order of the text. All else is fixed."""
+
+    parts: list[Part]
+
+
 def tokenize(
     tokenizer: Any,
     text: str,
-    players: Players | TextPlayers = "words",
+    players: Players | TextPlayers | Parts = "words",
     *,
     pair: str | None = None,
     regions: Sequence[Span] | None = None,
@@ -54,7 +72,7 @@ def tokenize(
     whole, parts = joined(text, pair)
     if isinstance(players, str):
         one_of("players", players, UNITS)
-    elif not isinstance(players, TextPlayers):
+    elif not isinstance(players, TextPlayers | Parts):
         players = split(text, players, pair)
     encoding = _encode(tokenizer, text, pair, add_special_tokens, limit if truncation else None)
     ids = encoding["input_ids"]
@@ -62,7 +80,10 @@ def tokenize(
         raise TooLong(f"{name} has {len(ids):,} tokens and the model takes {limit:,}")
     places = _places(tokenizer, encoding, whole)
     if isinstance(players, str):
-        players, owners = _by_unit(whole, places, players, parts if regions is None else regions)
+        regions = parts if regions is None else regions
+        players, owners = _by_unit(whole, places, [players] * len(regions), regions)
+    elif isinstance(players, Parts):
+        players, owners = _by_part(whole, places, players.parts)
     else:
         owners = _by_span(players, places)
     extras = {
@@ -145,15 +166,19 @@ def _aligned(tokenizer: Any, ids: list[int], added: list[int], text: str) -> lis
 
 
 def _by_unit(
-    text: str, places: list[Span | None], unit: str, regions: Sequence[Span]
+    text: str, places: list[Span | None], kinds: Sequence[str | None], regions: Sequence[Span]
 ) -> tuple[TextPlayers, list[int]]:
     """Players that each own whole tokens: units that share a token or a character are merged."""
     inside = [_overlapped(regions, place) for place in places]
-    if unit == "tokens":
-        units = [place for place, own in zip(places, inside, strict=True) if place and own]
-        units = _merged([(start, end) for start, end in units if start < end])
-    else:
-        units = cut(text, unit, regions)
+    units = [
+        place
+        for place, own in zip(places, inside, strict=True)
+        if place and place[0] < place[1] and any(kinds[i] == "tokens" for i in own)
+    ]
+    for kind, region in zip(kinds, regions, strict=True):
+        if kind != "tokens":
+            units += [region] if kind is None else cut(text, kind, [region])
+    units = _merged(units)
     hits = [_overlapped(units, place) for place in places]
     spans = _merged([(units[hit[0]][0], units[hit[-1]][1]) for hit in hits if hit])
     owners = [
@@ -161,6 +186,24 @@ def _by_unit(
         for place, own in zip(places, inside, strict=True)
     ]
     return TextPlayers.in_order(text, spans), owners
+
+
+def _by_part(
+    text: str, places: list[Span | None], parts: list[Part]
+) -> tuple[TextPlayers, list[int]]:
+    """As `_by_unit`, in the order of the ranks. An empty whole region is a player too."""
+    filled = [part for part in parts if part.span[0] < part.span[1]]
+    regions = [part.span for part in filled]
+    found, owners = _by_unit(text, places, [part.unit for part in filled], regions)
+    keys = []
+    for start, end, _ in found.spans:
+        part = filled[_overlapped(regions, (start, end))[0]]
+        keys.append((part.rank, 0 if part.unit is None else start))
+    empty = [(part.rank, 0) for part in parts if part.unit is None and part.span[0] == part.span[1]]
+    numbers = {key: number for number, key in enumerate(sorted({*keys, *empty}))}
+    spans = tuple((start, end, numbers[keys[i]]) for start, end, i in found.spans)
+    owners = [FIXED if owner == FIXED else numbers[keys[owner]] for owner in owners]
+    return TextPlayers(text, spans, len(numbers)), owners
 
 
 def _by_span(players: TextPlayers, places: list[Span | None]) -> list[int]:
