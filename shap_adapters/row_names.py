@@ -8,21 +8,26 @@ again at every slice.
 from typing import Any
 
 import numpy as np
-import shap
 from slicer import Obj
 
+from shap_adapters.error_bars import Explanation
 
-def named_explanation(values: Any, output_names: Any, **fields: Any) -> shap.Explanation:
-    """A plain `shap.Explanation`, unless SHAP would misread its names."""
+
+def named_explanation(values: Any, output_names: Any, **fields: Any) -> Explanation:
+    """An Explanation with these names, pinned to their axes if SHAP would misread them."""
     if not (isinstance(output_names, np.ndarray) and output_names.shape == values.shape[-2:]):
-        return shap.Explanation(values, output_names=output_names, **fields)
-    explanation = _Pinned(values, **fields)
+        return Explanation(values, output_names=output_names, **fields)
+    explanation = _PinnedExplanation(values, **fields)
     explanation.output_names = Obj(output_names, [0, values.ndim - 1])
     return explanation
 
 
-class _Pinned(shap.Explanation):
-    def __copy__(self) -> "_Pinned":
-        twin = object.__new__(_Pinned)
+class _PinnedExplanation(Explanation):
+    def __copy__(self) -> "_PinnedExplanation":
+        twin = object.__new__(_PinnedExplanation)
         twin.__dict__.update(vars(self), _s=self._s[...], op_history=list(self.op_history))
         return twin
+
+
+#: Its name in older pickles.
+_Pinned = _PinnedExplanation

@@ -41,7 +41,7 @@ def truth(model, rows, background):
 def test_values_agree_with_the_exact_explainer(options):
     ours = GEFAExplainer(probabilities, BACKGROUND, **options)(X)
     exact = shap.ExactExplainer(probabilities, BACKGROUND, **options)(X)
-    assert type(ours) is shap.Explanation
+    assert isinstance(ours, shap.Explanation)
     close(ours.values, exact.values)
     close(ours.base_values, exact.base_values)
     close(ours.data, exact.data)
