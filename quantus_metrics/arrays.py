@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_gefa.games.containers import as_pandas, is_sparse
+from captum_gefa.games.table_rows import as_array
+
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """Real numbers on the CPU. It may share the caller's memory, so it is never written to."""
@@ -15,6 +18,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
         return value.detach().cpu()
     if value is None:
         raise TypeError(f"{name} must be an array of real numbers, not None")
+    value = as_array(name, value) if is_sparse(value) else as_pandas(value)
     if isinstance(value, Mapping) and "input_ids" in value:
         raise TypeError(f"{name} must be the tokenizer's input_ids alone, not all its outputs")
     try:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
 from captum_gefa.games.batching import device_of, modules_of
+from captum_gefa.games.containers import column_names, restorer
 from captum_gefa.games.image_models import unwrapped
 from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.token_models import TokenModel
@@ -41,6 +42,8 @@ class Classifier:
         self.problem_type = getattr(self.config, "problem_type", None)
         self.embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.layers)
         self._warned = False
+        #: From an array to the container of the user's rows, if they are sparse or polars.
+        self._restore: Any = None
         self._dtype = _float_dtype(model, roots)
         self._casts_integers: bool | None = False if self.embeds or not self._dtype else None
 
@@ -89,7 +92,7 @@ class Classifier:
     def check_columns(self, name: str, inputs: Any) -> None:
         """Columns are passed on by position, so a frame must have those of the model's fit."""
         fitted = getattr(self.model, "feature_names_in_", None)
-        given = getattr(inputs, "columns", None)
+        given, self._restore = column_names(inputs), restorer(inputs)
         if fitted is not None and given is not None and list(given) != list(fitted):
             raise ValueError(
                 f"{name} must have the columns that the model was fitted on, in their order: "
@@ -122,9 +125,13 @@ class Classifier:
     def _scores(self, inputs: Tensor, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
         if not callable(self.model):
             rows: Any = as_numpy(inputs)
-            if (columns := getattr(self.model, "feature_names_in_", None)) is not None:
+            if self._restore is not None:
+                rows = self._restore(rows)
+            elif (columns := getattr(self.model, "feature_names_in_", None)) is not None:
                 rows = require("pandas", "quantus").DataFrame(rows, columns=columns)
             return torch.as_tensor(np.array(self.model.predict_proba(rows, **keywords)))
+        if isinstance(self._restore, type) and not self.layers:  # a function of sparse rows
+            return torch.as_tensor(self.model(self._restore(as_numpy(inputs)), *args, **keywords))
         output = self.model(inputs, *args, **keywords)
         return as_logits(output)
 

@@ -19,6 +19,14 @@ from captum_gefa.games.batching import (
     row_size_of,
     warn_if_training,
 )
+from captum_gefa.games.containers import (
+    column_names,
+    in_order,
+    is_frame,
+    is_series,
+    is_sparse,
+    settled,
+)
 from captum_gefa.games.scales import scaled
 from captum_gefa.solve import solve
 from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
@@ -74,7 +82,7 @@ def explain_func(
     ndarray
         Shaped like `inputs`. A group's value is repeated on each of its elements.
     """
-    x = as_rows("inputs", inputs)
+    x = as_rows("inputs", inputs := settled(inputs))
     explainer = chosen(method, explainer)
     classifier = Classifier(_own_model(explainer) if model is None else model, device)
     classifier.check_columns("inputs", inputs)
@@ -84,6 +92,7 @@ def explain_func(
     classes = as_classes("targets", targets, len(x), classifier.labels)
     layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
     options = own_options(method, explainer, options)
+    options = {name: in_order(value, column_names(inputs)) for name, value in options.items()}
     options = {name: _converted(name, value, layout) for name, value in options.items()}
     if not isinstance(explainer, type):
         if softmax:
@@ -114,7 +123,8 @@ def _own_model(explainer: Any) -> Any:
 
 
 def _converted(name: str, value: Any, layout: Examples) -> Any:
-    if isinstance(value, np.ndarray) or (isinstance(value, list) and name in _BY_ROW):
+    is_table = is_frame(value) or is_series(value) or is_sparse(value)
+    if is_table or isinstance(value, np.ndarray) or (isinstance(value, list) and name in _BY_ROW):
         value = as_tensor(name, value)
     if name == "baselines" and isinstance(value, Tensor):
         return layout.by_channel(value)

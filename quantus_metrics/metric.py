@@ -18,9 +18,11 @@ from tqdm.auto import tqdm
 from captum_gefa._digest import digest
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
+from captum_gefa.games.containers import column_names, in_order, is_sparse, restorer, settled
 from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
+from quantus_metrics.explaining import explain_func as own_explain_func
 from quantus_metrics.identity import describe
 from quantus_metrics.ranking import check_attributions, feature_scores
 from quantus_metrics.store import Store
@@ -56,6 +58,8 @@ class Call:
     attributions: Tensor | None
     softmax: bool | None
     batch_size: int | None
+    #: As the user gave it.
+    x_batch: Any = None
 
     @cached_property
     def targets(self) -> np.ndarray:
@@ -113,7 +117,7 @@ class RemovalMetric(quantus.Metric):
         Parameters
         ----------
         model : torch module, Hugging Face model, scikit-learn classifier or function of a tensor
-        x_batch, y_batch : array or Tensor
+        x_batch, y_batch : array, Tensor, DataFrame or sparse matrix
             The examples, as the model takes them, and a class for each.
         a_batch : array or Tensor, optional
             Shaped like `x_batch`, with or without its channels, or (examples, features).
@@ -147,17 +151,18 @@ class RemovalMetric(quantus.Metric):
         self.explain_func_kwargs = {"device": device} if device is not None else {}
         self.explain_func_kwargs |= explain_func_kwargs or {}
         classifier = None if model is None else Classifier(model, device)
-        examples = Examples(
-            x_batch, self._removal(), classifier, channel_first, model_predict_kwargs
-        )
+        columns = column_names(x_batch := settled(x_batch))
+        removal = self._removal(columns)
+        examples = Examples(x_batch, removal, classifier, channel_first, model_predict_kwargs)
         labels = None if classifier is None else classifier.labels
         classes = as_classes("y_batch", y_batch, len(examples), labels)
         if a_batch is not None:
+            a_batch = in_order(a_batch, columns)
             a_batch = check_attributions("a_batch", a_batch, examples, len(examples))
             a_batch = self._prepared(a_batch)
         softmax = None if softmax is None else bool(softmax)
         scores = self._score(
-            Call(model, classifier, examples, classes, a_batch, softmax, batch_size)
+            Call(model, classifier, examples, classes, a_batch, softmax, batch_size, x_batch)
         )
         self.evaluation_scores = [self.aggregate_func(scores)] if self.return_aggregate else scores
         self.all_evaluation_scores.extend(self.evaluation_scores)
@@ -181,18 +186,15 @@ class RemovalMetric(quantus.Metric):
     def _plot(self, ax: Any = None) -> Any:
         """Draw the last call."""
 
-    def _removal(self) -> Removal:
-        return Removal(
-            self.perturb_baseline, self.feature_mask, self.frozen, self.pad_id, self.special_ids
-        )
+    def _removal(self, columns: list[Any] | None = None) -> Removal:
+        by_column = (self.perturb_baseline, self.feature_mask, self.frozen)
+        baseline, feature_mask, frozen = (in_order(own, columns) for own in by_column)
+        return Removal(baseline, feature_mask, frozen, self.pad_id, self.special_ids)
 
     def _batches(self, call: Call, store: Store) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their features' scores, under the progress bar."""
         examples = call.examples
-        maker = None
-        if call.attributions is None and store.folder is not None:
-            makers = [call.model, self.explain_func, self.explain_func_kwargs]
-            maker = digest(describe(makers, code=True))
+        maker = self._maker(call, store) if call.attributions is None else None
         with tqdm(total=len(examples), unit="example", disable=not self.display_progressbar) as bar:
             for rows in chunks(len(examples), call.batch_size or _EXAMPLES_AT_ONCE):
                 if call.attributions is None:
@@ -202,18 +204,36 @@ class RemovalMetric(quantus.Metric):
                 yield rows, feature_scores(examples, rows, attributions)
                 bar.update(rows.stop - rows.start)
 
+    def _maker(self, call: Call, store: Store) -> str | None:
+        """What saved attributions are known by, beside their rows and targets."""
+        if store.folder is None:
+            return None
+        return digest(
+            describe([call.model, self.explain_func, self.explain_func_kwargs], code=True)
+        )
+
     def _explained(self, call: Call, rows: slice, store: Store, maker: str | None) -> Tensor:
+        def key() -> str:
+            return digest(maker, rows.start, rows.stop, call.classes[rows])
+
         def explain() -> Tensor:
             assert self.explain_func is not None
-            inputs, targets = as_numpy(call.examples.inputs[rows]), call.targets[rows].copy()
+            inputs, targets = self._inputs(call, rows), call.targets[rows].copy()
             made = self.explain_func(
                 model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
             )
-            checked = check_attributions("explain_func's result", made, call.examples, len(inputs))
+            checked = check_attributions("explain_func's result", made, call.examples, len(targets))
             feature_scores(call.examples, rows, checked)  # so that no NaN is saved
             return checked
 
-        return store.fetch("attributions", lambda: digest(maker, rows.start, rows.stop), explain)
+        return store.fetch("attributions", key, explain)
+
+    def _inputs(self, call: Call, rows: slice) -> Any:
+        """An array, as Quantus's explainers expect, unless the model needs its own container."""
+        inputs = as_numpy(call.examples.inputs[rows])
+        ours = getattr(self.explain_func, "func", self.explain_func) is own_explain_func
+        restore = restorer(call.x_batch) if ours or is_sparse(call.x_batch) else None
+        return inputs if restore is None else restore(inputs)
 
     def _prepared(self, attributions: Tensor) -> Tensor:
         if self.normalise:

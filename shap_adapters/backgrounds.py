@@ -9,7 +9,8 @@ import pandas as pd
 import shap
 from shap.utils._legacy import Data
 
-from captum_gefa.games.table_rows import as_array, check_shapes, is_sparse
+from captum_gefa.games.containers import in_order, is_frame, is_sparse, settled
+from captum_gefa.games.table_rows import as_array, check_shapes
 
 
 @dataclass(frozen=True)
@@ -36,25 +37,24 @@ def background_of(masker: Any) -> Background | None:
         raise TypeError("masker is an Impute, which only the linear explainer can use")
     if isinstance(masker, Data):
         return _summary(masker)
+    if is_sparse(masker := settled(masker)):  # first, since one format is a dict
+        return Background(masker if masker.ndim > 1 else masker.reshape(1, -1))
     if isinstance(masker, Mapping) and "mean" in masker:
-        return background_of(
-            pd.Series(masker["mean"]) if _named(masker["mean"]) else [masker["mean"]]
-        )
+        mean = masker["mean"]
+        if is_frame(mean):  # the mean of a polars frame is a frame of one row
+            return background_of(mean)
+        return background_of(pd.Series(mean) if _named(mean) else [mean])
     if isinstance(masker, pd.Series):
         return Background(one_row(masker))
     if isinstance(masker, list | tuple) and not any(map(callable, masker)):
         return Background(as_array("masker", masker))
-    if is_sparse(masker):
-        return Background(masker.tocsr())
     return Background(masker) if hasattr(masker, "__array__") else None
 
 
 def in_models_order(rows: Any, model: Any) -> Any:
     """A frame with its columns in the order that an estimator was fitted with."""
     fitted = getattr(getattr(model, "__self__", model), "feature_names_in_", None)
-    if fitted is None or not isinstance(rows, pd.DataFrame) or set(fitted) != set(rows.columns):
-        return rows
-    return rows[list(fitted)]
+    return in_order(rows, fitted)
 
 
 def one_row(row: pd.Series) -> pd.DataFrame:

@@ -14,6 +14,7 @@ import torch
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of
 from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.games.containers import take_rows
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 from shap_adapters import budgets, legacy, saving
@@ -204,7 +205,7 @@ class GEFAExplainer(shap.Explainer):
         """The model's weighted mean over the background: a float, or one for each output."""
         if (background := self._setting.background) is None:
             raise AttributeError("expected_value needs a background table; use base_values")
-        rows = in_models_order(background.rows, self.model)[:1]
+        rows = take_rows(in_models_order(background.rows, self.model), slice(1))
         game = self._setting.table_game(rows, None, self._arguments["batch_size"])
         assert game.background_weights is not None
         with keeping_statistics(self._setting.function):

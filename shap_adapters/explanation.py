@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.games.base import Description, Layout
+from captum_gefa.games.containers import as_pandas
 from captum_gefa.games.table_rows import Array, as_array
 from captum_gefa.result import Result
 from shap_adapters.row_names import named_explanation
@@ -39,7 +40,7 @@ def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> An
     Parameters
     ----------
     result : Result
-    *data : array or DataFrame, optional
+    *data : array, sparse matrix or DataFrame, optional
         The rows that were explained, one table for each of the model's inputs, for plots to show.
         A Result of texts holds its own.
     error_bounds : bool
@@ -185,6 +186,7 @@ def _are_texts(blocks: list[_Block]) -> bool:
 
 
 def _data(blocks: list[_Block], which: int, rows: Any, n_rows: int) -> Any:
+    rows = as_pandas(rows)
     if rows is not None and np.shape(rows)[:1] != (n_rows,):
         raise ValueError(f"data must have the Result's {n_rows} rows, not shape {np.shape(rows)}")
     if _are_texts(blocks):

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from captum_gefa.games.containers import column_names, in_order, is_sparse, settled
 from captum_gefa.games.table_rows import as_array
 from captum_gefa.result import Result
 from shap_adapters.backgrounds import Background, one_row
@@ -14,17 +15,28 @@ from shap_adapters.explanation import to_explanation
 
 def as_batch(rows: Any, background: Background | None) -> tuple[Any, bool]:
     """The rows with an axis of rows, and whether they came as a single one without it."""
-    if background is None or np.ndim(rows) != len(background.rows.shape) - 1:
+    rows = settled(rows)
+    if background is None or n_axes(rows) != len(background.rows.shape) - 1:
         return rows, False
     if not isinstance(rows, pd.Series):
-        return (rows if isinstance(rows, Tensor) else as_array("X", rows))[None], True
-    if not isinstance(background.rows, pd.DataFrame):
+        return with_row_axis(rows), True
+    columns = column_names(background.rows)
+    if columns is None or set(rows.index) != set(columns):
         return one_row(rows), True
     # A Series has lost its columns' dtypes; as a plain row, it takes the background's.
-    columns = background.rows.columns
-    if set(rows.index) != set(columns):
-        return one_row(rows), True
-    return (rows if rows.index.equals(columns) else rows[columns]).to_numpy()[None], True
+    return in_order(rows, columns).to_numpy()[None], True
+
+
+def n_axes(rows: Any) -> int:
+    """Without turning a frame into an array."""
+    return len(rows.shape) if hasattr(rows, "shape") else np.ndim(rows)
+
+
+def with_row_axis(row: Any) -> Any:
+    """One row without names as a batch, which is sparse or a tensor if the row is."""
+    if is_sparse(row):
+        return row.reshape(1, -1).asformat(row.format)
+    return (row if isinstance(row, Tensor) else as_array("X", row))[None]
 
 
 def legacy_values(result: Result) -> Any:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import shap
@@ -18,6 +19,7 @@ from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import EMBEDDING_WIDTH
+from captum_gefa.games.containers import as_pandas, is_frame, is_polars
 from captum_gefa.games.table_players import Players, find_players, pixel_shape
 from captum_gefa.games.tables import as_outputs, size_batches
 
@@ -192,10 +194,12 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def _plain(value: Any) -> Any:
-    return value.to_numpy() if isinstance(value, pd.DataFrame) else value
+    return as_pandas(value).to_numpy() if is_frame(value) else value
 
 
 def _joined(batches: Sequence[Any]) -> Any:
+    if is_polars(batches[0]):
+        return nw.concat([nw.from_native(batch) for batch in batches]).to_native()
     if isinstance(batches[0], pd.DataFrame):
         return pd.concat(batches, ignore_index=True)
     return torch.cat(list(batches)) if isinstance(batches[0], Tensor) else np.concatenate(batches)

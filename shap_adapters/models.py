@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.table_rows import is_frame
+from captum_gefa.games.containers import as_pandas, is_frame
 
 
 def as_function(model: Any) -> tuple[Callable[..., Any], list[str] | None]:
@@ -42,7 +42,7 @@ class FramesOrArrays:
     def __call__(self, function: Callable[..., Any], rows: Any) -> Any:
         if self.takes_frames or not is_frame(rows):
             return function(rows)
-        cells = rows.to_numpy(copy=True)
+        cells = as_pandas(rows).to_numpy(copy=True)
         if self.takes_frames is False:
             return function(cells)
         try:
@@ -96,7 +96,7 @@ def _run_module(model: Any, *batches: Any) -> Any:
     dtype = next((weight.dtype for weight in weights if weight.is_floating_point()), None)
     tensors = []
     for batch in batches:
-        if is_frame(batch):
+        if is_frame(batch := as_pandas(batch)):
             whole = all(column.kind in "iu" for column in batch.dtypes)
             batch = batch.to_numpy(np.int64 if whole else np.float64, copy=True)
         tensor = torch.as_tensor(batch, device=device_of(model))

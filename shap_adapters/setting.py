@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import shap
 import torch
 
 from captum_gefa.games.averaged import AveragedGame, Link
 from captum_gefa.games.base import ModelGame
+from captum_gefa.games.containers import as_pandas, is_frame, is_sparse, settled, take_rows
 from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import TableGame
 from shap_adapters.backgrounds import Background
@@ -59,7 +59,9 @@ class Setting:
             return [self.table_game(tables[0], self.groups, batch_size)]
         rows = as_array("X", tables[0])
         return [
-            self.table_game(tables[0][i : i + 1], self.groups(row.copy()), batch_size, i)
+            self.table_game(
+                take_rows(tables[0], slice(i, i + 1)), self.groups(row.copy()), batch_size, i
+            )
             for i, row in enumerate(rows)
         ]
 
@@ -106,11 +108,13 @@ class Setting:
         if self.feature_names is not None:
             nested = isinstance(self.feature_names[0], list | tuple)
             return [n for own in self.feature_names for n in own] if nested else self.feature_names
-        if all(isinstance(table, pd.DataFrame) for table in tables):
+        if all(map(is_frame, tables)):
             return [column for table in tables for column in table.columns]
         return None
 
     def _table(self, rows: Any) -> Any:
+        if is_sparse(rows := settled(rows)) and self.background is None:
+            raise TypeError("X is sparse, so masker must be a table of background rows")
         if isinstance(rows, Mapping) and "text" in rows:
             rows = rows["text"]
         if isinstance(rows, str) or not (hasattr(rows, "__len__") or hasattr(rows, "shape")):
@@ -127,7 +131,7 @@ class Setting:
 
 
 def _texts(rows: Any, masker: Any) -> list[str]:
-    if isinstance(rows, pd.DataFrame):
+    if is_frame(rows):
         raise TypeError("X must be a list or Series of texts, not a DataFrame; pass one column")
     for number, text in enumerate(rows):
         if not isinstance(text, str):
@@ -143,6 +147,6 @@ def _has_tokens(masker: Any, text: str) -> bool:
 
 
 def _rows(table: Any) -> Any:
-    if isinstance(table, pd.DataFrame):
-        return table.to_numpy()
+    if is_frame(table):
+        return as_pandas(table).to_numpy()
     return table.detach() if isinstance(table, torch.Tensor) else table

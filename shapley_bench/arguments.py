@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.table_rows import is_frame
+from captum_gefa.games.containers import column_names, is_frame
 from shapley_bench import datasets, explainers
 from shapley_bench.datasets import Dataset
 from shapley_bench.explainer import Explainer, FunctionExplainer, name_of
@@ -109,7 +109,7 @@ def read_numbers(argument: str, given: Any, minimum: int) -> list[int]:
 def _are_labels(thing: Any) -> bool:
     """Whether this is the y of (X, y), and no dataset of its own."""
     if is_frame(thing):
-        return thing.shape[1] == 1
+        return len(column_names(thing) or ()) == 1
     return isinstance(thing, list) or hasattr(thing, "shape")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from captum_gefa.games.containers import as_pandas
 from captum_gefa.games.outputs import as_logits, with_rows
 from captum_gefa.games.tables import as_outputs
 from shapley_bench.datasets import Dataset
@@ -121,7 +122,7 @@ def _forms(model: Any, dataset: Dataset) -> list[tuple[str, Callable[[Tensor], A
     if (names := getattr(owner, "feature_names_in_", None)) is not None:
         return [("a DataFrame", lambda rows: _in_order(dataset.frame(rows), list(names)))]
     frame = ("a DataFrame", dataset.frame)
-    cells = ("an array", lambda rows: _cells(dataset.frame(rows)))
+    cells = ("an array", lambda rows: _cells(as_pandas(dataset.frame(rows))))
     named = any(dataset.categorical) and not hasattr(owner, "n_features_in_")
     return [frame, cells, *raw] if named else [cells, frame, *raw]
 

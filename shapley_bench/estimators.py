@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from captum_gefa.games.batching import in_sight
+from captum_gefa.games.containers import as_pandas
 from quantus_metrics.identity import describe
 from shapley_bench.datasets import Dataset
 
@@ -27,7 +28,7 @@ def unknown_levels(model: Any, dataset: Dataset) -> Iterator[str]:
     """Notes on categories that an encoder never saw, and may silently ignore."""
     parts = (part for own in in_sight(model) for part in _parts(own, _DEPTH))
     encoders = [p for p in parts if hasattr(p, "categories_") and hasattr(p, "feature_names_in_")]
-    frame = dataset.frame(dataset.train.x[:4096]) if encoders else None
+    frame = as_pandas(dataset.frame(dataset.train.x[:4096])) if encoders else None
     for encoder in encoders:
         for name, known in zip(encoder.feature_names_in_, encoder.categories_, strict=False):
             if frame is None or name not in frame.columns:

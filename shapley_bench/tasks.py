@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.table_rows import is_frame
+from captum_gefa.games.containers import as_pandas, is_frame
 from shapley_bench.datasets import Dataset
 from shapley_bench.models import BlackBox, black_box
 from shapley_bench.task import Task
@@ -94,7 +94,7 @@ def background_of(dataset: Dataset, given: Any) -> Tensor:
             )
         return train[: int(given)].clone()
     if is_frame(given):
-        given = _in_order(given, dataset)
+        given = _in_order(as_pandas(given), dataset)
     try:
         rows = torch.as_tensor(given).detach().to("cpu", torch.float32, copy=True)
     except (TypeError, ValueError, RuntimeError) as error:

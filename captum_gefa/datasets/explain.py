@@ -16,6 +16,7 @@ from captum_gefa.datasets.report import Report
 from captum_gefa.datasets.settings import Settings
 from captum_gefa.datasets.worker import Worker
 from captum_gefa.engine.options import Options, one_of, whole_number
+from captum_gefa.games.containers import settled
 
 
 def explain_dataset(
@@ -54,9 +55,9 @@ def explain_dataset(
     ----------
     model : callable
         From a batch of rows to a row of outputs for each. A torch module gets tensors on its
-        device; any other callable gets what the data holds: tensors, arrays or DataFrames. For
-        texts and images, a model as `explain_text` and `explain_image` take it.
-    data : Dataset, iterable, tensor, array, DataFrame, or path of a Parquet file or folder
+        device; any other callable gets what the data holds: tensors, arrays, sparse rows or
+        frames. For texts and images, a model as `explain_text` and `explain_image` take it.
+    data : Dataset, iterable, tensor, array, sparse matrix, DataFrame, or Parquet file or folder
         It is read a shard at a time, and must come in the same order every time. An item is an
         input, an (input, label) tuple or a dict.
     folder : path
@@ -66,7 +67,7 @@ def explain_dataset(
         of each tuple; a column's name; or one position for each row. By default every output, and
         for an image the predicted class. For `predict_proba`, labels are looked up in `classes_`.
     baselines, background, feature_mask : optional
-        As in `GEFA.explain`, and the same for all rows. They may be pandas objects, and
+        As in `GEFA.explain`, and the same for all rows. They may be frames or sparse, and
         `feature_mask` a dict from a group's name to its columns.
     feature_names : sequence of str, optional
         One for each player; by default a table's columns. Named players get a column each.
@@ -114,7 +115,7 @@ def explain_dataset(
         raise TypeError(f"with loader=True, model must be a function, not {type(model).__name__}")
     path = _folder_path(folder, data)
     reader = Reader(data, kind, columns, target)
-    numbers = (baselines, background, feature_mask, feature_names)
+    numbers = (settled(baselines), settled(background), feature_mask, feature_names)
     shared, labelled = reader.targets.shared, reader.targets.field is not None
     settings = Settings(
         reader.kind, estimator, shared, batch_size, stochastic, *numbers, options, labelled

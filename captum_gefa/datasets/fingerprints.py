@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from captum_gefa._digest import digest
 from captum_gefa.datasets.items import ImageFile
 from captum_gefa.games.batching import modules_of
+from captum_gefa.games.containers import as_pandas, is_sparse
 
 
 def fingerprint(value: Any) -> Any:
@@ -43,7 +44,9 @@ def weights_digest(model: Any) -> str | None:
 
 
 def _content(value: Any) -> Any:
-    if isinstance(value, pd.DataFrame):
+    if is_sparse(value):
+        return _entries(value)
+    if isinstance(value := as_pandas(value), pd.DataFrame):
         return [(str(name), _cells(column)) for name, column in value.items()]
     if isinstance(value, pd.Series):
         return list(map(str, value.index)), _cells(value)
@@ -60,6 +63,14 @@ def _content(value: Any) -> Any:
     if hasattr(value, "get_vocab"):
         return sorted(value.get_vocab().items())
     return value
+
+
+def _entries(matrix: Any) -> Any:
+    """The same for every format, and every order of storage."""
+    own = matrix.tocsr(copy=True)
+    own.sum_duplicates()
+    own.eliminate_zeros()
+    return own.shape, own.indptr.astype(np.int64), own.indices.astype(np.int64), own.data
 
 
 def _cells(column: pd.Series) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from captum_gefa.datasets.settings import Settings
 from captum_gefa.games.base import ModelGame
+from captum_gefa.games.containers import as_pandas, column_names, is_frame, is_sparse
 from captum_gefa.games.table_players import find_players
 from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import TableGame, as_outputs
@@ -29,18 +30,19 @@ class Games:
         self._is_module = isinstance(owner, nn.Module)
         weights = owner.parameters() if self._is_module else ()
         self._dtype = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
-        self._columns = list(example.columns) if isinstance(example, pd.DataFrame) else None
+        self._columns = column_names(example)
         self._shape = tuple(example.shape[1:])
         self._mask, self._names = self._players()
         self._baselines = self._in_order("baselines", settings.baselines)
         self._background = self._in_order("background", settings.background)
-        if self._columns is not None and not self._is_module and self._background is None:
+        is_table = is_frame(example) or is_sparse(example)
+        if is_table and not self._is_module and self._background is None:
             self._background = self._baseline_row(example)
 
     def of(self, inputs: Any) -> ModelGame:
         batch_size, stochastic = self.settings.batch_size, self.settings.stochastic
         shared: dict[str, Any] = {"batch_size": batch_size, "stochastic": stochastic}
-        if isinstance(inputs, pd.DataFrame) and not self._is_module:
+        if (is_frame(inputs) or is_sparse(inputs)) and not self._is_module:
             groups = None if self._mask is None else as_array("feature_mask", self._mask).ravel()
             return TableGame(self.model, inputs, self._background, groups=groups, **shared)
         model = self.model
@@ -86,30 +88,30 @@ class Games:
         """Named cells as a frame of the data's columns."""
         if isinstance(value, pd.Series | Mapping):
             value = pd.DataFrame([dict(value)])
-        if not isinstance(value, pd.DataFrame) or self._columns is None:
+        if not is_frame(value) or self._columns is None:
             return value
         if missing := [column for column in self._columns if column not in value.columns]:
             raise ValueError(f"{name} lacks the column {missing[0]!r} of data")
         return value[self._columns]
 
-    def _baseline_row(self, example: pd.DataFrame) -> Any:
+    def _baseline_row(self, example: Any) -> Any:
         row = 0 if self._baselines is None else self._baselines
         if isinstance(row, Number):
-            if other := _not_numeric(example):
+            if is_frame(example) and (other := _not_numeric(as_pandas(example))):
                 raise ValueError(
                     f"column {other[0]!r} of data cannot be set to {row}; pass background=, or "
                     "a row as baselines="
                 )
             return np.full((1, *self._shape), row)
-        row = row if isinstance(row, pd.DataFrame) else np.atleast_2d(as_array("baselines", row))
+        row = row if is_frame(row) else np.atleast_2d(as_array("baselines", row))
         if len(row) != 1:
             raise ValueError("baselines must be one row; pass a pool of rows as background=")
         return row
 
 
 def _numbers(name: str, value: Any) -> Any:
-    if not isinstance(value, pd.DataFrame):
-        return value
+    if not is_frame(value := as_pandas(value)):
+        return as_array(name, value) if is_sparse(value) else value
     if other := [c for c in _not_numeric(value) if not _booleans_with_gaps(value[c])]:
         raise TypeError(
             f"column {other[0]!r} of {name} is not numeric, and the model takes numbers; "

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ from captum_gefa.datasets.faults import cause_of
 from captum_gefa.datasets.fingerprints import content_digest
 from captum_gefa.datasets.sources import Rows, open_source
 from captum_gefa.datasets.targets import Targets
+from captum_gefa.games.containers import as_pandas, is_frame, is_sparse, take_rows
 
 #: The rows that are tried before a job starts: the first few, and the rest evenly spread.
 N_TRIALS, _N_FIRST = 64, 16
@@ -27,7 +27,7 @@ class Block:
     start: int
     stop: int
     rows: np.ndarray
-    #: A tensor, an array, a DataFrame, or a list of texts or images.
+    #: A tensor, an array, a sparse matrix, a DataFrame, or a list of texts or images.
     inputs: Any
     #: One for each of `rows`, if they differ by row.
     targets: list[Any] | None
@@ -35,8 +35,7 @@ class Block:
 
     def take(self, places: np.ndarray) -> "Block":
         """Some of the good rows of a table or an array."""
-        is_frame = isinstance(self.inputs, pd.DataFrame)
-        inputs = self.inputs.iloc[places] if is_frame else self.inputs[places]
+        inputs = take_rows(self.inputs, places)
         targets = self.targets and [self.targets[place] for place in places.tolist()]
         return Block(self.start, self.stop, self.rows[places], inputs, targets, {})
 
@@ -77,15 +76,17 @@ class Reader:
 
     def _settle(self, sample: list[Any], kind: str | None) -> str:
         first = sample[0]
-        if isinstance(first, pd.DataFrame):
+        if is_frame(first):
             self.targets.find_field(list(first.columns), kind or "table")
             self._choose_columns(first, kind)
             if kind is None and (arrays := self._column_of_arrays(sample)):
                 self._settle_numbers(arrays, arrays)
                 return "numbers"
             return kind or "table"
-        listed = [item for data in sample for item in data]
-        if any(isinstance(item, pd.DataFrame | pa.Table | pa.RecordBatch) for item in listed):
+        if is_sparse(first) and (kind or first.ndim != 2):
+            raise ValueError("sparse data must be a table of (rows, features), with no kind=")
+        listed = [] if is_sparse(first) else [item for data in sample for item in data]
+        if any(is_frame(item) or isinstance(item, pa.Table | pa.RecordBatch) for item in listed):
             raise TypeError(
                 "data must give rows, and it gives tables; write them to a folder of Parquet "
                 "files, and pass its path"
@@ -104,7 +105,7 @@ class Reader:
             self._settle_numbers(first, inputs)
         return kind
 
-    def _choose_columns(self, frame: pd.DataFrame, kind: str | None) -> None:
+    def _choose_columns(self, frame: Any, kind: str | None) -> None:
         if self.columns is None:
             self.columns = [name for name in frame.columns if name != self.targets.field]
         if not self.columns:
@@ -116,12 +117,12 @@ class Reader:
         if kind and len(self.columns) != 1:
             raise ValueError(f"kind={kind!r} reads one column; name it in columns=")
 
-    def _column_of_arrays(self, sample: list[pd.DataFrame]) -> list[Any]:
+    def _column_of_arrays(self, sample: list[Any]) -> list[Any]:
         """The cells of a table's only column, if they are whole rows, such as token ids."""
         assert self.columns is not None
         if len(self.columns) != 1:
             return []
-        cells = (cell for frame in sample for cell in frame[self.columns[0]])
+        cells = (cell for frame in sample for cell in frame[self.columns[0]].to_list())
         return [cell for cell in cells if isinstance(cell, list | np.ndarray | Tensor)]
 
     def _settle_numbers(self, first: Any, inputs: list[Any]) -> None:
@@ -138,10 +139,10 @@ class Reader:
         rows = np.setdiff1d(np.arange(start, stop), list(errors), assume_unique=True)
         inputs, labels = read.data, None
         if self.kind == "table":
-            labels = None if self.targets.field is None else inputs[self.targets.field].tolist()
+            labels = None if self.targets.field is None else inputs[self.targets.field].to_list()
             inputs = inputs[self.columns]
-        elif isinstance(inputs, pd.DataFrame):
-            inputs = inputs.to_dict("records")
+        elif is_frame(inputs):
+            inputs = as_pandas(inputs).to_dict("records")
         if self.kind in ("text", "image") or isinstance(inputs, list):
             rows, inputs, labels = self._of_items(rows, inputs, errors)
         elif self.targets.field is not None and labels is None:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from captum_gefa.datasets.faults import cause_of, stopped
 from captum_gefa.datasets.items import copied
+from captum_gefa.games.containers import is_frame, is_series, is_sparse, settled, take_rows
 
 #: A stream is read this many rows ahead at the start, or until they hold this many numbers.
 LOOKAHEAD, _LOOKAHEAD_NUMBERS = 1024, 2**24
@@ -25,12 +25,12 @@ _IMAGE_NUMBERS = 2**18
 class Rows:
     """The readable rows of a range, and why each of the others is missing."""
 
-    #: A tensor, an array, a DataFrame, or a list of items.
+    #: A tensor, an array, a sparse matrix, a DataFrame, or a list of items.
     data: Any
     errors: dict[int, str] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.data) + len(self.errors)
+        return _length(self.data) + len(self.errors)
 
 
 class Source(ABC):
@@ -52,14 +52,17 @@ class Source(ABC):
 
 
 class Sliced(Source):
-    """A tensor, an array, a memory map or a pandas object."""
+    """A tensor, an array, a memory map, a sparse matrix, a frame or a Series."""
 
     def __init__(self, data: Any) -> None:
-        self.data, self.length = data, len(data)
+        self._format = data.format if is_sparse(data) else None
+        self.data, self.length = data.tocsr() if self._format else data, _length(data)
 
     def read(self, start: int, stop: int) -> Rows:
-        part = getattr(self.data, "iloc", self.data)[start:stop]
-        if isinstance(part, pd.DataFrame):
+        part = take_rows(self.data, slice(start, stop))
+        if self._format:
+            return Rows(part.asformat(self._format))
+        if is_frame(part):
             return Rows(part)
         if isinstance(part, Tensor):
             return Rows(part.detach().clone())  # a view would be pickled with all its storage
@@ -132,7 +135,9 @@ def open_source(data: Any, columns: list[Any] | None) -> Source:
 
         return ParquetSource(data, columns)
     _refuse_lookalikes(data)
-    if isinstance(data, Tensor | np.ndarray | pd.DataFrame | pd.Series) and data.ndim:
+    data = settled(data)
+    is_array = isinstance(data, Tensor | np.ndarray) or is_sparse(data)
+    if is_frame(data) or is_series(data) or (is_array and data.ndim):
         return Sliced(data)
     if not isinstance(data, Mapping | set | frozenset | bytes):
         indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
@@ -150,8 +155,6 @@ def _refuse_lookalikes(data: Any) -> None:
     """These can be gone through, but their items are not rows."""
     if isinstance(data, DataLoader):
         raise TypeError("data must give rows, and a DataLoader gives batches; pass its .dataset")
-    if hasattr(data, "tocsr"):
-        raise TypeError("data is a sparse matrix; pass (row.toarray()[0] for row in data)")
     if isinstance(data, pa.Table | pa.RecordBatch):
         raise TypeError("data is an Arrow table, whose items are columns; pass its .to_pandas()")
     if isinstance(data, tuple | list) and len(data) == 2:
@@ -179,6 +182,10 @@ def _survivors(items: Iterator[Any]) -> Iterator[tuple[Any, str | None]]:
         f"data failed at row {index - streak} and gave no row after it ({last!r}). Catch the error "
         "in the iterable and yield None for that row, which is then recorded as bad."
     ) from last
+
+
+def _length(data: Any) -> int:
+    return data.shape[0] if is_sparse(data) else len(data)
 
 
 def _size(item: Any) -> int:

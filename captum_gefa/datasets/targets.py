@@ -5,7 +5,8 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from captum_gefa.games.containers import is_series
 
 PREDICTED = "predicted"
 
@@ -26,7 +27,7 @@ class Targets:
         elif isinstance(target, Sized) and not isinstance(target, tuple | dict | set):
             if len(shape := tuple(getattr(target, "shape", [0]))) != 1:
                 raise ValueError(f"target must have one entry per row, not shape {shape}")
-            self._each = target.to_numpy() if isinstance(target, pd.Series) else target
+            self._each = target.to_numpy() if is_series(target) else target
         else:
             raise TypeError(
                 "target must be None, an output's position, 'predicted', 'label', a column's "

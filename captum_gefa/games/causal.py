@@ -12,6 +12,7 @@ from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.batching import device_of, set_batch_size
+from captum_gefa.games.containers import column_names, settled
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.games.outputs import as_output
 from captum_gefa.games.targets import Target
@@ -90,10 +91,14 @@ class InterventionGame(FunctionGame):
                 raise TypeError(f"{name} must be callable, not {type(function).__name__}")
         self.sampler, self.target = sampler, Target(target, 1)
         self.numpy = not isinstance(x, Tensor) and not isinstance(model, torch.nn.Module)
-        self.x = _one_row(x, torch.float64 if self.numpy else torch.get_default_dtype())
+        self.x = _one_row(
+            x := settled(x), torch.float64 if self.numpy else torch.get_default_dtype()
+        )
         device = "cpu" if self.numpy else device_of(model, self.x.device)
         if player_names is None and hasattr(x, "iloc"):
             player_names = list(x.keys())
+        elif player_names is None and (columns := column_names(x)):
+            player_names = list(map(str, columns))
         super().__init__(
             model, len(self.x), device=device, stochastic=True, player_names=player_names
         )

@@ -7,6 +7,12 @@ import numpy as np
 import pandas as pd
 
 from captum_gefa._digest import digest
+from captum_gefa.games.containers import (
+    as_pandas,
+    is_frame,
+    is_polars,
+    settled,
+)
 from captum_gefa.games.table_rows import (
     Array,
     Table,
@@ -17,8 +23,21 @@ from captum_gefa.games.table_rows import (
 )
 
 
+def frame_table(inputs: Any, background: Any, keep_index: bool = False) -> Table:
+    """The table in the library of the examples, or of the background if they are an array."""
+    inputs, background = settled(inputs), settled(background)
+    if is_polars(inputs if is_frame(inputs) else background):
+        from captum_gefa.games.polars_frames import PolarsTable
+
+        return PolarsTable(inputs, background)
+    if is_polars(background):
+        objects = [name for name, dtype in inputs.dtypes.items() if dtype == np.dtype(object)]
+        background = as_pandas(background, objects)
+    return FrameTable(inputs, background, keep_index)
+
+
 class FrameTable(Table):
-    """A table of which the examples, the background or both are a DataFrame.
+    """A table of which the examples, the background or both are a pandas frame.
 
     The model gets frames with the columns and dtypes of the examples, or of the background if the
     examples are a plain array. A column is widened only if it cannot hold the other's values.
@@ -26,7 +45,7 @@ class FrameTable(Table):
     """
 
     def __init__(self, inputs: Any, background: Any, keep_index: bool = False) -> None:
-        examples, references = _as_frames(inputs, background)
+        examples, references = as_frames(inputs, background)
         self.n_examples, self.n_references = len(examples), len(references)
         self.shape = examples.shape[1:]
         self.columns = list(examples.columns)
@@ -74,7 +93,7 @@ class FrameTable(Table):
         return np.stack(codes, axis=1, dtype=np.int32)
 
 
-def _as_frames(inputs: Any, background: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+def as_frames(inputs: Any, background: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Both as frames with the same columns: matched by name if both have names."""
     if not isinstance(inputs, pd.DataFrame):
         inputs = as_array("X", inputs)

@@ -1,7 +1,6 @@
 """The rows to explain and their background, held so that any mix of the two is quick to build."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import cached_property
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_gefa._digest import digest
+from captum_gefa.games.containers import is_sparse, settled
 
 Array = NDArray[Any]
 
@@ -50,7 +50,7 @@ class ArrayTable(Table):
         check_shapes(examples.shape, references.shape)
         self.n_examples, self.n_references = len(examples), len(references)
         self.shape = examples.shape[1:]
-        self._like = inputs if isinstance(inputs, Tensor) or is_sparse(inputs) else None
+        self._like = settled(inputs) if isinstance(inputs, Tensor) or is_sparse(inputs) else None
         pool = np.concatenate(same_dtype(examples, references))
         self._pool = pool.reshape(len(pool), math.prod(self.shape))
 
@@ -74,19 +74,9 @@ class ArrayTable(Table):
         return object_codes(self._pool) if self._pool.dtype == object else self._pool
 
 
-def is_frame(value: object, kind: str = "DataFrame") -> bool:
-    """Whether this is a pandas object of that kind, without importing pandas."""
-    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
-
-
-def is_sparse(value: object) -> bool:
-    """Whether this is a SciPy sparse matrix, without importing SciPy."""
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(value)
-
-
 def as_array(name: str, value: Any) -> Array:
     """Any array-like as a NumPy array, which may share its memory."""
-    if isinstance(value, Tensor):
+    if isinstance(value := settled(value), Tensor):
         value = value.detach().cpu()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
     if is_sparse(value):

@@ -14,8 +14,9 @@ from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import auto_batch_size, device_of, modules_of, set_batch_size
+from captum_gefa.games.containers import is_frame
 from captum_gefa.games.table_players import find_players
-from captum_gefa.games.table_rows import ArrayTable, Table, as_array, is_frame
+from captum_gefa.games.table_rows import ArrayTable, Table, as_array
 
 #: Rows are compared with their references about this many cells at a time.
 _CHUNK_CELLS = 2**20
@@ -140,9 +141,9 @@ def as_outputs(outputs: Any) -> Tensor:
 def _table(inputs: Any, background: Any, keep_index: bool) -> Table:
     if not (is_frame(inputs) or is_frame(background)):
         return ArrayTable(inputs, background)
-    from captum_gefa.games.frames import FrameTable
+    from captum_gefa.games.frames import frame_table
 
-    return FrameTable(inputs, background, keep_index)
+    return frame_table(inputs, background, keep_index)
 
 
 def _weights(weights: Any, n_references: int) -> Tensor:

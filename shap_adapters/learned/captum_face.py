@@ -10,7 +10,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from captum_gefa.engine.options import Options, whole_number
-from captum_gefa.games.table_rows import as_array, is_frame
+from captum_gefa.games.containers import column_names, is_frame
+from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tensor_arguments import check_feature_mask, check_frozen
 from captum_gefa.result import Result
 from captum_gefa.result.result import PER_EXAMPLE
@@ -153,7 +154,7 @@ def in_order_of(result: Result, rows: Any) -> Result:
     layout, notes = part.description.layout, part.description.notes
     if layout is None or not is_frame(rows) or not notes.get("columns"):
         return result
-    if (columns := list(map(str, rows.columns))) == notes["columns"]:
+    if (columns := list(map(str, column_names(rows) or ()))) == notes["columns"]:
         return result
     place = {name: i for i, name in enumerate(notes["columns"])}
     layout = replace(layout, players=(layout.players[0][:, [place[name] for name in columns]],))

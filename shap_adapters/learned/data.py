@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.hashing import derive
+from captum_gefa.games.containers import is_series, settled
 from shap_adapters.learned.rows import Codec
 
 #: Validation rows are held in memory; a larger set is sampled down to these.
@@ -32,7 +33,7 @@ class Data:
     """Rows to train on and rows to validate with; a tenth is held out if none are given."""
 
     def __init__(self, data: Any, validation: Any, codec: Codec, seed: int) -> None:
-        if getattr(validation, "ndim", None) == 1:
+        if getattr(validation, "ndim", None) == 1 or is_series(validation):
             raise ValueError("validation must be rows like those of data; fit takes no labels")
         self.codec = codec
         self.loader: DataLoader[Any] | None = None
@@ -120,7 +121,7 @@ def first_rows(data: Any) -> Any:
     if isinstance(data, tuple):
         raise TypeError("data must be one array of inputs, without labels, not a tuple")
     if not isinstance(data, DataLoader):
-        return data
+        return settled(data)
     with seeded(0), _own_generators(data, 0):
         for batch in islice(data, 1):
             return _inputs(batch)

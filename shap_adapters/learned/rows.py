@@ -1,32 +1,48 @@
 """The user's rows as one tensor of floats, and back as the model takes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import torch
 from torch import Tensor
 
 from captum_gefa._extras import require
-from captum_gefa.games.table_rows import as_array, is_frame, is_sparse
+from captum_gefa.games.containers import (
+    PolarsForm,
+    as_pandas,
+    is_frame,
+    is_polars,
+    is_sparse,
+    settled,
+)
+from captum_gefa.games.table_rows import as_array
 
 
 @dataclass(frozen=True)
 class Codec:
     """The form of the training data. A category is held as its number, a missing cell as NaN."""
 
-    kind: str  # "tensor", "array" or "frame"
+    #: "tensor", "array", "frame" (pandas), "polars", or a sparse class such as "csr_matrix".
+    kind: str
     shape: tuple[int, ...]
     dtype: str
     #: For a frame: each column's name, dtype, categories (or None) and whether they are ordered.
+    #: A polars column also has its polars dtype, and whether its missing cells are NaN.
     columns: list[dict[str, Any]] | None = None
 
     @classmethod
     def of(cls, rows: Any, others: Sequence[Any] = ()) -> "Codec":
         """From a batch of rows. Frames among `others` may add categories."""
+        if is_polars(rows := settled(rows)):
+            # A polars Categorical lists no categories, so it is read as strings are.
+            texts = [own.name for own in rows if str(own.dtype).startswith("Categorical")]
+            codec = cls.of(as_pandas(rows, texts), others)
+            return replace(codec, kind="polars", columns=_with_polars(codec.columns or [], rows))
         if is_frame(rows):
-            frames = [frame for frame in others if is_frame(frame)]
+            frames = [as_pandas(frame) for frame in others if is_frame(frame)]
             if rows.columns.has_duplicates:
                 raise ValueError("data has repeated column names")
             columns = [_column(name, rows, frames) for name in rows.columns]
@@ -38,6 +54,7 @@ class Codec:
                 f"not shape {tuple(tensor.shape)}"
             )
         kind = "tensor" if isinstance(rows, Tensor) else "array"
+        kind = type(rows).__name__ if is_sparse(rows) else kind
         return cls(kind, tuple(tensor.shape[1:]), str(tensor.dtype).removeprefix("torch."))
 
     @property
@@ -54,7 +71,7 @@ class Codec:
     def encode(self, name: str, rows: Any) -> Tensor:
         """(rows, *shape) floats, which may share memory with `rows`."""
         if self.columns is not None and (is_frame(rows) or self.levels):
-            rows = self._cells(name, rows)
+            rows = self._cells(name, as_pandas(rows))
         tensor = _numbers(name, rows)
         if tuple(tensor.shape[1:]) != self.shape or not len(tensor):
             expected = ", ".join(["rows", *map(str, self.shape)])
@@ -80,7 +97,7 @@ class Codec:
 
     def encode_one(self, name: str, row: Any) -> Tensor:
         """(1, *shape) from one row, or from anything that broadcasts to one."""
-        if not is_frame(row := named_row(row)):
+        if not is_frame(row := named_row(settled(row))):
             cells = as_array(name, row)
             try:
                 row = np.broadcast_to(cells, (1, *self.shape))
@@ -98,11 +115,24 @@ class Codec:
         if self.columns is not None:
             cells = rows.cpu().numpy()
             series = {own["name"]: _series(cells[:, i], own) for i, own in enumerate(self.columns)}
-            return require("pandas", "shap").DataFrame(series)
+            frame = require("pandas", "shap").DataFrame(series)
+            return self._polars_form(frame) if self.kind == "polars" else frame
         cast = rows.to(getattr(torch, self.dtype), copy=True)
         if not cast.is_floating_point() and not torch.equal(cast.to(rows.dtype), rows):
             cast = rows.clone()
-        return cast if self.kind == "tensor" else cast.cpu().numpy()
+        if self.kind in ("tensor", "array"):
+            return cast if self.kind == "tensor" else cast.cpu().numpy()
+        return getattr(require("scipy.sparse", "shap"), self.kind)(cast.cpu().numpy())
+
+    @property
+    def _polars_form(self) -> PolarsForm:
+        import polars
+
+        columns = self.columns or []
+        schema = {
+            own["name"]: getattr(polars, own["polars"][0])(*own["polars"][1:]) for own in columns
+        }
+        return PolarsForm(schema, frozenset(own["name"] for own in columns if own["nan"]))
 
     def _cells(self, name: str, rows: Any) -> Any:
         assert self.columns is not None
@@ -119,7 +149,9 @@ class Codec:
 
 def named_row(row: Any) -> Any:
     """A Series or a dict of cells as a frame of one row; anything else as it is."""
-    named = is_frame(row, "Series") or isinstance(row, Mapping)
+    named = nw.dependencies.is_pandas_series(row) or (
+        isinstance(row, Mapping) and not is_sparse(row)
+    )
     return require("pandas", "shap").DataFrame([dict(row)]) if named else row
 
 
@@ -128,8 +160,8 @@ _SHORT = ("float32", "float16", "bfloat16", "uint8", "int8", "int16", "bool")
 
 
 def _numbers(name: str, rows: Any) -> Tensor:
-    if is_sparse(rows) or (isinstance(rows, Tensor) and rows.layout != torch.strided):
-        raise TypeError(f"{name} must be dense")
+    if isinstance(rows, Tensor) and rows.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, or a SciPy sparse matrix")
     if isinstance(rows, Tensor) and not rows.is_complex():
         return rows.detach().as_subclass(Tensor)
     array = as_array(name, rows)
@@ -145,7 +177,7 @@ def _column(name: Any, rows: Any, others: Sequence[Any]) -> dict[str, Any]:
     column, categories = rows[name], None
     if str(column.dtype) == "category":
         categories = column.cat.categories.tolist()
-    elif column.dtype.kind not in "biuf":
+    elif column.dtype.kind not in "biufmM":
         seen = [frame[name].dropna() for frame in (rows, *others) if name in frame]
         categories = list(dict.fromkeys(cell for own in seen for cell in own.unique().tolist()))
     if not all(isinstance(cell, str | int | float) for cell in [name, *(categories or ())]):
@@ -157,7 +189,50 @@ def _column(name: Any, rows: Any, others: Sequence[Any]) -> dict[str, Any]:
     return {"name": name, "dtype": str(column.dtype), "categories": categories, "ordered": ordered}
 
 
+def _with_polars(columns: list[dict[str, Any]], rows: Any) -> list[dict[str, Any]]:
+    form = PolarsForm.of(rows)
+    return [
+        {**own, "polars": _spelt_out(dtype), "nan": name in form.with_nan}
+        for own, (name, dtype) in zip(columns, form.schema.items(), strict=True)
+    ]
+
+
+def _spelt_out(dtype: Any) -> list[Any]:
+    """The name of a polars dtype and its arguments, which a file can hold."""
+    name = dtype.base_type().__name__
+    if name == "Enum":
+        return [name, dtype.categories.to_list()]
+    return [
+        name,
+        *(getattr(dtype, key) for key in ("time_unit", "time_zone") if hasattr(dtype, key)),
+    ]
+
+
+def _epoch(spec: Mapping[str, Any]) -> Any:
+    """Zero in a column of times, which are held as microseconds from it; None for any other."""
+    pandas = require("pandas", "shap")
+    dtype = pandas.api.types.pandas_dtype(spec["dtype"])
+    if spec["categories"] is not None or dtype.kind not in "mM":
+        return None
+    zone = getattr(dtype, "tz", None)
+    zero = pandas.Timedelta(0) if dtype.kind == "m" else pandas.Timestamp(0, tz=zone)
+    return zero.as_unit("us")
+
+
+def _microseconds(name: str, column: Any, epoch: Any) -> Any:
+    try:
+        spans = (column.infer_objects() - epoch).dt.as_unit("us", round_ok=False).to_numpy()
+    except (TypeError, ValueError, AttributeError) as error:
+        raise TypeError(
+            f"column {column.name!r} of {name} must hold times like the training data's, in "
+            "whole microseconds"
+        ) from error
+    return np.where(np.isnat(spans), np.nan, spans.astype(np.int64))
+
+
 def _codes(name: str, column: Any, spec: Mapping[str, Any]) -> Any:
+    if (epoch := _epoch(spec)) is not None:
+        return _microseconds(name, column, epoch)
     if spec["categories"] is None:
         try:
             return column.to_numpy(np.float64, na_value=np.nan)
@@ -181,6 +256,9 @@ def _series(cells: Any, spec: Mapping[str, Any]) -> Any:
             pandas.Categorical.from_codes(codes, spec["categories"], spec["ordered"])
         )
         return series if spec["dtype"] == "category" else series.astype(spec["dtype"])
+    if (epoch := _epoch(spec)) is not None:
+        spans = pandas.Series(np.nan_to_num(cells).astype(np.int64).astype("m8[us]"))
+        return (spans.mask(np.isnan(cells)) + epoch).astype(spec["dtype"])
     series, dtype = pandas.Series(cells, copy=True), pandas.api.types.pandas_dtype(spec["dtype"])
     try:
         cast = series.astype(dtype)

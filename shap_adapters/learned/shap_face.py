@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from shap.utils import OpChain
@@ -14,7 +13,7 @@ from torch import Tensor
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.games.base import Description
-from captum_gefa.games.table_rows import as_array
+from captum_gefa.games.containers import settled
 from captum_gefa.result import Result
 from shap_adapters import budgets, legacy
 from shap_adapters.explanation import to_explanation
@@ -63,9 +62,9 @@ def as_batch(trained: Trained, X: Any) -> tuple[Any, bool]:
     """The rows with an axis of rows, and whether they came as a single one without it."""
     if isinstance(X, pd.Series):
         return named_row(X), True
-    if np.ndim(X) != len(trained.removal.box.codec.shape):
+    if legacy.n_axes(X := settled(X)) != len(trained.removal.box.codec.shape):
         return X, False
-    return (X if isinstance(X, Tensor) else as_array("X", X))[None], True
+    return legacy.with_row_axis(X), True
 
 
 def values_of(result: Result, single: bool) -> Any:

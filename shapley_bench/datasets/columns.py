@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from captum_gefa.games.containers import PolarsForm
+
 _LARGEST = 1e37
 
 
@@ -38,16 +40,18 @@ class Columns:
 
     labels: pd.Index
     columns: list[_Column]
+    #: Set if the table came as a polars frame.
+    form: PolarsForm | None = None
 
     @property
     def categorical(self) -> list[bool]:
         return [column.categorical for column in self.columns]
 
-    def decode(self, rows: np.ndarray) -> pd.DataFrame:
+    def decode(self, rows: np.ndarray) -> Any:
         parts = {i: column.decode(rows[:, i]) for i, column in enumerate(self.columns)}
         frame = pd.DataFrame(parts)
         frame.columns = self.labels
-        return frame
+        return frame if self.form is None else self.form(frame)
 
     def identity(self) -> list[Any]:
         return [

@@ -14,8 +14,6 @@ from captum_gefa._digest import digest
 from shapley_bench.datasets.images import Images
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from shapley_bench.datasets.columns import Columns
 
 Kind = Literal["table", "image", "text"]
@@ -96,8 +94,8 @@ class Dataset:
             return [False] * len(self.feature_names)
         return self._columns.categorical
 
-    def frame(self, x: Tensor | np.ndarray) -> pd.DataFrame:
-        """Rows of `x`, or mixtures of rows, with the table's own columns, types and values.
+    def frame(self, x: Tensor | np.ndarray) -> Any:
+        """Rows of `x`, or mixtures of rows, as a frame of the table's own kind, types and values.
 
         Missing values, large integers and float64 numbers come back exactly. A value that is not
         in the data, such as a mean, becomes the nearest one that its column's type can hold.

@@ -1,6 +1,7 @@
 """A user's table, from a file or from memory."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
+from captum_gefa.games.containers import PolarsForm, as_pandas, is_frame, is_polars, settled
 from shapley_bench.datasets.cells import Dialect
 from shapley_bench.datasets.dataset import Dataset, Split
 from shapley_bench.datasets.grids import MOST_COLUMNS
@@ -44,18 +46,22 @@ def from_memory(data: Any, roles: Roles, seed: int) -> Dataset:
     if isinstance(data, tuple | list) and len(data) == 2:
         if roles.target is not None:
             raise ValueError("target is not for (X, y), whose y is the target")
-        features, labels = _features(data[0]), _labels(data[1])
+        given = settled(data[0])
+        features, labels = _features(given), _labels(data[1])
         if len(features) != len(labels):
             raise ValueError(f"data: X has {len(features):,} rows, but y has {len(labels):,}")
         dropped = roles.dropped(list(features), "X")
         features = features.iloc[:, [i for i in range(features.shape[1]) if i not in dropped]]
-    elif isinstance(data, pd.DataFrame) or hasattr(data, "to_pandas"):
-        frame = _features(data)
+    elif is_frame(data) or hasattr(data, "to_pandas"):
+        frame = _features(given := settled(data))
         features, labels = _parted(list(frame), lambda at: frame.iloc[:, at], roles, "data")
     else:
         kind = type(data).__name__
         raise TypeError(f"data must be a name, a path, a DataFrame or (X, y), not a {kind}")
-    return _dataset("data", features, labels, roles, seed)
+    dataset = _dataset("data", features, labels, roles, seed)
+    if is_polars(given) and dataset._columns is not None:
+        return replace(dataset, _columns=replace(dataset._columns, form=PolarsForm.of(given)))
+    return dataset
 
 
 def _array(values: Any) -> Any:
@@ -64,6 +70,7 @@ def _array(values: Any) -> Any:
     if hasattr(values, "toarray"):
         _check_size(values.shape, "X")
         return values.toarray()
+    values = as_pandas(values)
     return values.to_pandas() if hasattr(values, "to_pandas") else values
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.games.batching import auto_batch_size, device_of, row_size_of
+from captum_gefa.games.containers import as_pandas
 from shapley_bench.task import Task
 
 #: Training rows that a column's spread or the columns' correlations are taken from.
@@ -40,7 +41,7 @@ def _sees_missing_numbers(task: Task) -> bool:
     data = task.dataset
     if task.network is not None or data._columns is None or task.background is None:
         return False
-    missing = data.frame(torch.cat([task.inputs, task.background])).isna().to_numpy()
+    missing = as_pandas(data.frame(torch.cat([task.inputs, task.background]))).isna().to_numpy()
     return bool(missing[:, ~np.array(data.categorical)].any())
 
 
