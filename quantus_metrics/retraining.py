@@ -153,7 +153,17 @@ class Retraining:
         tested = self.tested.numpy()
         x, y = as_numpy(inputs[~self.tested], copy=False), self.labels[~tested]
         inputs = inputs[self.tested]
-        seed = derive(self.seed, "train", repeat) % 2**31
+        trained = self._trained(x, y, derive(self.seed, "train", repeat) % 2**31)
+        return self._predict(trained, inputs, self.tested) == self.labels[tested]
+
+    def unedited_predictions(self) -> Tensor:
+        """The class of every row, by a model that is trained on all features of the untested."""
+        x, y = as_numpy(self.examples.inputs[~self.tested]), self.labels[~self.tested.numpy()]
+        trained = self._trained(x, y, derive(self.seed, "unedited") % 2**31)
+        predictions = self._predict(trained, self.examples.inputs.clone(), slice(None))
+        return torch.tensor(predictions, dtype=torch.long)
+
+    def _trained(self, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
         state = _estimator_state(self.model)
         with _untouched(self.model):
             trained = self.train(x, y, seed)
@@ -165,9 +175,9 @@ class Retraining:
             )
         if trained is not None and trained is self.model:
             warn("train returned the explained model itself; it must return a new one")
-        return self._predict(trained, inputs) == self.labels[tested]
+        return trained
 
-    def _predict(self, trained: Any, inputs: Tensor) -> np.ndarray:
+    def _predict(self, trained: Any, inputs: Tensor, which: Tensor | slice) -> np.ndarray:
         if hasattr(trained, "predict") and not isinstance(trained, nn.Module):
             predictions = trained.predict(as_numpy(inputs))
             if hasattr(trained, "classes_") and np.size(predictions) == len(inputs):
@@ -176,7 +186,7 @@ class Retraining:
         if not callable(trained):
             raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
         classifier = Classifier(trained)
-        by_row = {name: rows[self.tested] for name, rows in self.examples.row_keywords.items()}
+        by_row = {name: rows[which] for name, rows in self.examples.row_keywords.items()}
         removal = Removal(feature_mask=0, pad_id=self.examples.pad_id)
         test = Examples(inputs, removal, classifier, keywords=by_row)
         size = self.batch_size or auto_batch_size(classifier.device, row_size_of(inputs), trained)

@@ -2,17 +2,20 @@
 
 import inspect
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from captum_gefa._files import PathLike
 from captum_gefa.engine.options import whole_number
 from quantus_metrics.arrays import as_shares
+from quantus_metrics.classifier import Classifier
 from quantus_metrics.identity import weights
-from quantus_metrics.metric import Call, RemovalMetric, enums
+from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
+from quantus_metrics.predictions import explained_by, predicted_classes
 from quantus_metrics.report import Report
 from quantus_metrics.retraining import Retraining, Train, split
 from quantus_metrics.store import Store
@@ -26,6 +29,18 @@ def _check_arguments(train: Train) -> None:
             inspect.signature(train, follow_wrapped=False).bind("x", "y", "seed")
         except TypeError as error:
             raise TypeError(f"train is called as train(x, y, seed): {error}") from None
+
+
+def _evaluated_method(key: Any) -> Any:
+    """This entry of `xai_methods`, if the metric is being called by `quantus.evaluate`.
+
+    That explains the labels before it calls a metric, and nothing in the call tells its
+    attributions from an array of the user's.
+    """
+    frame, code = inspect.currentframe(), inspect.unwrap(quantus.evaluate).__code__
+    while frame is not None and frame.f_code is not code:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals["xai_methods"].get(key)
 
 
 class _RetrainingMetric(RemovalMetric):
@@ -70,12 +85,41 @@ class _RetrainingMetric(RemovalMetric):
         retraining.store = Store(self.folder, job)
         # Two functions may have one description, so the function itself is part of this key.
         retraining.controls = self._controls.setdefault(digest(job, id(self.train)), {})
-        batches = self._batches(call, retraining.store)
+        batches = self._batches(self._without_labels(call, retraining), retraining.store)
         self.report = retraining.run(
             batches, keep, self.repeats, self._keeps_top, self.display_progressbar
         )
         self.all_reports.append(self.report)
         return self.report.mean.tolist()
+
+    def _without_labels(self, call: Call, retraining: Retraining) -> Call:
+        """The call for the predicted classes: masks that were made for the labels betray them."""
+        if call.attributions is None:
+            return replace(call, classes=self._predicted(call, retraining))
+        method = _evaluated_method(self.explain_func_kwargs.get("method"))
+        if not (callable(method) or isinstance(method, dict)):
+            return call
+        predicted = self._predicted(call, retraining)
+        if predicted.equal(call.classes):
+            return call
+        if isinstance(method, dict):  # the metric is told its key in place of its "method"
+            self.explain_func_kwargs = dict(method)
+        call, store = replace(call, classes=predicted), retraining.store
+        made = self._explained(call, slice(0, len(predicted)), store, self._maker(call, store))
+        return replace(call, attributions=self._prepared(made))
+
+    def _predicted(self, call: Call, retraining: Retraining) -> Tensor:
+        """By the model, or a trained explainer's, or else one that is trained on all features."""
+
+        def predict() -> Tensor:
+            model = explained_by(self.explain_func, self.explain_func_kwargs)
+            classifier = call.classifier or (None if model is None else Classifier(model))
+            if classifier is None:
+                return retraining.unedited_predictions()
+            return predicted_classes(classifier, call.examples, call.softmax, call.batch_size)
+
+        maker = self._maker(call, retraining.store)
+        return retraining.store.fetch("predictions", lambda: digest(maker, call.softmax), predict)
 
     def _train(self, model: Any) -> Train:
         if self.train is None:
@@ -107,6 +151,7 @@ class KEAR(_RetrainingMetric):
 
     From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
     Gradient Estimation" (ICML 2025). `x_batch` is the whole data set, and `y_batch` its labels.
+    `explain_func` is asked about the model's own predictions, and never sees the labels.
 
     Parameters
     ----------
