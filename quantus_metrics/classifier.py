@@ -125,9 +125,10 @@ class Classifier:
     def _scores(self, inputs: Tensor, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
         if not callable(self.model):
             rows: Any = as_numpy(inputs)
-            if self._restore is not None:
+            columns = getattr(self.model, "feature_names_in_", None)
+            if isinstance(self._restore, type) or (self._restore and columns is not None):
                 rows = self._restore(rows)
-            elif (columns := getattr(self.model, "feature_names_in_", None)) is not None:
+            elif columns is not None:
                 rows = require("pandas", "quantus").DataFrame(rows, columns=columns)
             return torch.as_tensor(np.array(self.model.predict_proba(rows, **keywords)))
         if isinstance(self._restore, type) and not self.layers:  # a function of sparse rows

@@ -56,6 +56,8 @@ class Explanation(shap.Explanation):
         return _adopted(super().__copy__(), type(self))
 
     def __getitem__(self, item: Any) -> "Explanation":
+        if isinstance(item, np.ndarray) and item.dtype == bool and item.shape == (len(self),):
+            item = np.flatnonzero(item).tolist()  # of ragged rows, SHAP would take rows 0 and 1
         part = super().__getitem__(item)
         # SHAP builds a new one, with all the old errors, for a name that differs by row.
         if not isinstance(part, Explanation):

@@ -109,7 +109,7 @@ def test_cells_are_exact_and_columns_widen_only_if_they_must():
     background = pl.DataFrame({"f": pl.Series([None], dtype=pl.Float64), "id": [2**60], "n": [0.5]})
 
     def read(x):
-        return x["f"].is_null() * 1 + x["id"] % 2 * 10 + x["n"]
+        return x["f"].is_null().cast(pl.Int8) + x["id"] % 2 * 10 + x["n"]
 
     assert_allclose(GEFAExplainer(read, background)(rows).values, [[-1, 10, 2.5]])
 
@@ -158,7 +158,7 @@ def test_a_dataset(tmp_path, lazy):
         options = {"target": "label", "n_samples": 1024, "shard_size": 3, "show_progress": False}
         explain_dataset(model, rows, tmp_path / folder, **game, **options)
         lines = pd.read_parquet(tmp_path / folder)
-        return lines[[f"value:{name}" for name in NAMES]].to_numpy()
+        return lines[[f"value.{name}" for name in NAMES]].to_numpy()
 
     assert_allclose(run("pool", background=background), TRUTH, atol=1e-5)
     for row in FRAME[BACKWARDS][:1], FRAME.row(0, named=True):
@@ -209,6 +209,7 @@ def test_the_metrics():
     base = pl.DataFrame({"b": [3], "a": [0.5]})
     values = explain_func(pipeline, x.lazy(), y, baselines=base)
     assert_allclose(values, explain_func(*arrays, baselines=np.array([[0.5, 3]])))
+    assert_allclose(explain_func(pipeline[-1], x, y, baselines=base), values)
     named = pl.DataFrame(values, ["a", "b"])["b", "a"]
     assert NAOPC(perturb_baseline=base)(pipeline, x.lazy(), y, named) == pytest.approx(
         NAOPC(perturb_baseline=[0.5, 3])(*arrays, values)
@@ -230,4 +231,10 @@ def test_the_benchmark_calls_a_model_of_polars_frames():
     results = shapley_bench.Benchmark(
         dataset=(x.lazy(), y), model=pipeline, explainers=["exact"], background=x["b", "a"][:3]
     ).run()
-    assert len(results)
+    plain = shapley_bench.Benchmark(
+        dataset=(x.to_numpy(), y.to_numpy()),
+        model=pipeline[-1],
+        explainers=["exact"],
+        background=x[:3].to_numpy(),
+    ).run()
+    assert_allclose(results[0].cells[0].values, plain[0].cells[0].values, atol=1e-5)

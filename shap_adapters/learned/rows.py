@@ -221,7 +221,7 @@ def _epoch(spec: Mapping[str, Any]) -> Any:
 
 def _microseconds(name: str, column: Any, epoch: Any) -> Any:
     try:
-        spans = (column.infer_objects() - epoch).dt.as_unit("us", round_ok=False).to_numpy()
+        spans = (column.infer_objects() - epoch).array.as_unit("us", round_ok=False).to_numpy()
     except (TypeError, ValueError, AttributeError) as error:
         raise TypeError(
             f"column {column.name!r} of {name} must hold times like the training data's, in "

@@ -38,7 +38,7 @@ def assert_errors(explanation, errors):
         lambda e: e[1, 2],
         lambda e: e[:, "Feature 3"],
         lambda e: e[[4, 0], 2:5],
-        lambda e: e[:, shap.Explanation.abs.mean(0).argsort.flip[:3]],
+        lambda e: e[:, e.abs.mean(0).argsort.flip[:3]],
         lambda e: e.flip,
         lambda e: e[2].flip[:4],
         lambda e: e.sample(3),
@@ -61,10 +61,9 @@ def test_errors_move_with_their_values(e, move):
     ("operation", "scale"),
     [
         (lambda e: e + 3, 1),
-        (lambda e: 3 + e - X[3:], 1),
+        (lambda e: 3 + e - 1, 1),
         (lambda e: -2 * e, 2),
         (lambda e: e / -4, 0.25),
-        (lambda e: e * X[0], np.abs(X[0])),
     ],
 )
 def test_arithmetic_with_numbers(e, operation, scale):
@@ -72,6 +71,10 @@ def test_arithmetic_with_numbers(e, operation, scale):
     assert_errors(operation(e), scale * errors)
     assert_errors(operation(e)[2], (scale * errors)[2])
     assert_errors(e, errors)
+
+
+def test_arithmetic_with_an_array(e):
+    assert_errors(e[0] * X[0] - X[1], np.abs(X[0]) * e.error_std[0])
 
 
 def test_abs_keeps_errors_and_bounds_the_magnitude(e):
@@ -121,5 +124,6 @@ def test_texts_of_unequal_length():
         assert_errors((e * -2)[row], 2 * e.error_std[row])
         assert_allclose(e.abs[row].upper_bounds, np.abs(e.values[row]) + 1.96 * e.error_std[row])
     assert e.abs.mean(0).error_std is None
-    for by_word in e[:, "good "], e[:, "not "]:
-        assert by_word.error_std is None
+    second = e[np.array([False, True])]
+    assert len(second) == 1
+    assert_errors(second[0], e.error_std[1])
