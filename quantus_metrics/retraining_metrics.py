@@ -12,7 +12,7 @@ from captum_gefa._files import PathLike
 from captum_gefa.engine.options import whole_number
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
-from quantus_metrics.identity import weights
+from quantus_metrics.identity import describe, weights
 from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
 from quantus_metrics.predictions import explained_by, predicted_classes
@@ -110,16 +110,20 @@ class _RetrainingMetric(RemovalMetric):
 
     def _predicted(self, call: Call, retraining: Retraining) -> Tensor:
         """By the model, or a trained explainer's, or else one that is trained on all features."""
+        model = call.model
+        if model is None:
+            model = explained_by(self.explain_func, self.explain_func_kwargs)
+
+        def key() -> str:
+            return digest(describe(model, code=True), call.softmax)
 
         def predict() -> Tensor:
-            model = explained_by(self.explain_func, self.explain_func_kwargs)
-            classifier = call.classifier or (None if model is None else Classifier(model))
-            if classifier is None:
+            if model is None:
                 return retraining.unedited_predictions()
+            classifier = call.classifier or Classifier(model)
             return predicted_classes(classifier, call.examples, call.softmax, call.batch_size)
 
-        maker = self._maker(call, retraining.store)
-        return retraining.store.fetch("predictions", lambda: digest(maker, call.softmax), predict)
+        return retraining.store.fetch("predictions", key, predict)
 
     def _train(self, model: Any) -> Train:
         if self.train is None:

@@ -1,5 +1,6 @@
 """KEAR and ROAR explain predictions: masks that were made for the labels would betray them."""
 
+import copy
 import functools
 
 import numpy as np
@@ -69,6 +70,17 @@ def test_the_targets_are_the_predictions():
     assert targets_of(estimator, names) == estimator.predict(X).tolist()
     assert targets_of(lambda x: x[:, 0] - 1, softmax=False) == (X[:, 0] > 1.5).tolist()
     assert all(targets_of(lambda x: x[:, 0] - 1, softmax=True))
+
+
+def test_each_model_has_its_own_saved_predictions(tmp_path):
+    def score(model):
+        return KEAR(train, 0.34, 1, folder=tmp_path)(model, X, first, explain_func=betraying)[0]
+
+    first = (X[:, 0] > X[:, 1]).astype(int)
+    other = copy.deepcopy(MODEL)
+    other.weight.data = torch.tensor([[0.0, 0, 1], [0, 0, 0]])
+    assert score(MODEL) == 1
+    assert score(other) < 0.9
 
 
 def test_attributions_that_were_saved_for_the_labels_are_not_reused(tmp_path):
