@@ -38,7 +38,7 @@ def background_of(masker: Any) -> Background | None:
     if isinstance(masker, Data):
         return _summary(masker)
     if is_sparse(masker := settled(masker)):  # first, since one format is a dict
-        return Background(masker if masker.ndim > 1 else masker.reshape(1, -1))
+        return Background(masker if masker.ndim > 1 else masker.reshape(1, -1).tocsr())
     if isinstance(masker, Mapping) and "mean" in masker:
         mean = masker["mean"]
         if is_frame(mean):  # the mean of a polars frame is a frame of one row

@@ -35,7 +35,7 @@ def n_axes(rows: Any) -> int:
 def with_row_axis(row: Any) -> Any:
     """One row without names as a batch, which is sparse or a tensor if the row is."""
     if is_sparse(row):
-        return row.reshape(1, -1).asformat(row.format)
+        return row.reshape(1, -1).tocsr()
     return (row if isinstance(row, Tensor) else as_array("X", row))[None]
 
 

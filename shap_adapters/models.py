@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.containers import as_pandas, is_frame
+from captum_gefa.games.containers import as_pandas, is_frame, is_sparse
 
 
 def as_function(model: Any) -> tuple[Callable[..., Any], list[str] | None]:
@@ -99,6 +99,7 @@ def _run_module(model: Any, *batches: Any) -> Any:
         if is_frame(batch := as_pandas(batch)):
             whole = all(column.kind in "iu" for column in batch.dtypes)
             batch = batch.to_numpy(np.int64 if whole else np.float64, copy=True)
+        batch = batch.toarray() if is_sparse(batch) else batch
         tensor = torch.as_tensor(batch, device=device_of(model))
         floats = tensor.is_floating_point() or _needs_floats(model)
         tensors.append(tensor.to(dtype) if dtype and floats else tensor)

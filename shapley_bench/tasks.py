@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.containers import as_pandas, is_frame
+from captum_gefa.games.containers import as_pandas, is_frame, is_sparse
+from captum_gefa.games.table_rows import as_array
 from shapley_bench.datasets import Dataset
 from shapley_bench.models import BlackBox, black_box
 from shapley_bench.task import Task
@@ -95,6 +96,8 @@ def background_of(dataset: Dataset, given: Any) -> Tensor:
         return train[: int(given)].clone()
     if is_frame(given):
         given = _in_order(as_pandas(given), dataset)
+    elif is_sparse(given):
+        given = as_array("background", given)
     try:
         rows = torch.as_tensor(given).detach().to("cpu", torch.float32, copy=True)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+import shapley_bench
 from captum_gefa.datasets import explain_dataset
 from quantus_metrics import KEAR, NAOPC, explain_func
 from shap_adapters import GEFAExplainer
@@ -28,6 +29,7 @@ def sparse(request):
 
 
 def dense(rows):
+    assert rows.format in ("csr", "csc")
     return rows.toarray()
 
 
@@ -62,12 +64,13 @@ def test_a_dataset(sparse, tmp_path):
         values(model, sparse(X), tmp_path / "a", background=sparse(2 * BACKGROUND))
 
 
-def test_a_module_gets_a_dataset_dense(tmp_path):
+def test_a_module_gets_dense_rows(tmp_path):
     module = torch.nn.Linear(3, 1).eval()
     module.weight.data[0] = torch.tensor(WEIGHTS)
     rows = scipy.sparse.dok_array(X)
     found = values(module, rows, tmp_path, baselines=scipy.sparse.lil_matrix(X[:1]))
     assert_allclose(found, (X - X[0]) * WEIGHTS, atol=1e-4)
+    assert_allclose(GEFAExplainer(module, BACKGROUND)(rows).values, TRUTH, atol=1e-4)
 
 
 @pytest.mark.filterwarnings(BRIEF)
@@ -90,3 +93,14 @@ def test_the_metrics(sparse):
     for metric in NAOPC(), KEAR(lambda x, y, seed: LogisticRegression().fit(x, y), 0.5, 1):
         scores = metric(pipeline, sparse(X), Y, explain_func=explain_func)
         assert scores == pytest.approx(metric(plain, X, Y, explain_func=explain_func))
+
+
+@pytest.mark.parametrize("sparse", [scipy.sparse.coo_matrix, scipy.sparse.dok_array])
+def test_the_benchmark(sparse):
+    def run(container):
+        settings = {"dataset": (container(X), Y), "background": container(BACKGROUND)}
+        benchmark = shapley_bench.Benchmark(model=fitted, explainers=["exact"], **settings)
+        return benchmark.run()[0].cells[0].values
+
+    fitted = LogisticRegression().fit(X, Y)
+    assert_allclose(run(sparse), run(np.array))

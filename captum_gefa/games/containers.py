@@ -13,8 +13,8 @@ import numpy as np
 
 from captum_gefa._extras import require
 
-#: The other sparse formats are for building a matrix, and slow to make and to compute with.
-_KEPT_FORMATS = ("csr", "csc", "coo")
+#: The other sparse formats are for building a matrix, and some cannot even be indexed.
+_KEPT_FORMATS = ("csr", "csc")
 
 
 def is_frame(value: object) -> bool:
@@ -41,7 +41,8 @@ def settled(value: Any) -> Any:
     """A LazyFrame collected, and a sparse container in a format that models can take."""
     if nw.dependencies.is_polars_lazyframe(value):
         return value.collect()
-    return value.tocsr() if is_sparse(value) and value.format not in _KEPT_FORMATS else value
+    is_table = is_sparse(value) and value.ndim == 2
+    return value.tocsr() if is_table and value.format not in _KEPT_FORMATS else value
 
 
 def column_names(value: Any) -> list[Hashable] | None:
