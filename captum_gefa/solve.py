@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.controls import CHEAPEST_FIRST
+from captum_gefa.engine.game import moved
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.run import Outcome, Run
@@ -124,4 +125,4 @@ def _columns(
         if tensor.ndim == 3:
             tensor = torch.nn.functional.pad(tensor, (0, n_players - game.n_players))
         columns[name] = tensor.reshape(game.n_examples, *shape, *tensor.shape[2:])
-    return columns
+    return {name: moved(column, game.device) for name, column in columns.items()}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries
+from captum_gefa.engine.game import Queries, moved
 from captum_gefa.games.batching import row_size_of, set_batch_size
 from captum_gefa.games.embeddings import token_embeddings
 from captum_gefa.games.masked_ids import MaskedIds
@@ -50,7 +50,7 @@ class ValueGame(_Batch, TensorGame):
         shows_mask: bool = False,
     ) -> None:
         self.examples, self.rows = examples, rows
-        inputs = examples.inputs[rows].to(classifier.device)
+        inputs = moved(examples.inputs[rows], classifier.device)
         by_row = row_keywords(examples, rows, classifier)
 
         def forward(*given: Tensor) -> Tensor:

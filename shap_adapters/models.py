@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from captum_gefa.engine.game import moved
 from captum_gefa.games.batching import device_of
 from captum_gefa.games.containers import as_pandas, is_frame, is_sparse
 
@@ -100,7 +101,7 @@ def _run_module(model: Any, *batches: Any) -> Any:
             whole = all(column.kind in "iu" for column in batch.dtypes)
             batch = batch.to_numpy(np.int64 if whole else np.float64, copy=True)
         batch = batch.toarray() if is_sparse(batch) else batch
-        tensor = torch.as_tensor(batch, device=device_of(model))
+        tensor = moved(torch.as_tensor(batch), device_of(model))
         floats = tensor.is_floating_point() or _needs_floats(model)
         tensors.append(tensor.to(dtype) if dtype and floats else tensor)
     outputs = model(*tensors)

@@ -1,7 +1,8 @@
-"""A stand-in for CUDA devices on a machine that has none.
+"""A stand-in for CUDA devices, and for Apple's MPS, on a machine that has none.
 
 Tensors stay in the CPU's memory and carry a device as a label. As on a real GPU, mixing devices
 or calling `.numpy()` raises. The operations that would make the host wait are counted.
+The device "mps" also refuses float64, and the operations that some torch since 2.4 lacks there.
 """
 
 from contextlib import contextmanager, nullcontext
@@ -19,22 +20,40 @@ WAITING = {
 }
 MAY_MIX = {"copy_", "expand_as", "view_as", "reshape_as", "_has_compatible_shallow_copy_type"}
 HOST_ONLY = {"numpy", "__array__"}
+SIMULATED = ("cuda", "mps")
+NOT_ON_MPS = {"special_ndtri", "cholesky_inverse"}
+DOUBLES = (torch.float64, torch.complex128)
 
 
 def label(tensor):
     return vars(tensor).get("simulated_device", CPU)
 
 
+def check_dtype(dtype, device):
+    if device.type == "mps" and dtype in DOUBLES:
+        raise TypeError(f"mps does not support {dtype}")
+
+
+def check_mps_kernel(name, tensors, device):
+    if device.type != "mps":
+        return
+    if name in NOT_ON_MPS or (name.startswith("index_add") and tensors[0].dtype == torch.int64):
+        raise NotImplementedError(f"{name} of {tensors[0].dtype} is not implemented for mps")
+    for tensor in tensors:
+        check_dtype(tensor.dtype, device)
+
+
 def labelled(result, device):
     for tensor in tree_leaves(result):
         if isinstance(tensor, torch.Tensor):
+            check_dtype(tensor.dtype, device)
             tensor.simulated_device = device
     return result
 
 
 def normal(device):
     device = torch.device(device)
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+    return torch.device(device.type, device.index or 0) if device.type in SIMULATED else device
 
 
 def tensors_in(*nests):
@@ -59,6 +78,11 @@ def check_generator(name, kwargs, device):
         raise RuntimeError(f"{name}: a generator on {generator.device} cannot draw on {device}")
 
 
+def new_parameter(cls, data=None, requires_grad=True, plain=torch.nn.Parameter.__new__):
+    parameter = plain(cls, data, requires_grad)
+    return parameter if data is None else labelled(parameter, label(data))
+
+
 class SimulatedGPU(TorchFunctionMode):
     def __init__(self):
         super().__init__()
@@ -78,6 +102,9 @@ class SimulatedGPU(TorchFunctionMode):
         check_generator(name, kwargs, device)
         if device != CPU:
             self._check_operation(name, args)
+            check_mps_kernel(name, tensors_in(args, kwargs), device)
+        elif name in ("copy_", "__setitem__") and torch.is_tensor(source := args[-1]):
+            check_dtype(args[0].dtype, label(source))
         result = func(*args, **kwargs)
         return result if device == CPU or name == "copy_" else labelled(result, device)
 
@@ -89,7 +116,8 @@ class SimulatedGPU(TorchFunctionMode):
             return func(*args)
         if device == CPU:
             return func(*args)
-        facts = {"device": device, "is_cuda": True, "is_cpu": False}
+        facts = {"device": device, "is_cpu": False}
+        facts |= {f"is_{kind}": device.type == kind for kind in SIMULATED}
         return facts[name] if name in facts else labelled(func(*args), device)
 
     def _move(self, name, tensor, args, kwargs):
@@ -102,6 +130,7 @@ class SimulatedGPU(TorchFunctionMode):
             device, dtype, non_blocking, layout = torch._C._nn._parse_to(*args, **kwargs)
             device = label(tensor) if device is None else normal(device)
             tensor = labelled(tensor.to(memory_format=layout), label(tensor)) if layout else tensor
+        check_dtype(dtype, label(tensor))  # on the way to the CPU, a real one may write nothing
         moves = device != label(tensor)
         self.waits += moves and CPU in (device, label(tensor)) and not non_blocking
         return labelled(tensor.to(dtype or tensor.dtype, copy=copy or moves), device)
@@ -109,7 +138,9 @@ class SimulatedGPU(TorchFunctionMode):
     def _make(self, func, name, args, kwargs):
         device = normal(kwargs["device"])
         check_generator(name, kwargs, device)
-        if device.type != "cuda":
+        for source in tensors_in(args):
+            check_dtype(kwargs.get("dtype"), label(source))
+        if device.type not in SIMULATED:
             return func(*args, **kwargs)
         result = func(*args, **kwargs | {"device": CPU})
         if name in ("tensor", "as_tensor", "asarray"):
@@ -139,7 +170,7 @@ class SimulatedGPU(TorchFunctionMode):
 
     def _check_operation(self, name, args):
         if name in HOST_ONLY:
-            raise TypeError("can't convert a cuda tensor to numpy; use Tensor.cpu() first")
+            raise TypeError(f"can't convert a {label(args[0])} tensor to numpy; use Tensor.cpu()")
         indexing = name in ("__getitem__", "__setitem__")
         by_mask = indexing and any(t.dtype == torch.bool for t in tensors_in(args[1]))
         self.waits += name in WAITING or by_mask
@@ -163,7 +194,7 @@ def excusing_models(simulation):
 
 @contextmanager
 def simulated_gpus(memory=2**30):
-    """Inside, "cuda" names simulated devices. Yields the object that counts the waits."""
+    """Inside, "cuda" and "mps" name simulated devices. Yields the object that counts the waits."""
     with (
         mock.patch.multiple(
             torch.cuda,
@@ -179,7 +210,15 @@ def simulated_gpus(memory=2**30):
             get_rng_state=lambda _=None: torch.get_rng_state(),
             set_rng_state=lambda state, _=None: torch.set_rng_state(state),
         ),
+        mock.patch.multiple(
+            torch.mps,
+            synchronize=lambda: None,
+            get_rng_state=lambda _=None: torch.get_rng_state(),
+            set_rng_state=lambda state, _=None: torch.set_rng_state(state),
+        ),
         mock.patch.object(torch, "Generator", Generator),
+        mock.patch.object(torch.nn.Parameter, "__new__", new_parameter),
+        mock.patch.object(torch, "Event"),
         SimulatedGPU() as simulation,
     ):
         yield simulation

@@ -98,14 +98,14 @@ class TolerantGame(RowsGame):
         super().__init__(game, rows, targets, predicted)
         self._causes: dict[int, str] = {}
         self._raised = torch.zeros_like(self.rows, dtype=torch.bool)
-        self._not_finite = torch.zeros_like(self.rows)
+        self._not_finite = torch.zeros_like(self.rows, dtype=torch.float32)  # MPS adds no longs
 
     def evaluate(self, queries: Queries) -> Tensor:
         outputs = super().evaluate(queries)
         if outputs.is_cpu and all_finite(outputs):  # elsewhere, asking would stall the device
             return outputs
         broken = ~outputs.isfinite().all(1)
-        self._not_finite.index_add_(0, queries.examples, broken.long())
+        self._not_finite.index_add_(0, queries.examples, broken.float())
         return outputs.masked_fill(broken[:, None], 0)
 
     def errors(self) -> dict[int, str]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.datasets.settings import Settings
+from captum_gefa.engine.game import moved
 from captum_gefa.games.base import ModelGame
 from captum_gefa.games.containers import as_pandas, column_names, is_frame, is_sparse
 from captum_gefa.games.table_players import find_players
@@ -47,7 +48,7 @@ class Games:
             return TableGame(self.model, inputs, self._background, groups=groups, **shared)
         model = self.model
         if isinstance(inputs, Tensor):
-            inputs = inputs.to(self.device)
+            inputs = moved(inputs, self.device or inputs.device)
         elif self._is_module:
             # Cast on the host, as a device may have no float64.
             inputs = torch.tensor(_numbers("data", inputs), device="cpu")

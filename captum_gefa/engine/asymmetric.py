@@ -33,7 +33,7 @@ class GroupGame(Game):
 
     def __init__(self, whole: Oracle, rank: int, borders: dict[str, Tensor]) -> None:
         self.whole, self.rank, self.borders = whole, rank, borders
-        self.ranks = cast(OrderedGame, whole.game).ranks
+        self.ranks = cast(OrderedGame, whole.game).ranks.to(whole.device)
         self.members = (self.ranks == rank).nonzero()[:, 0]
         self.n_players, self.device = len(self.members), whole.device
         self.stochastic, self.batch_size = whole.game.stochastic, whole.game.batch_size

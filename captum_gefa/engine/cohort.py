@@ -23,7 +23,7 @@ class Cohort:
 
     def __init__(self, ledger: Ledger, design: Design | None, seed: int) -> None:
         self.ledger, self.design, self.oracle = ledger, design, ledger.oracle
-        self.active = self.oracle.game.active(ledger.examples, ledger.references)
+        self.active = self.oracle.active(ledger.examples, ledger.references)
         aligned = self.oracle.game.aligned
         played = self.oracle.relevant.any(0).expand_as(self.active) if aligned else self.active
         self.n_players = int(played[0].sum())

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.game import as_sums
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.querying import same_shape
@@ -38,7 +39,7 @@ class Ends:
         game = self.oracle.game
 
         def masks(start: int, stop: int) -> Tensor:
-            full = torch.arange(start, stop, device=game.device) % self.period == 0
+            full = torch.arange(start, stop, device=self.oracle.device) % self.period == 0
             return full[:, None, None].repeat(1, game.n_examples, game.n_players)
 
         self.ledger.fill(self.cost(budget), live, masks)
@@ -107,7 +108,7 @@ class Ends:
         with torch.no_grad():
             outputs, rows = oracle.game.background_outputs()
         same_shape(oracle.output_shape, outputs[0])
-        outputs = outputs.detach().to(oracle.device, oracle.dtype, copy=True)
+        outputs = as_sums(outputs.detach(), oracle.device, copy=True)
         outputs = outputs.reshape(len(outputs), oracle.n_references, -1)
         if len(bad := (~outputs.isfinite()).nonzero()):
             raise ValueError(

@@ -39,6 +39,12 @@ class Queries:
         period = self.period if repeats and masks.shape[0] % self.period == 0 else 0
         return Queries(masks, self.examples[rows], self.references[rows], period)
 
+    def to(self, device: torch.device) -> "Queries":
+        if self.masks.device == device:
+            return self
+        masks, examples = self.masks.to(device), self.examples.to(device)
+        return Queries(masks, examples, self.references.to(device), self.period)
+
 
 class Game(ABC):
     """Games for a batch of examples that share their players and the shape of their output.
@@ -49,7 +55,7 @@ class Game(ABC):
 
     n_players: int
     n_examples: int = 1
-    #: Where masks are made and sums are kept.
+    #: Where queries are put and values are returned.
     device: torch.device = torch.device("cpu")
     #: The most rows that `evaluate` is given at once.
     batch_size: int = 1024
@@ -132,6 +138,27 @@ def _whole_copies(examples: Tensor, copies: int) -> Iterator[slice]:
 def sum_dtype(device: torch.device) -> torch.dtype:
     """float64 wherever the device has it."""
     return torch.float32 if device.type == "mps" else torch.float64
+
+
+def work_device(device: torch.device) -> torch.device:
+    """Where a run keeps its sums and fits. Apple's MPS lacks float64 and most linear algebra."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def as_sums(tensor: Tensor, device: torch.device, copy: bool = False) -> Tensor:
+    """Any real numbers on `device`, in its `sum_dtype`.
+
+    To or from MPS this takes two steps, as one `to` with float64 on either side may write nothing.
+    """
+    dtype = sum_dtype(device)
+    if "mps" in (tensor.device.type, device.type) and tensor.device.type != device.type:
+        return tensor.cpu().to(dtype).to(device)
+    return tensor.to(device, dtype, copy=copy)
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """On `device` in the same dtype, except for float64 where the device lacks it."""
+    return as_sums(tensor, device) if tensor.dtype == torch.float64 else tensor.to(device)
 
 
 def upload(values: Tensor | NDArray[Any], device: torch.device) -> Tensor:

@@ -8,21 +8,24 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.design import spans
-from captum_gefa.engine.game import Game, Queries, sum_dtype
+from captum_gefa.engine.game import Game, Queries, as_sums, work_device
 from captum_gefa.engine.querying import all_finite, answers, check_finite, same_shape
 
 
 class Oracle:
-    """Asks a game, flattens its outputs, counts the queries and reports progress."""
+    """Asks a game, flattens its outputs, counts the queries and reports progress.
+
+    It takes and gives tensors on the run's `device`, which need not be the game's.
+    """
 
     def __init__(self, game: Game) -> None:
         self.game = game
-        self.device, self.dtype = game.device, sum_dtype(game.device)
+        self.device, self.dtype = work_device(game.device), torch.float64
         self.output_shape: tuple[int, ...] | None = None
-        self.spent = torch.zeros(game.n_examples, dtype=torch.long, device=game.device)
+        self.spent = torch.zeros(game.n_examples, dtype=torch.long, device=self.device)
         self.on_answers: Callable[[int], object] = lambda _: None
         pool = game.background_weights
-        self.weights = self.zeros(1) + 1 if pool is None else pool.to(self.device, self.dtype)
+        self.weights = self.zeros(1) + 1 if pool is None else as_sums(pool, self.device)
         if self.device.type == "cpu":
             _keep_freed_memory()
 
@@ -42,9 +45,7 @@ class Oracle:
         examples = torch.arange(n, device=self.device)
         for start, stop in spans(0, self.n_references, n * p):
             references = torch.arange(start, stop, device=self.device)
-            active = self.game.active(
-                examples.repeat(stop - start), references.repeat_interleave(n)
-            )
+            active = self.active(examples.repeat(stop - start), references.repeat_interleave(n))
             relevant |= active.reshape(stop - start, n, p).any(0)
             if relevant.all():
                 break
@@ -55,6 +56,10 @@ class Oracle:
         """The most players that any one design has."""
         relevant = self.relevant.any(0, keepdim=True) if self.game.aligned else self.relevant
         return int(relevant.sum(1).max())
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        there = self.game.device
+        return self.game.active(examples.to(there), references.to(there)).to(self.device)
 
     def zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, dtype=self.dtype, device=self.device)
@@ -71,12 +76,13 @@ class Oracle:
         """
         batches = []
         try:
-            for batch in answers(self.game, queries):
+            for batch in answers(self.game, queries.to(self.game.device)):
                 batches.append(batch)
                 self.on_answers(len(batch[0]))
         finally:
             if batches:
                 rows, outputs = (torch.cat(parts) for parts in zip(*batches, strict=True))
+                rows, outputs = rows.to(self.device), as_sums(outputs, self.device)
                 finite = self._keep(queries, rows, self.flatten(outputs), keep)
         if batches and not finite:
             check_finite(self.game, outputs, queries.examples[rows])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game, Queries, copy_length, sum_dtype
+from captum_gefa.engine.game import Game, Queries, as_sums, copy_length
 
 _QUEUED_BATCHES = 32
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
@@ -108,7 +108,7 @@ def _checked(game: Game, batch: Queries, outputs: Tensor) -> Tensor:
             f"{tuple(outputs.shape)}"
         )
     # Copied, because a model may reuse its output buffer.
-    outputs = outputs.detach().to(game.device, sum_dtype(game.device), copy=True)
+    outputs = as_sums(outputs.detach(), game.device, copy=True)
     if game.device.type == "cpu":
         check_finite(game, outputs, batch.examples)
     return outputs

@@ -10,7 +10,7 @@ from torch import Tensor
 from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
-from captum_gefa.engine.game import Game
+from captum_gefa.engine.game import Game, as_sums
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.history import History
 from captum_gefa.engine.options import Options
@@ -201,8 +201,8 @@ class Run:
 
     def _copied(self, node: Any) -> Any:
         if isinstance(node, Tensor):
-            dtype = self.oracle.dtype if node.is_floating_point() else node.dtype
-            return node.to(self.oracle.device, dtype, copy=True)
+            place = as_sums if node.is_floating_point() else Tensor.to
+            return place(node, self.oracle.device, copy=True)
         if isinstance(node, dict):
             return {key: self._copied(value) for key, value in node.items()}
         return [self._copied(item) for item in node] if isinstance(node, list | tuple) else node

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.design import PairedDesign, spans
-from captum_gefa.engine.game import sum_dtype
 from captum_gefa.engine.sizes import Weights
 
 
@@ -25,8 +24,7 @@ class Sample:
     @classmethod
     def of(cls, design: PairedDesign, weights: Weights, start: int = 0) -> "Sample":
         arrays = (weights.size / design.n_players, weights.weight, weights.seen)
-        dtype = sum_dtype(design.device)
-        share, weight, seen = (torch.from_numpy(a).to(design.device, dtype) for a in arrays)
+        share, weight, seen = (torch.from_numpy(a).to(design.device, torch.float64) for a in arrays)
         return cls(design, share, weight, seen, start)
 
     @classmethod

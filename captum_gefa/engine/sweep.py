@@ -135,7 +135,7 @@ class Sweep:
         if self.oracle.game.aligned:
             counts = torch.full_like(examples, self.oracle.n_relevant)
         else:
-            counts = self.oracle.game.active(examples, references).sum(1)
+            counts = self.oracle.active(examples, references).sum(1)
         for n_players in counts.unique().tolist():
             own = counts == n_players
             ledger = Ledger(self.oracle, examples[own], references[own])
@@ -143,11 +143,11 @@ class Sweep:
 
     def _design(self, n_players: int) -> Design | None:
         if n_players not in self._designs:
-            seed, game = derive(self.seed, "design", n_players), self.oracle.game
+            seed, device = derive(self.seed, "design", n_players), self.oracle.device
             design: Design | None = None
             if self.options.sampling == "bernoulli" and n_players:
-                design = BernoulliDesign(n_players, seed, game.device)
+                design = BernoulliDesign(n_players, seed, device)
             elif n_players > 1:
-                design = PairedDesign(n_players, seed, game.device, repeats=game.stochastic)
+                design = PairedDesign(n_players, seed, device, repeats=self.oracle.game.stochastic)
             self._designs[n_players] = design
         return self._designs[n_players]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from captum_gefa._files import PathLike, read_tree, write_tree
-from captum_gefa.engine.game import sum_dtype
+from captum_gefa.engine.game import as_sums
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.result.result import PER_EXAMPLE, Part, Result
 
@@ -24,8 +24,10 @@ def load(path: PathLike, device: torch.device) -> Result:
     _, tree = read_tree(path, FORMAT, VERSION)
     try:
         for name in PER_EXAMPLE:
-            dtype = sum_dtype(device) if tree[name].is_floating_point() else None
-            tree[name] = tree[name].to(device, dtype)
+            column = tree[name]
+            tree[name] = (
+                as_sums(column, device) if column.is_floating_point() else column.to(device)
+            )
         parts = tuple(_part(node) for node in tree.pop("parts"))
         runs = tree.pop("runs")
         return Result(**tree, _parts=parts, _runs=runs)

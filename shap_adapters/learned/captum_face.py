@@ -9,6 +9,7 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from captum_gefa.engine.game import moved
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.games.containers import column_names, is_frame
 from captum_gefa.games.table_rows import as_array
@@ -138,14 +139,13 @@ def like_inputs(result: Result, inputs: Any) -> Result:
     layout = part.description.layout
     assert layout is not None
     layout = replace(layout, is_tuple=isinstance(inputs, tuple))
-    moved: dict[str, Any] = {}
+    columns: dict[str, Any] = {}
     if isinstance(given, Tensor):
         double = given.dtype == torch.float64
         layout = replace(layout, dtype=torch.float64 if double else torch.float32)
-        if given.device.type != "mps":  # which has no float64
-            moved = {name: getattr(result, name).to(given.device) for name in PER_EXAMPLE}
+        columns = {name: moved(getattr(result, name), given.device) for name in PER_EXAMPLE}
     part = replace(part, description=replace(part.description, layout=layout))
-    return in_order_of(replace(result, **moved, _parts=(part,)), given)
+    return in_order_of(replace(result, **columns, _parts=(part,)), given)
 
 
 def in_order_of(result: Result, rows: Any) -> Result:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries
+from captum_gefa.engine.game import Queries, as_sums
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.averaged import AveragedGame, Link
 from captum_gefa.games.base import ModelGame
@@ -49,7 +49,7 @@ class Removal(ABC):
 
     def start(self, rows: Tensor) -> None:
         """Find the base value. Any row serves."""
-        self.base = _ends(self.game(rows[:1]), present=False)[0].to(self.device)
+        self.base = as_sums(_ends(self.game(rows[:1]), present=False)[0], self.device)
 
     def full(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
         """(rows, outputs): the value of the full coalition, for one query each."""
@@ -57,7 +57,7 @@ class Removal(ABC):
 
     def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
         """(rows, coalitions, outputs) for pairs of masks, or an unbiased estimate of that."""
-        return _on_masks(self.game(rows), masks).to(self.device)
+        return as_sums(_on_masks(self.game(rows), masks), self.device)
 
     def adopt_outputs(self, rows: Tensor) -> None:
         """For a loaded surrogate: take the shape of its outputs, and see that a model agrees."""
@@ -72,7 +72,7 @@ class Removal(ABC):
     def raw_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
         """What the model itself returns for whole rows."""
         game = self._tensor_game(self.box, rows, batch_size)
-        return _ends(game, present=True).to(self.device)
+        return as_sums(_ends(game, present=True), self.device)
 
     def model_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
         """The same through the link."""
@@ -138,7 +138,7 @@ class MarginalRemoval(Removal):
         )
         assert pool.background_weights is not None
         pool.background_weights = self.weights.to(pool.background_weights)
-        known = _KnownBackground(pool, self.empty.to(pool.background_weights))
+        known = _KnownBackground(pool, as_sums(self.empty, pool.device))
         return known if self.is_mean else AveragedGame(known, _RowLink(self._linked))
 
     def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
