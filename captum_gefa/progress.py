@@ -32,7 +32,7 @@ class Progress:
         if self.bar is not None:
             self._reach(self.start)
             run.oracle.on_answers = self._answered
-            self._answered(int(run.oracle.spent.sum()))
+            self._answered(int(run.n_queries.sum()))
 
     def report(self, noise_share: Tensor) -> None:
         """Variance falls about as 1/queries, so the squared ratio is the share of the way gone."""
@@ -66,4 +66,4 @@ class Progress:
 
 
 def _size(run: Run) -> int:
-    return run.cap * run.oracle.game.n_examples
+    return (run.cap + run.checks.cost) * run.oracle.game.n_examples

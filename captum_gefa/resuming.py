@@ -16,7 +16,7 @@ def identity(game: ModelGame, options: Options) -> dict[str, Any]:
         **game.fingerprint(),
         "number of examples": game.n_examples,
         "number of players": game.n_players,
-        "stochastic": game.stochastic,
+        "stochastic": bool(game.stochastic),
         "sampling": options.sampling,
     }
 
@@ -52,11 +52,12 @@ def restore_runs(runs: Sequence[Run], resume: Result, options: Options) -> None:
     """Load the saved queries, and check that the new total covers them."""
     for run, saved in zip(runs, resume._runs or (), strict=True):
         run.restore(saved["state"])
-        least = run.least_total()
+        least = run.least_total() + run.checks.cost
         if options.n_samples is None:
-            run.cap = max(run.cap, least, run.pending[0] if run.pending else 0)
-        elif run.cap < least:
+            begun = run.pending[0] + run.checks.cost if run.pending else 0
+            run.allowed = max(run.allowed, least, begun)
+        elif run.allowed < least:
             raise ValueError(
                 f"{options.budget_name} is the new total, and must allow the {least:,} queries "
-                f"per example that the resumed Result has used or begun, not {run.cap:,}"
+                f"per example that the resumed Result has used or begun, not {run.allowed:,}"
             )

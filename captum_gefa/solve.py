@@ -11,9 +11,10 @@ from captum_gefa.engine.controls import CHEAPEST_FIRST
 from captum_gefa.engine.game import moved
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.engine.run import Outcome, Run, check_assumptions
 from captum_gefa.engine.stopping import noise_share, run_to_cap, run_to_precision
 from captum_gefa.games.base import ModelGame
+from captum_gefa.models import borrowing
 from captum_gefa.progress import Progress
 from captum_gefa.result import Part, Result
 from captum_gefa.resuming import identity, restore_runs, resumed_options
@@ -43,11 +44,10 @@ def solve(
     if resume is not None:
         restore_runs(runs, resume, options)
     outcomes: list[Outcome] = []
-    progress = Progress(runs, options)
     try:
-        for run in runs:
-            progress.follow(run)
-            outcomes.append(_drive(run, options, progress))
+        with borrowing():
+            check_assumptions(runs)
+            _drive(runs, options, outcomes)
         _check_shapes(runs)
         return _result(games, runs, outcomes, identities, options)
     except BaseException as error:
@@ -56,14 +56,19 @@ def solve(
             outcomes += [run.outcome(run.everyone()) for run in runs[len(outcomes) :]]
             _attach(error, _result(games, runs, outcomes, identities, options))
         raise
+
+
+def _drive(runs: Sequence[Run], options: Options, outcomes: list[Outcome]) -> None:
+    progress = Progress(runs, options)
+    try:
+        for run in runs:
+            progress.follow(run)
+            if options.precision is None:
+                outcomes.append(run_to_cap(run))
+            else:
+                outcomes.append(run_to_precision(run, options.precision, progress.report))
     finally:
-        progress.close(finished=not any(run.pending for run in runs))
-
-
-def _drive(run: Run, options: Options, progress: Progress) -> Outcome:
-    if options.precision is None:
-        return run_to_cap(run)
-    return run_to_precision(run, options.precision, progress.report)
+        progress.close(finished=len(outcomes) == len(runs))
 
 
 def _attach(error: BaseException, partial: Result) -> None:
@@ -117,7 +122,7 @@ def _columns(
     game = run.oracle.game
     converged = outcome.exact | (precision is not None and noise_share(outcome) < precision)
     columns = {"exact": outcome.exact, "converged": converged}
-    columns["n_queries"] = run.oracle.spent * game.rows_per_query
+    columns["n_queries"] = run.n_queries * game.rows_per_query
     for name in ("values", "std_error", "base_value", "output"):
         tensor = getattr(outcome, name)
         if run.oracle.output_shape != shape:  # not started: one placeholder for all outputs

@@ -11,6 +11,8 @@ from captum_gefa.games.base import ModelGame
 ENUMERATED, DEFAULT_EVALS = 10, 500
 #: With `precision`, an automatic budget is only a backstop, and this many times as large.
 PRECISION_ROOM = 25
+#: Room beside the largest enumeration, to find out if the model is random.
+_CHECKS = 8
 
 
 def with_budget(
@@ -35,7 +37,7 @@ def with_budget(
 
 def _automatic(options: Options, n_players: int) -> int:
     """As many coalitions as `KernelExplainer` or `shap.Explainer` would take."""
-    evals = 2**ENUMERATED if n_players <= ENUMERATED else DEFAULT_EVALS
+    evals = 2**ENUMERATED + _CHECKS if n_players <= ENUMERATED else DEFAULT_EVALS
     if options.budget_name == "nsamples":
         evals = 2 * n_players + 2048
     return evals if options.precision is None else PRECISION_ROOM * evals

@@ -13,15 +13,15 @@ import torch
 
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.containers import take_rows
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 from shap_adapters import budgets, legacy, saving
 from shap_adapters.backgrounds import background_of, in_models_order
 from shap_adapters.explanation import to_explanation
 from shap_adapters.links import as_link, link_function
-from shap_adapters.models import as_function
 from shap_adapters.outputs import choose_outputs
 from shap_adapters.setting import Setting
 from shap_adapters.transformers_models import pipeline_function, without_pipeline
@@ -75,7 +75,7 @@ class GEFAExplainer(shap.Explainer):
         groups: Any = None,
         max_rows: int | None = None,
         control_variate: str = "auto",
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         max_evals: int | str = "auto",
         batch_size: int | str = "auto",
         outputs: Any = None,
@@ -104,10 +104,10 @@ class GEFAExplainer(shap.Explainer):
         self.output_names, self.feature_names = output_names, feature_names
         self.linearize_link = our_link is not None and our_link.linearize
         self.result: Result | None = None
-        function, self._classes = as_function(pipeline_function(self.model) or self.model)
+        caller = Model(pipeline_function(self.model) or self.model, stochastic, strict=keep_index)
         self._arguments = arguments
         self._setting = Setting(
-            function, self.masker, background, our_link, groups, None, keep_index, stochastic
+            caller, self.masker, background, our_link, groups, None, keep_index, Assumptions()
         )
 
     def __call__(
@@ -208,8 +208,7 @@ class GEFAExplainer(shap.Explainer):
         rows = take_rows(in_models_order(background.rows, self.model), slice(1))
         game = self._setting.table_game(rows, None, self._arguments["batch_size"])
         assert game.background_weights is not None
-        with keeping_statistics(self._setting.function):
-            outputs = game.background_outputs()[0][0]
+        outputs = game.background_outputs()[0][0]
         return legacy.legacy_base(torch.tensordot(game.background_weights, outputs, 1))
 
     def save(
@@ -241,7 +240,11 @@ class GEFAExplainer(shap.Explainer):
         self, args: tuple[Any, ...], given: dict[str, Any], resume: Any, l1_reg: Any, name: str
     ) -> tuple[Result, tuple[Any, ...]]:
         call = {k: self._arguments[k] if given.get(k) is None else given[k] for k in _PER_CALL}
-        setting = replace(self._setting, feature_names=self.feature_names)
+        setting = replace(
+            self._setting,
+            feature_names=self.feature_names,
+            assumptions=Assumptions(self._setting.model),
+        )
         tables, targets = setting.tables(args)
         games = setting.games(tables, targets, call["batch_size"])
         varying = isinstance(
@@ -259,10 +262,8 @@ class GEFAExplainer(shap.Explainer):
         options = budgets.with_budget(options, games, call["max_evals"], call["max_rows"], own_base)
         if l1_reg:
             warn(f"l1_reg={l1_reg!r} has no effect: GEFA estimates every feature's value")
-        warn_if_training(setting.function, setting.stochastic)
         try:
-            with keeping_statistics(setting.function):
-                self.result = solve(games, options, resume)
+            self.result = solve(games, options, resume)
         except BaseException as error:
             self.result = getattr(error, "partial_result", self.result)
             raise
@@ -272,7 +273,8 @@ class GEFAExplainer(shap.Explainer):
 
     def _names_of_outputs(self) -> list[str] | None:
         """Read after a model call, since a language model renames its outputs for each row."""
-        for names in self.output_names, getattr(self.model, "output_names", None), self._classes:
+        own = getattr(self.model, "output_names", None)
+        for names in self.output_names, self._setting.model.output_names, own:
             if names is not None:
                 return [names] if isinstance(names, str) else list(map(str, names))
         return None

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,10 +18,12 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.batching import EMBEDDING_WIDTH
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.containers import as_pandas, is_frame, is_polars
 from captum_gefa.games.table_players import Players, find_players, pixel_shape
-from captum_gefa.games.tables import as_outputs, size_batches
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.devices import EMBEDDING_WIDTH
 
 #: An image with more elements than this is cut into about GRID by GRID patches, unless grouped.
 MAX_UNGROUPED, GRID = 256, 8
@@ -38,7 +40,7 @@ class MaskerGame(ModelGame):
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Model,
         masker: Any,
         row: tuple[Any, ...],
         number: int,
@@ -48,9 +50,9 @@ class MaskerGame(ModelGame):
         names: Sequence[Any] | None = None,
         batch_size: int | str = "auto",
         pooled: bool = False,
-        stochastic: bool = False,
     ) -> None:
-        self.model, self.row, self.number, self.stochastic = model, row, number, stochastic
+        self.model, self.row, self.number, self.stochastic = model, row, number, model.stochastic
+        self.assumptions = Assumptions(model)
         self._target, self._generate = target, None
         if isinstance(masker, shap.maskers.OutputComposite):
             masker, self._generate = masker.masker, masker.model
@@ -81,7 +83,7 @@ class MaskerGame(ModelGame):
             pieces.append([rows[first : first + stop - start] for rows in self._last[1]])
         if self._n_rows == 1:
             self._last = b"", ()
-        return as_outputs(self.model(*map(_joined, zip(*pieces, strict=True))))
+        return self.model(*map(_joined, zip(*pieces, strict=True)))
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         # Only a text's invariants are exact: a table's take near-equal values for equal.
@@ -122,7 +124,9 @@ class MaskerGame(ModelGame):
         """The text that a language model is scored on, generated once if none was given."""
         if self._target is not None:
             return (np.array([self._target]),)
-        return () if self._generate is None else _as_tuple(self._generate(*self.row))
+        return (
+            () if self._generate is None else _as_tuple(self.model.run(self._generate, *self.row))
+        )
 
     def _masked(self, mask: np.ndarray) -> tuple[Any, ...]:
         if getattr(self.masker, "immutable_outputs", False):
@@ -141,13 +145,10 @@ class MaskerGame(ModelGame):
 
     def _size_batches(self, batch_size: int | str) -> None:
         width = EMBEDDING_WIDTH if self._is_text else 1
-        size_batches(self, batch_size, len(self.players.of_element) * width, self.model)
-        if self.shrinks and self._is_text:
-            self.batch_size = min(self.batch_size, TEXT_BATCH)
-        if self.shrinks and (
-            self._generate or isinstance(self.masker, shap.maskers.FixedComposite)
-        ):
-            self.batch_size = min(self.batch_size, GENERATION_BATCH)
+        generates = self._generate or isinstance(self.masker, shap.maskers.FixedComposite)
+        most = GENERATION_BATCH if generates else TEXT_BATCH if self._is_text else None
+        row_size = len(self.players.of_element) * width
+        set_batch_size(self, batch_size, "batch_size", row_size, self.model, most)
 
 
 def _players(masker: Any, row: tuple[Any, ...], groups: Any, names: Any) -> Players:

@@ -53,7 +53,7 @@ class ChosenOutputs(ModelGame):
         family: list["ChosenOutputs"],
     ) -> None:
         self._game, self._outputs, self._read_names, self._family = game, outputs, names, family
-        for name in ("n_players", "n_examples", "batch_size", "shrinks", "stochastic"):
+        for name in ("n_players", "n_examples", "shrinks", "stochastic", "assumptions"):
             setattr(self, name, getattr(game, name))
         self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
         self._by_row = varying or isinstance(outputs, OpChain)
@@ -62,6 +62,14 @@ class ChosenOutputs(ModelGame):
         self._chosen: Tensor | None = None
         #: Full predictions that were needed for the choice, until the estimator asks for them.
         self._paid: dict[int, Tensor] = {}
+
+    @property
+    def batch_size(self) -> int:
+        return self._game.batch_size
+
+    @batch_size.setter
+    def batch_size(self, rows: int) -> None:
+        self._game.batch_size = rows
 
     def evaluate(self, queries: Queries) -> Tensor:
         self._choose_by_row()

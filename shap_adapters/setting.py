@@ -1,8 +1,7 @@
 """What an explainer was built with, and the games that this makes of the rows of a call."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,10 @@ from captum_gefa.games.base import ModelGame
 from captum_gefa.games.containers import as_pandas, is_frame, is_sparse, settled, take_rows
 from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import TableGame
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
 from shap_adapters.backgrounds import Background
 from shap_adapters.masker_game import MaskerGame
-from shap_adapters.models import FramesOrArrays
 
 _IDENTITY = Link(np.asarray)
 
@@ -25,15 +25,15 @@ _IDENTITY = Link(np.asarray)
 class Setting:
     """A model, a way to mask its inputs, and the players."""
 
-    function: Callable[..., Any]
+    model: Model
     masker: Any
     background: Background | None
     link: Link | None
     groups: Any
     feature_names: Sequence[Any] | None
     keep_index: bool
-    stochastic: bool
-    caller: FramesOrArrays = field(default_factory=FramesOrArrays)
+    #: Found out anew by each call, so that a seed gives the same values every time.
+    assumptions: Assumptions
 
     def tables(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], Any]:
         """A call's arguments as one table for each input, and a language model's given answers."""
@@ -69,7 +69,7 @@ class Setting:
         """The rows against the background. `first` is the place of the first in the user's X."""
         assert self.background is not None
         game = TableGame(
-            self.function,
+            self.model,
             rows,
             self.background.rows,
             self.background.weights,
@@ -77,18 +77,16 @@ class Setting:
             feature_names=self.feature_names,
             batch_size=batch_size,
             keep_index=self.keep_index,
-            stochastic=self.stochastic,
+            assumptions=self.assumptions,
         )
         game.first_row = first
-        if not self.keep_index:
-            game.model = partial(self.caller, game.model)
         return game if self.link is None else AveragedGame(game, self.link)
 
     def _masker_games(self, tables: tuple[Any, ...], targets: Any, size: Any) -> list[ModelGame]:
         games: list[ModelGame] = []
         for number, row in enumerate(zip(*map(_rows, tables), strict=True)):
             game = MaskerGame(
-                self.function,
+                self.model,
                 self.masker,
                 row,
                 number,
@@ -97,8 +95,8 @@ class Setting:
                 names=self._names(tables),
                 batch_size=size,
                 pooled=self.link is not None,
-                stochastic=self.stochastic,
             )
+            game.assumptions = self.assumptions
             alone = game.background_weights is None
             games.append(game if alone else AveragedGame(game, self.link or _IDENTITY))
         return games

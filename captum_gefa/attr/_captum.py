@@ -3,10 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from captum._utils.common import _format_additional_forward_args
-from captum.attr import LLMAttribution
+from captum.attr import InterpretableInput, LLMAttribution
+from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.forms import as_given
+
+_ONE_PASS = "one pass"
 
 
 def game_arguments(
@@ -17,38 +25,90 @@ def game_arguments(
     additional_forward_args: Any,
     feature_mask: Any,
     perturbations_per_eval: int | str,
+    stochastic: bool | None = None,
 ) -> dict[str, Any]:
     """Keywords for `TensorGame`."""
+    owner = _language_attribution(forward_func)
+    is_local = owner is not None and forward_func == owner._forward_func
     return {
-        "model": forward_func,
-        "inputs": inputs,
+        "model": Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given),
+        "inputs": _tensors(inputs),
         "baselines": baselines,
         "target": target,
         "args": _format_additional_forward_args(additional_forward_args) or (),
         "feature_mask": feature_mask,
-        "batch_size": _copies(forward_func, perturbations_per_eval),
+        "batch_size": _one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
         "batch_name": "perturbations_per_eval",
     }
 
 
-def model_behind(forward_func: Callable[..., Any]) -> object:
-    """The user's model, where `LLMAttribution` has put its own function in front of it."""
-    owner = getattr(forward_func, "__self__", None)
-    return owner.model if isinstance(owner, LLMAttribution) else forward_func
-
-
 def returns_total_and_tokens(forward_func: Callable[..., Any]) -> bool:
     """The first output is the sum of the others: `LLMAttribution`'s log-probabilities."""
+    owner = _language_attribution(forward_func)
+    return owner is not None and owner.attr_target == "log_prob"
+
+
+class _OnePass:
+    """`LLMAttribution`'s scores, without its cache, which misleads transformers 5.
+
+    The first query is scored token by token and in one pass. If both agree, one pass serves.
+    """
+
+    def __init__(self, owner: LLMAttribution) -> None:
+        self.owner, self.assumptions = owner, Assumptions(None, _ONE_PASS)
+
+    def __call__(self, present: Tensor, prompt: Any, answer: Tensor, *settings: Any) -> Tensor:
+        inspect = settings[1]  # which only the loop over tokens calls
+
+        def scores() -> Tensor:
+            by_token = not self.assumptions.holds(_ONE_PASS)
+            return self.owner._forward_func(present, prompt, answer, False, inspect, by_token)
+
+        def repeat(_: bool) -> Tensor | None:
+            try:
+                return self._logs(scores())
+            except Exception as error:
+                if not self.assumptions.excuses(error):
+                    raise
+                return None
+
+        plain = scores()
+        if self.assumptions.untried and inspect is None:
+            self.assumptions.settle(self._logs(plain), repeat, [_ONE_PASS], noise=False)
+        return plain
+
+    def _logs(self, scores: Tensor) -> Tensor:
+        """A row for each token."""
+        logs = scores.T[1:]
+        return logs if self.owner.attr_target == "log_prob" else logs.log()
+
+
+def _language_attribution(forward_func: Callable[..., Any]) -> Any:
     owner = getattr(forward_func, "__self__", None)
-    return isinstance(owner, LLMAttribution) and owner.attr_target == "log_prob"
+    return owner if isinstance(owner, LLMAttribution) else None
 
 
-def _copies(forward_func: Callable[..., Any], requested: int | str) -> int | str:
-    if model_behind(forward_func) is forward_func:
-        return requested
+def _one_copy(requested: int | str) -> int:
     if requested != "auto" and whole_number("perturbations_per_eval", requested) != 1:
         raise ValueError(
             f"perturbations_per_eval must be 1, not {requested}: Captum's LLMAttribution "
             "evaluates one coalition per call and returns one row for any batch"
         )
     return 1
+
+
+def _tensors(inputs: Any) -> Any:
+    """Name the call that takes what this one does not."""
+    first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
+    if isinstance(first, str):
+        advice = "explain_text(model, text, tokenizer) or explain_generation takes a text"
+    elif isinstance(first, InterpretableInput):
+        advice = "pass it to LLMAttribution(GEFA(model), tokenizer).attribute"
+    elif isinstance(first, np.ndarray) or hasattr(first, "columns"):
+        advice = "use torch.as_tensor on each, or shap_adapters.GEFAExplainer for tables"
+    elif isinstance(inputs, list) and all(map(torch.is_tensor, inputs)):
+        advice = "pass several inputs as tuple(inputs), or examples as torch.stack(inputs)"
+    else:
+        return inputs
+    kind = type(inputs).__name__ + ("" if first is inputs else f" of {type(first).__name__}")
+    raise TypeError(f"inputs must be a tensor or a tuple of tensors, not {kind}; {advice}")

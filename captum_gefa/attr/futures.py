@@ -22,15 +22,13 @@ class FutureGame(CaptumGame):
     """Keeps several calls in flight, each of the size that the user asked for."""
 
     def batches(self, queries: Queries) -> Iterator[slice]:
-        calls = list(super().batches(queries))
-        if not self._answered:
-            yield calls.pop(0)
+        calls: list[Any] = list(super().batches(queries))
         for start in range(0, len(calls), IN_FLIGHT):
             group = calls[start : start + IN_FLIGHT]
             yield slice(group[0].start, group[-1].stop)
 
     def evaluate(self, queries: Queries) -> Tensor:
-        size = max(self.batch_size // self.n_examples, 1) * copy_length(queries)
+        size = max(self.rows_at_once // self.n_examples, 1) * copy_length(queries)
         calls = [queries[start : start + size] for start in range(0, len(queries), size)]
         answers = [self.forward.call(self.masked(call), call.examples) for call in calls]
         return torch.cat([self.read(*pair) for pair in zip(answers, calls, strict=True)])

@@ -1,16 +1,16 @@
 """Tensor games that follow Captum's two kinds of output: per example, or per batch."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries, copy_length
+from captum_gefa.engine.game import Queries
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.outputs import as_output, with_rows
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.models.answers import with_rows
+from captum_gefa.models.assumptions import Assumptions
 
 _HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"
 
@@ -28,23 +28,14 @@ class CaptumGame(TensorGame):
 
     _answered = False
 
-    def batches(self, queries: Queries) -> Iterator[slice]:
-        first = 0 if self._answered or self.n_examples == 1 else copy_length(queries)
-        if first:
-            yield slice(0, first)
-        if first < len(queries):
-            for rows in super().batches(queries[first:]):
-                assert isinstance(rows, slice)
-                yield slice(rows.start + first, rows.stop + first)
-
     def read(self, answer: Any, queries: Queries) -> Tensor:
-        output = as_output(answer)
+        output = self.model.read(answer, len(queries))
         first = not self._answered and len(queries) == self.n_examples > 1
         if first and self.background_weights is None and self.forward.target.is_one_number(output):
             raise OneNumberForBatch(queries, output)
         self._answered = True
         hint = _HINT if len(queries) > self.n_examples else ""
-        return super().read(with_rows(output, len(queries), hint), queries)
+        return self.forward.target.select(with_rows(output, len(queries), hint), queries.examples)
 
 
 class WholeBatchGame(ModelGame):
@@ -68,6 +59,7 @@ class WholeBatchGame(ModelGame):
                 )
         self.game, self._first = game, first
         self.n_players, self.device, self.stochastic = game.n_players, game.device, game.stochastic
+        self.assumptions = Assumptions(game.model)
         self._examples = torch.arange(game.n_examples, device=game.device)
 
     def evaluate(self, queries: Queries) -> Tensor:
@@ -76,7 +68,8 @@ class WholeBatchGame(ModelGame):
             output = first.output
         else:
             rows = replace(queries[torch.zeros_like(self._examples)], examples=self._examples)
-            output = as_output(self.game.forward.call(self.game.masked(rows), self._examples))
+            answer = self.game.forward.call(self.game.masked(rows), self._examples)
+            output = self.game.model.read(answer, 1)
         return self.game.forward.target.select(with_rows(output, 1), self._examples[:1])
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:

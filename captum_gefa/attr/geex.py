@@ -16,14 +16,17 @@ from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.game import Game, Queries, sum_dtype
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
-from captum_gefa.engine.querying import ask, batches_at_once, same_shape
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
+from captum_gefa.engine.querying import Refused, ask, batches_at_once, same_shape
 from captum_gefa.games.tensor_arguments import Tensors
+from captum_gefa.models import borrowing
+from captum_gefa.models.assumptions import BATCHES
 
 Inputs = Tensor | Tensors
 
 _NOISE_AT_ONCE = 2**20
 _PAIRS_AT_ONCE = 256
+#: From this many pairs on, one is set aside to check automatic batches.
+_CHECKED_PAIRS = 16
 
 
 class GEEX(PerturbationAttribution):
@@ -84,10 +87,11 @@ class GEEX(PerturbationAttribution):
         path = _Path(**game_arguments(self.forward_func, *given, perturbations_per_eval))
         _check_continuous(path)
         noise = _Noise(path, sigma, noise_blur, seed)
-        warn_if_training(self.forward_func)
+        checks = n_pairs >= _CHECKED_PAIRS
+        n_pairs -= checks
         bar = tqdm(total=2 * n_pairs, desc="GEEX", unit="query", disable=not show_progress)
-        with keeping_statistics(self.forward_func), bar:
-            return _integrate(path, noise, n_pairs, bar)
+        with borrowing(), bar:
+            return _integrate(path, noise, n_pairs, checks, bar)
 
 
 class _Path(CaptumGame):
@@ -148,18 +152,17 @@ class _Noise:
         return noise.to(x.device)
 
 
-def _integrate(path: _Path, noise: _Noise, n_pairs: int, bar: tqdm) -> Inputs:
+def _integrate(path: _Path, noise: _Noise, n_pairs: int, checks: bool, bar: tqdm) -> Inputs:
     game: Game = path
     shape = None
     sums: list[Tensor] = []
     for start, stop in _chunks(path, n_pairs):
         steps = torch.arange(start, stop, device=path.device).to(sum_dtype(path.device))
         path.steps, path.noise = (steps + 0.5) / n_pairs, noise.draw(stop - start)
-        try:
+        if start:
             outputs = ask(game, path.points(game.n_examples))
-        except OneNumberForBatch as first:
-            game = WholeBatchGame(path, first)
-            outputs = ask(game, path.points(1))
+        else:
+            game, outputs = _first_pair(path, checks)
         shape = same_shape(shape, outputs)
         plus, minus = outputs.reshape(stop - start, 2, game.n_examples, -1).unbind(1)
         terms = [_weighted(plus - minus, each) for each in path.noise]
@@ -175,12 +178,34 @@ def _integrate(path: _Path, noise: _Noise, n_pairs: int, bar: tqdm) -> Inputs:
     return layout.spread(values.reshape(len(values), *shape, path.n_players))
 
 
+def _first_pair(path: _Path, checks: bool) -> tuple[Game, Tensor]:
+    """Asked one copy of the batch at a time, which shows the kind of game, and then together."""
+    n, assumptions = path.n_examples, path.assumptions
+    points = path.points(n)
+    try:
+        outputs = torch.cat([ask(path, points[:n]), ask(path, points[n:])])
+    except OneNumberForBatch as first:
+        game = WholeBatchGame(path, first)
+        return game, ask(game, path.points(1))
+
+    def repeat(_: bool) -> Tensor | None:
+        try:
+            return ask(path, points).reshape(2, n, -1)
+        except Refused:
+            return None
+
+    if checks and BATCHES in assumptions.untried:
+        assumptions.settle(outputs.reshape(2, n, -1), repeat, [BATCHES], noise=False)
+    return path, outputs
+
+
 def _chunks(path: _Path, n_pairs: int) -> Iterator[tuple[int, int]]:
-    """Runs of pairs that fill whole batches, in bounded memory."""
+    """The first pair, then runs of pairs that fill whole batches, in bounded memory."""
+    yield 0, 1
     wanted = min(_NOISE_AT_ONCE // max(sum(x.numel() for x in path.inputs), 1), _PAIRS_AT_ONCE)
     copies = path.batch_size // path.n_examples
     step = max(wanted // copies, batches_at_once(path) // 2, 1) * copies
-    return ((start, min(start + step, n_pairs)) for start in range(0, n_pairs, step))
+    yield from ((start, min(start + step, n_pairs)) for start in range(1, n_pairs, step))
 
 
 def _weighted(differences: Tensor, noise: Tensor) -> Tensor:

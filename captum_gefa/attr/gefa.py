@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa._warn import warn
-from captum_gefa.attr._captum import game_arguments, model_behind, returns_total_and_tokens
+from captum_gefa.attr._captum import game_arguments, returns_total_and_tokens
 from captum_gefa.attr.futures import FutureGame, in_background
 from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import Options
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.result import Result
 from captum_gefa.result.totals import adding_up
 from captum_gefa.solve import solve
@@ -62,7 +61,7 @@ class GEFA(ShapleyValueSampling):
         sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
     ) -> Inputs:
         """Estimate the Shapley value of each feature or group of features.
 
@@ -98,8 +97,9 @@ class GEFA(ShapleyValueSampling):
             A pool of reference rows to average over, instead of `baselines`.
         frozen : bool Tensor or tuple of them, optional
             Elements that are always present and belong to no player; broadcast to the input.
-        stochastic : bool, default False
-            The model may answer the same query differently.
+        stochastic : bool, optional
+            Whether the model may answer the same query differently. By default a repeated query
+            tells. Modules run in evaluation mode unless this is True.
 
         Returns
         -------
@@ -140,7 +140,7 @@ class GEFA(ShapleyValueSampling):
         sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         precision: float | None = None,
         resume: Result | None = None,
     ) -> Result:
@@ -150,7 +150,7 @@ class GEFA(ShapleyValueSampling):
         ----------
         precision : float, optional
             Stop each example once its largest standard error is below this share of its largest
-            value; `n_samples` is the cap. Finished examples leave the batch.
+            value; `n_samples` is the cap. Finished examples leave the batch if the model allows.
         resume : Result, optional
             An earlier result of the same call. `n_samples` is the new total, and only the new
             queries are made. Changed arguments are refused; a changed model cannot be told.
@@ -162,11 +162,12 @@ class GEFA(ShapleyValueSampling):
         options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = CaptumGame(
-            **game_arguments(self.forward_func, *given, perturbations_per_eval),
+            **game_arguments(self.forward_func, *given, perturbations_per_eval, stochastic),
             frozen=frozen,
             background=background,
-            stochastic=stochastic,
         )
+        if precision is not None:
+            game.regroup()
         self._warn_of_mistakes(game, options.n_samples if resume is None else None)
         result = _solve(game, options, resume)
         return adding_up(result) if returns_total_and_tokens(self.forward_func) else result
@@ -187,7 +188,7 @@ class GEFA(ShapleyValueSampling):
         sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
     ) -> Future[Inputs]:
         """As `attribute`, for a model that returns a `torch.futures.Future`.
 
@@ -196,10 +197,9 @@ class GEFA(ShapleyValueSampling):
         options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = FutureGame(
-            **game_arguments(self.forward_func, *given, perturbations_per_eval),
+            **game_arguments(self.forward_func, *given, perturbations_per_eval, stochastic),
             frozen=frozen,
             background=background,
-            stochastic=stochastic,
         )
         self._warn_of_mistakes(game, options.n_samples)
         if seed is None:  # drawn now, or the other thread would race for the global generator
@@ -207,7 +207,6 @@ class GEFA(ShapleyValueSampling):
         return in_background(lambda: _solve(game, options, None).attributions, game.device)
 
     def _warn_of_mistakes(self, game: CaptumGame, n_samples: int | None) -> None:
-        warn_if_training(model_behind(self.forward_func), game.stochastic)
         if len(game.ids) and game.ids[0] < 0:
             warn(
                 "a negative id in feature_mask is a player like any other here, while "
@@ -234,11 +233,10 @@ def _like_permutations(game: CaptumGame, n_samples: int) -> bool:
 
 
 def _solve(game: CaptumGame, options: Options, resume: Result | None) -> Result:
-    with keeping_statistics(model_behind(game.forward.model)):
-        if isinstance(resume, Result) and WholeBatchGame.NOTE in resume._parts[0].description.notes:
-            return solve(WholeBatchGame(game), options, resume)
-        try:
-            return solve(game, options, resume)
-        except OneNumberForBatch as signal:
-            first = signal
-        return solve(WholeBatchGame(game, first), options, resume)
+    if isinstance(resume, Result) and WholeBatchGame.NOTE in resume._parts[0].description.notes:
+        return solve(WholeBatchGame(game), options, resume)
+    try:
+        return solve(game, options, resume)
+    except OneNumberForBatch as signal:
+        first = signal
+    return solve(WholeBatchGame(game, first), options, resume)

@@ -20,6 +20,7 @@ from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.controls import MOST_LEARNED
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.run import Run
 from captum_gefa.games.base import ModelGame
 from captum_gefa.solve import solve
 
@@ -27,6 +28,7 @@ from captum_gefa.solve import solve
 _COSTLY_WEIGHTS, _COSTLY_ROW = 2**22, 2**14
 #: A default shard holds at most this many rows, numbers, and queries times weights.
 _SHARD_ROWS, _SHARD_NUMBERS, _SHARD_WORK = 4096, 2**22, 2**36
+_WITH_ROOM = Options(n_samples=1000)
 
 
 class Batched:
@@ -41,8 +43,8 @@ class Batched:
         default = budgets.total_budget(self._oracle, settings.options)
         self._budget = settings.options.n_samples or default
         self._row_size = math.prod(example.inputs.shape[1:])
-        self._n_outputs = 1
-        self._labels = Labels(model) if settings.labelled else None
+        self._n_outputs, self._checked = 1, False
+        self._labels = Labels(self.games.model.function) if settings.labelled else None
 
     def attempt(self, row: Block, options: Options) -> list[float]:
         """The row's outputs and base values. Any failure is raised."""
@@ -54,8 +56,17 @@ class Batched:
         self._n_outputs = game.n_outputs
         return torch.cat([result.output[0], result.base_value[0]]).tolist()
 
+    def check(self, row: Block, seed: int) -> None:
+        """Settle the assumptions on a row that the model answers, so that no other pays for it."""
+        if not self._checked:
+            row = self._with_positions(row, None)[0]
+            game = self._game(RowsGame, self.games.of(row.inputs), row)
+            Run(game, _WITH_ROOM, seed).check()
+            self._checked = True
+
     def plan(self, seed: int, row: Block) -> Plan:
         """The job's choices, after an `attempt`. None depends on the number of rows."""
+        self.check(row, seed)
         weights = sum(w.numel() for net in networks(self.model) for w in net.parameters())
         explained = self._n_explained(row, self._n_outputs)
         control = self.settings.options.control_variate
@@ -131,4 +142,5 @@ class Batched:
 
     def _most_queries(self, budget: int) -> int:
         coalitions = 2 ** min(self._oracle.game.n_players, 60) * self._oracle.n_references
-        return budget if self.settings.stochastic else min(budget, coalitions)
+        noisy = self.settings.stochastic or self.games.assumptions.noisy
+        return budget if noisy else min(budget, coalitions)

@@ -1,7 +1,7 @@
 """Explaining a dataset in one call."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from captum_gefa.games.containers import settled
 
 
 def explain_dataset(
-    model: Callable[..., Any],
+    model: Any,
     data: Any,
     folder: PathLike,
     *,
@@ -35,7 +35,7 @@ def explain_dataset(
     precision: float | None = None,
     seed: int | None = None,
     control_variate: str = "auto",
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     batch_size: int | str = "auto",
     shard_size: int | None = None,
     show_progress: bool = True,
@@ -53,7 +53,7 @@ def explain_dataset(
 
     Parameters
     ----------
-    model : callable
+    model : callable or estimator
         From a batch of rows to a row of outputs for each. A torch module gets tensors on its
         device; any other callable gets what the data holds: tensors, arrays, sparse rows or
         frames. For texts and images, a model as `explain_text` and `explain_image` take it.

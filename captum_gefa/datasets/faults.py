@@ -2,7 +2,7 @@
 
 import errno
 
-from captum_gefa.engine.querying import _out_of_memory
+from captum_gefa.models.devices import out_of_memory
 
 _LONGEST_CAUSE = 500
 
@@ -11,7 +11,7 @@ def cause_of(error: Exception) -> str:
     """The error as a bad row's cause. Lack of memory is no row's fault, and is raised again."""
     link: BaseException | None = error
     while isinstance(link, Exception):
-        if _out_of_memory(link) or getattr(link, "errno", None) == errno.ENOMEM:
+        if out_of_memory(link) or getattr(link, "errno", None) == errno.ENOMEM:
             raise error
         link = link.__cause__
     text = f"{type(error).__name__}: {error}"[:_LONGEST_CAUSE]

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from captum_gefa.datasets.items import ImageFile
-from captum_gefa.games.batching import modules_of
 from captum_gefa.games.containers import as_pandas, is_sparse
+from captum_gefa.models.weights import named_modules
 
 
 def fingerprint(value: Any) -> Any:
@@ -31,12 +31,12 @@ def content_digest(*values: Any) -> str:
 
 
 def networks(model: Any) -> list[nn.Module]:
-    """The modules in plain sight, a pipeline's among them."""
-    return modules_of(model) or modules_of(getattr(model, "model", None))
+    """The modules that the model names, a pipeline's among them."""
+    return named_modules(model) or named_modules(getattr(model, "model", None))
 
 
 def weights_digest(model: Any) -> str | None:
-    """A hash of the weights in plain sight, if there are any."""
+    """A hash of those modules' weights, if there are any."""
     states = [value for module in networks(model) for value in module.state_dict().values()]
     dense = [t for t in states if isinstance(t, Tensor) and not (t.is_meta or t.is_sparse)]
     weights = [t.dequantize() if t.is_quantized else t for t in dense]

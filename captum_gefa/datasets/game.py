@@ -9,7 +9,6 @@ from captum_gefa.datasets.faults import cause_of
 from captum_gefa.engine.game import Queries, sum_dtype
 from captum_gefa.engine.querying import all_finite
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.outputs import with_rows
 
 
 class RowsGame(ModelGame):
@@ -28,7 +27,11 @@ class RowsGame(ModelGame):
     ) -> None:
         self.game = game
         self.n_players, self.n_examples, self.device = game.n_players, game.n_examples, game.device
-        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+        self.batch_size, self.shrinks, self.assumptions = (
+            game.batch_size,
+            game.shrinks,
+            game.assumptions,
+        )
         self.stochastic, self.background_weights = game.stochastic, game.background_weights
         self.row_numbers = self.rows = rows.to(self.device)
         targets = torch.zeros_like(rows) if predicted else targets
@@ -73,7 +76,7 @@ class RowsGame(ModelGame):
         self.n_outputs = n_outputs
 
     def _all_outputs(self, queries: Queries) -> Tensor:
-        outputs = with_rows(self.game.evaluate(queries), len(queries)).reshape(len(queries), -1)
+        outputs = self.game.evaluate(queries).reshape(len(queries), -1)
         if self.n_outputs is None:
             self.expect(outputs.shape[1])
         elif outputs.shape[1] != self.n_outputs:

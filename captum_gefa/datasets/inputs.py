@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captum_gefa.datasets.settings import Settings
 from captum_gefa.engine.game import moved
@@ -16,8 +16,13 @@ from captum_gefa.games.base import ModelGame
 from captum_gefa.games.containers import as_pandas, column_names, is_frame, is_sparse
 from captum_gefa.games.table_players import find_players
 from captum_gefa.games.table_rows import as_array
-from captum_gefa.games.tables import TableGame, as_outputs
+from captum_gefa.games.tables import TableGame
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.estimators import owner_of
+from captum_gefa.models.forms import as_array as array_form
+from captum_gefa.models.forms import as_given
 
 
 class Games:
@@ -26,11 +31,14 @@ class Games:
     def __init__(
         self, model: Any, settings: Settings, device: torch.device | None, example: Any
     ) -> None:
-        self.model, self.settings, self.device = model, settings, device
-        owner = getattr(model, "__self__", model)
-        self._is_module = isinstance(owner, nn.Module)
-        weights = owner.parameters() if self._is_module else ()
-        self._dtype = next((w.dtype for w in weights if w.is_floating_point()), torch.float32)
+        self.settings, self.device = settings, device
+        self._is_module = isinstance(owner_of(model), torch.nn.Module)
+        masked_as_tensors = isinstance(example, np.ndarray) and not self._is_module
+        self.model = Model(
+            model, settings.stochastic, array_form if masked_as_tensors else as_given
+        )
+        #: Settled once for all rows.
+        self.assumptions = Assumptions(self.model)
         self._columns = column_names(example)
         self._shape = tuple(example.shape[1:])
         self._mask, self._names = self._players()
@@ -41,24 +49,27 @@ class Games:
             self._background = self._baseline_row(example)
 
     def of(self, inputs: Any) -> ModelGame:
-        batch_size, stochastic = self.settings.batch_size, self.settings.stochastic
-        shared: dict[str, Any] = {"batch_size": batch_size, "stochastic": stochastic}
+        shared: dict[str, Any] = {"batch_size": self.settings.batch_size}
+        shared["assumptions"] = self.assumptions
         if (is_frame(inputs) or is_sparse(inputs)) and not self._is_module:
             groups = None if self._mask is None else as_array("feature_mask", self._mask).ravel()
             return TableGame(self.model, inputs, self._background, groups=groups, **shared)
-        model = self.model
         if isinstance(inputs, Tensor):
             inputs = moved(inputs, self.device or inputs.device)
         elif self._is_module:
             # Cast on the host, as a device may have no float64.
             inputs = torch.tensor(_numbers("data", inputs), device="cpu")
-            inputs = inputs.to(self._dtype if inputs.is_floating_point() else inputs.dtype)
+            inputs = (
+                inputs.to(self.model.dtype or torch.float32)
+                if inputs.is_floating_point()
+                else inputs
+            )
             inputs = inputs.to(self.device)
         else:
-            inputs, model = torch.tensor(inputs), lambda rows: as_outputs(self.model(rows.numpy()))
+            inputs = torch.tensor(inputs)
         baselines = _numbers("baselines", self._baselines)
         shared |= {"background": _numbers("background", self._background), "aligned": False}
-        return TensorGame(model, inputs, baselines, feature_mask=self._mask, **shared)
+        return TensorGame(self.model, inputs, baselines, feature_mask=self._mask, **shared)
 
     def names(self, n_players: int) -> list[str] | None:
         """The players' names, if they have any."""

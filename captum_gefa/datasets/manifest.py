@@ -99,7 +99,7 @@ class Manifest:
         allowed = rounding * max(np.abs(w["outputs"]).max() for w in shared)
         for witness in shared:
             then, now = np.array(witness["outputs"]), np.array(trial.answers[witness["row"]])
-            steady = not self.arguments.get("stochastic")
+            steady = trial.steady and not self.arguments.get("stochastic")
             if then.shape != now.shape or (steady and np.abs(then - now).max() > allowed):
                 return [f"model (its output for row {witness['row']})"]
         return []

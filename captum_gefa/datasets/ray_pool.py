@@ -16,7 +16,7 @@ from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
 from captum_gefa.datasets.worker import Shard, Trial, Worker
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.batching import device_of
+from captum_gefa.models.modules import device_of
 
 #: Blocks that are read and not yet written, for each worker.
 _IN_FLIGHT = 2
@@ -55,7 +55,7 @@ def ray_workers(
     """A pool whose actors end with the block."""
     cpus, gpus = resources.num_cpus, resources.num_gpus
     if gpus is None:
-        gpus = int(not loader and any(device_of(net).type == "cuda" for net in networks(model)))
+        gpus = int(not loader and device_of(networks(model)).type == "cuda")
     with ray_session(resources.address, num_cpus=(resources.workers or 1) * cpus) as ray:
         size = _size(ray.cluster_resources(), resources.workers, cpus, gpus)
         actor = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)

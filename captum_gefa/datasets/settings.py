@@ -23,7 +23,7 @@ class Settings:
     #: The target of all rows, where they do not bring their own.
     target: Any
     batch_size: int | str
-    stochastic: bool
+    stochastic: bool | None
     baselines: Any = None
     background: Any = None
     feature_mask: Any = None
@@ -55,7 +55,8 @@ class Settings:
     def identity(self) -> dict[str, Any]:
         """Everything here that shapes the values, by the user's names."""
         named = {n: getattr(self.options, n) for n in ("n_samples", "precision", "control_variate")}
-        named |= {name: getattr(self, name) for name in (*_FOR_NUMBERS, "stochastic", "kind")}
+        named |= {name: getattr(self, name) for name in (*_FOR_NUMBERS, "kind")}
+        named["stochastic"] = bool(self.stochastic)
         if self.feature_names is not None:
             named["feature_names"] = list(map(str, self.feature_names))
         return {name: fingerprint(value) for name, value in (named | self.passed_on).items()}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from captum_gefa.games.containers import is_series
+from captum_gefa.models.estimators import classes_of
 
 PREDICTED = "predicted"
 
@@ -72,10 +73,8 @@ class Targets:
 class Labels:
     """The output that a label in the data stands for."""
 
-    def __init__(self, model: Any) -> None:
-        classes = None
-        if getattr(model, "__name__", None) in ("predict_proba", "predict_log_proba"):
-            classes = getattr(getattr(model, "__self__", None), "classes_", None)
+    def __init__(self, function: Any) -> None:
+        classes = classes_of(function)
         self._places: dict[Any, int] | None = None
         if classes is not None and getattr(classes, "ndim", None) == 1:
             self._places = {label: place for place, label in enumerate(classes.tolist())}

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -16,7 +17,9 @@ from captum_gefa.datasets.one_by_one import OneByOne
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import ONE_BY_ONE, Plan, Settings
 from captum_gefa.engine.options import Options
-from captum_gefa.games.batching import device_of, keeping_statistics, warn_if_training
+from captum_gefa.models import borrowing
+from captum_gefa.models.estimators import scoring_function
+from captum_gefa.models.modules import device_of
 
 #: The rows whose outputs tell one model from another.
 _N_WITNESSES = 8
@@ -33,6 +36,8 @@ class Trial:
     answers: dict[int, list[float]]
     #: A row that the model answered. If it stops doing so, the fault is not with the rows.
     good_row: Block
+    #: It gave that row the same answer twice. Asked only when a job is resumed.
+    steady: bool = True
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,7 @@ class Worker:
         self, model: Any, loader: bool, settings: Settings, device: str | None = None
     ) -> None:
         self.model, self.settings = model() if loader else model, settings
-        if not callable(self.model):
-            raise TypeError(
-                f"the model must be callable, not {type(self.model).__name__}; "
-                "of an estimator, pass a method such as predict_proba"
-            )
+        scoring_function(self.model)  # refuses what is no model
         if device == "cuda" and not torch.cuda.is_available():
             raise RuntimeError(
                 "num_gpus gave this worker a GPU, but its torch finds no CUDA device"
@@ -65,14 +66,13 @@ class Worker:
         modules = networks(self.model)
         for module in modules if device else ():
             module.to(device)
-        self.device = torch.device(device) if device else device_of(modules[0]) if modules else None
-        if settings.kind not in ONE_BY_ONE:
-            warn_if_training(self.model, settings.stochastic)
+        self.device = torch.device(device) if device else device_of(modules) if modules else None
         self._explainer: Batched | OneByOne | None = None
 
     def try_out(self, rows: list[Block], seed: int, plan: Plan | None) -> Trial:
         """Check that the model works, and plan the job unless it has its `plan`."""
         failures: list[tuple[int, str, Exception | None]] = []
+        steady = True
         with self._querying():
             answered = self._attempts(rows, _ENDS_ONLY, failures)
             good = [pair for _, pair in zip(range(_N_WITNESSES), answered, strict=False)]
@@ -84,8 +84,11 @@ class Worker:
                 whole = self._attempts([row for row, _ in good], self._options(plan), failures)
                 if next(whole, None) is None:
                     raise _nothing_works(failures)
+            elif self.settings.stochastic is None:
+                again = self._attempts([good[0][0]], _ENDS_ONLY, failures)
+                steady = all(np.allclose(numbers, good[0][1], atol=0) for _, numbers in again)
         answers = {row.start: numbers for row, numbers in good}
-        return Trial(plan, weights_digest(self.model), answers, good[0][0])
+        return Trial(plan, weights_digest(self.model), answers, good[0][0], steady)
 
     def explain(self, block: Block, plan: Plan, good_row: Block) -> Shard:
         explainer = self._for(good_row)
@@ -98,6 +101,8 @@ class Worker:
 
         digest, tables, errors = block.digest(), [], dict(block.errors)
         with self._querying():
+            if isinstance(explainer, Batched):
+                explainer.check(good_row, plan.seed)
             for table, causes in explainer.explain(block, plan, self._options(plan), check_model):
                 tables += [] if table is None else [table]
                 errors |= causes
@@ -135,7 +140,7 @@ class Worker:
     @contextmanager
     def _querying(self) -> Iterator[None]:
         try:
-            with keeping_statistics(self.model):
+            with borrowing():
                 yield
         except BaseException as error:
             _bare(error)

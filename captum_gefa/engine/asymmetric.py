@@ -36,7 +36,7 @@ class GroupGame(Game):
         self.ranks = cast(OrderedGame, whole.game).ranks.to(whole.device)
         self.members = (self.ranks == rank).nonzero()[:, 0]
         self.n_players, self.device = len(self.members), whole.device
-        self.stochastic, self.batch_size = whole.game.stochastic, whole.game.batch_size
+        self.stochastic, self.batch_size = bool(whole.game.stochastic), whole.game.batch_size
 
     def evaluate(self, queries: Queries) -> Tensor:
         masks = (self.ranks < self.rank).repeat(len(queries), 1)
@@ -61,22 +61,22 @@ class AsymmetricRun(Run):
     kind = "asymmetric"
 
     def __init__(self, game: Game, options: Options, seed: int) -> None:
-        n_groups = int(cast(OrderedGame, game).ranks.max()) + 1
-        self.end_cost = 2 * n_groups if game.stochastic else n_groups + 1
-        if options.n_samples is not None and options.n_samples < self.end_cost:
-            raise ValueError(
-                f"{options.budget_name}={options.n_samples} is too small: the minimum is "
-                f"{self.end_cost}, for the end points of {n_groups} groups"
-            )
-        super().__init__(game, options, seed)
+        self.n_groups = int(cast(OrderedGame, game).ranks.max()) + 1
         self.borders: dict[str, Tensor] = {}
-        self.games = [GroupGame(self.oracle, rank, self.borders) for rank in range(n_groups)]
-        own = replace(options, n_samples=self.cap)
+        self._refuse_too_few(game, options, 0)
+        super().__init__(game, options, seed)
+        self.games = [GroupGame(self.oracle, rank, self.borders) for rank in range(self.n_groups)]
+        own = replace(options, n_samples=self.allowed)
         self.runs = [Run(group, own, derive(seed, "group", group.rank)) for group in self.games]
 
     @property
     def control(self) -> str:
         return max((run.control for run in self.runs), key=CHEAPEST_FIRST.index)
+
+    def check(self) -> None:
+        super().check()
+        self._heed_noise()
+        self._refuse_too_few(self.oracle.game, self.options, self.checks.cost)
 
     def least_total(self) -> int:
         """The smallest total whose shares cover what each group has used."""
@@ -85,7 +85,9 @@ class AsymmetricRun(Run):
         def covers(total: int) -> bool:
             return all(share >= n for share, n in zip(self._shares(total), used, strict=True))
 
-        totals = range(self.end_cost, 2**40)
+        if not any(run.ends.ready for run in self.runs):
+            return int(self.oracle.spent)
+        totals = range(self._end_cost(self.oracle.game), 2**40)
         return totals[bisect_right(totals, False, key=covers)]
 
     def finish_pending(self) -> None:
@@ -95,7 +97,7 @@ class AsymmetricRun(Run):
     def extend(self, total: int, live: Tensor) -> None:
         self.pending = (total, live)
         for run, share in zip(self.runs, self._shares(total), strict=True):
-            run.cap = 2 + share
+            run.allowed = 2 + share
             run.finish_pending()
             run.extend(run.cap, live)
         self.pending = None
@@ -120,8 +122,36 @@ class AsymmetricRun(Run):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.borders.update(self._copied(state["borders"]))
+        self._heed_noise()
         for run, saved in zip(self.runs, state["groups"], strict=True):
             run.restore(saved)
+
+    def _heed_noise(self) -> None:
+        for game in (self.oracle.game, *self.games) if self.checks.assumptions.noisy else ():
+            game.stochastic = True
+
+    def _end_cost(self, game: Game) -> int:
+        """A random model's groups share no end point, and those of its check are of no use."""
+        return 2 * self.n_groups + len(self.borders) if game.stochastic else self.n_groups + 1
+
+    def _refuse_too_few(self, game: Game, options: Options, n_checks: int) -> None:
+        least = self._end_cost(game) + n_checks
+        if options.n_samples is not None and options.n_samples < least:
+            raise ValueError(
+                f"{options.budget_name}={options.n_samples} is too small: the minimum is "
+                f"{least}, for the end points of {self.n_groups} groups"
+            )
+
+    def _ceiling(self) -> int:
+        limits = [enumeration_cost(run.oracle, self.options.sampling) for run in self.runs]
+        return self._end_cost(self.oracle.game) + sum(limits)
+
+    def _plain_ends(self) -> Tensor:
+        ends = []
+        for group, present in (self.games[-1], True), (self.games[0], False):
+            masks = torch.full((1, group.n_players), present, device=group.device)
+            ends.append(group.evaluate(Queries.of(masks)))
+        return torch.stack(ends)
 
     def _shares(self, total: int) -> list[int]:
         """Each group's queries besides its end points: by size, until it is enumerated.
@@ -130,7 +160,7 @@ class AsymmetricRun(Run):
         """
         limits = [enumeration_cost(run.oracle, self.options.sampling) for run in self.runs]
         sizes = [group.n_players for group in self.games]
-        largest, spare = max(sizes), max(total - self.end_cost, 0)
+        largest, spare = max(sizes), max(total - self._end_cost(self.oracle.game), 0)
 
         def at(level: int) -> list[int]:
             return [min(level * n // largest, most) for n, most in zip(sizes, limits, strict=True)]

@@ -29,10 +29,10 @@ def total_budget(oracle: Oracle, options: Options) -> int:
         raise ValueError(
             f"{name}={budget} is too small: the minimum is 2, for the input and the baseline"
         )
-    budget = min(budget, 2 + enumeration_cost(oracle, options.sampling))
-    if budget > MAX_QUERIES and options.precision is None:
+    needed = min(budget, 2 + enumeration_cost(oracle, options.sampling))
+    if needed > MAX_QUERIES and options.precision is None:
         raise ValueError(
-            f"{name} asks for {budget:,} queries per example; the limit is {MAX_QUERIES:,}"
+            f"{name} asks for {needed:,} queries per example; the limit is {MAX_QUERIES:,}"
         )
     return min(budget, MAX_QUERIES)
 

@@ -35,21 +35,24 @@ class Ends:
         repeats = budget // (self.period * max(self.oracle.n_relevant, 1))
         return self.period * max(repeats, 4 if budget >= 32 else 1)
 
+    def plain(self, live: Tensor) -> Tensor:
+        """(ends, examples, outputs). The inputs go first and alone, as the user would send them."""
+        for depth in range(1, self.period + 1):
+            self.ledger.fill(depth, live, self._masks)
+        return self.ledger.outputs[: self.period]
+
     def extend(self, budget: int, live: Tensor) -> None:
-        game = self.oracle.game
-
-        def masks(start: int, stop: int) -> Tensor:
-            full = torch.arange(start, stop, device=self.oracle.device) % self.period == 0
-            return full[:, None, None].repeat(1, game.n_examples, game.n_players)
-
-        self.ledger.fill(self.cost(budget), live, masks)
-        while self.pooled and len(self.background) < 1 + game.stochastic:
+        if not self.ready:
+            self.plain(live)
+        self.ledger.fill(self.cost(budget), live, self._masks)
+        while self.pooled and len(self.background) < (2 if self.oracle.game.stochastic else 1):
             self._ask_background()
 
     @property
     def ready(self) -> bool:
         known = self.ledger.known[: self.period]
-        return bool(len(known) and known.all() and (self.background or not self.pooled))
+        asked = len(known) == self.period and known.all()
+        return bool(asked and (self.background or not self.pooled))
 
     def full(self) -> Tensor:
         """(examples, outputs)."""
@@ -84,6 +87,11 @@ class Ends:
     def restore(self, state: dict[str, Any]) -> None:
         self.ledger = Ledger.restore(self.oracle, state["ledger"])
         self.background, self.background_rows = state["background"], state["background_rows"]
+
+    def _masks(self, start: int, stop: int) -> Tensor:
+        game = self.oracle.game
+        full = torch.arange(start, stop, device=self.oracle.device) % self.period == 0
+        return full[:, None, None].repeat(1, game.n_examples, game.n_players)
 
     def _mean(self, end: int) -> Tensor:
         """The mean of one end's repeats."""

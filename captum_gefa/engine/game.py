@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_gefa.engine.estimate import Estimate
+from captum_gefa.models.assumptions import BATCHES, Assumptions
 
 Rows = slice | Tensor
 
@@ -63,8 +65,8 @@ class Game(ABC):
     shrinks: bool = False
     #: Every batch is whole copies of the unfinished examples, in order: a, b, a, b, ...
     aligned: bool = False
-    #: The same query may get different answers.
-    stochastic: bool = False
+    #: The same query may get different answers. None: a repeated question is to tell.
+    stochastic: bool | None = False
     #: (references,) weights of a background pool, summing to 1. None: one baseline per example.
     background_weights: Tensor | None = None
     #: Model rows behind one query, for a game that averages a background itself.
@@ -74,13 +76,23 @@ class Game(ABC):
     #: (examples,) long: each example's place in a larger dataset, which then fixes its draws.
     row_numbers: Tensor | None = None
 
+    @cached_property
+    def assumptions(self) -> Assumptions:
+        """The shortcuts that `evaluate` may take. The games of one call share them."""
+        return Assumptions()
+
+    @property
+    def rows_at_once(self) -> int:
+        """`batch_size`, unless the model must get each row, or copy of the batch, alone."""
+        return self.batch_size if self.assumptions.holds(BATCHES) else 1
+
     @abstractmethod
     def evaluate(self, queries: Queries) -> Tensor:
         """Run the model on one batch and return (n, *outputs), in any real dtype."""
 
     def batches(self, queries: Queries) -> Iterator[Rows]:
         """Split queries into batches. Override it to regroup them, by length for instance."""
-        size, period = self.batch_size, queries.period
+        size, period = self.rows_at_once, queries.period
         if self.aligned:
             copies = max(size // self.n_examples, 1)
             if not period or copy_length(queries) != period:

@@ -7,9 +7,16 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.game import Game, Queries, as_sums, copy_length
+from captum_gefa.models.devices import out_of_memory
 
 _QUEUED_BATCHES = 32
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+
+
+class Refused(Exception):
+    """The model failed on a batch of these examples while a shortcut was on trial."""
+
+    def __init__(self, examples: Tensor) -> None:
+        self.examples = examples
 
 
 def ask(game: Game, queries: Queries) -> Tensor:
@@ -77,9 +84,11 @@ def _try_batch(game: Game, batch: Queries) -> Tensor | None:
     """The batch's outputs, or None after halving the batch size for lack of memory."""
     try:
         with torch.no_grad():
-            outputs = game.evaluate(batch)
-    except (RuntimeError, MemoryError) as error:
-        if not (game.shrinks and _out_of_memory(error)):
+            return _checked(game, batch, game.evaluate(batch))
+    except Exception as error:
+        if game.assumptions.excuses(error):
+            raise Refused(batch.examples) from error
+        if not (game.shrinks and out_of_memory(error)):
             raise
         smallest = copy_length(batch) if game.aligned else 1
         if len(batch) <= smallest or game.batch_size == 1:
@@ -87,13 +96,6 @@ def _try_batch(game: Game, batch: Queries) -> Tensor | None:
         rows = len(batch) // smallest * (game.n_examples if game.aligned else 1)
         game.batch_size = max(min(game.batch_size, rows) // 2, 1)
         return None
-    return _checked(game, batch, outputs)
-
-
-def _out_of_memory(error: Exception) -> bool:
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
-        return True
-    return any(words in str(error).lower() for words in _OUT_OF_MEMORY)
 
 
 def _checked(game: Game, batch: Queries, outputs: Tensor) -> Tensor:
@@ -109,6 +111,6 @@ def _checked(game: Game, batch: Queries, outputs: Tensor) -> Tensor:
         )
     # Copied, because a model may reuse its output buffer.
     outputs = as_sums(outputs.detach(), game.device, copy=True)
-    if game.device.type == "cpu":
+    if game.device.type == "cpu" or game.assumptions.trying:
         check_finite(game, outputs, batch.examples)
     return outputs

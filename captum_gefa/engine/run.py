@@ -1,6 +1,7 @@
 """A run: everything asked of one game so far. It can be extended, saved and restored."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
+from captum_gefa.engine.checks import Checks
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
 from captum_gefa.engine.game import Game, as_sums
@@ -17,6 +19,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.prior import posterior
 from captum_gefa.engine.sweep import Sweep
+from captum_gefa.models.assumptions import BATCHES
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ class Run:
 
     def __init__(self, game: Game, options: Options, seed: int) -> None:
         self.oracle, self.options, self.seed = Oracle(game), options, seed
-        self.cap = budgets.total_budget(self.oracle, options)
+        #: The most queries per example, checks included.
+        self.allowed = budgets.total_budget(self.oracle, options)
+        self.checks = Checks(self.oracle, derive(seed, "checks"))
         self.ends = Ends(self.oracle)
         self.history: History | None = None
         self.prior = game.prior and Estimate(**self._copied(vars(game.prior)))
@@ -51,6 +56,34 @@ class Run:
     def control(self) -> str:
         """The control variate in use."""
         return self.sweep.control
+
+    @property
+    def cap(self) -> int:
+        """The most queries per example that go into the estimate."""
+        return min(self.allowed - self.checks.cost, self._ceiling())
+
+    @property
+    def n_queries(self) -> Tensor:
+        return self.oracle.spent + self.checks.oracle.spent
+
+    def check(self) -> None:
+        """Settle the game's assumptions, if the budget has room. Exact values go before a check."""
+        checks = self.checks
+        if not (checks.due or checks.plan):
+            return
+        needed = self._ceiling() - self.ends.pooled
+        exact = self.allowed >= needed
+        if exact and self.options.n_samples is None:
+            self.allowed = max(self.allowed, needed + checks.cost + checks.costs()[0])
+        most = self.allowed - max(self.least_total(), 2)
+        spare = min(self.allowed - needed, most) if exact else most
+        if checks.plan is None:
+            room = (spare if exact else min(most, checks.share_of(self.allowed))) - checks.cost
+            if not (costs := [cost for cost in checks.costs() if cost <= room]):
+                return
+            checks.begin(self._plain_ends(), costs[0], room if exact else 0)
+        ends = self._plain_ends()
+        ends.copy_(checks.finish(ends, spare, most))
 
     def everyone(self) -> Tensor:
         return torch.ones_like(self.oracle.spent, dtype=torch.bool)
@@ -126,6 +159,7 @@ class Run:
             "spent": self.oracle.spent,
             "output_shape": self.oracle.output_shape,
             "ends": self.ends.state(),
+            "checks": self.checks.state(),
             "history": self.history and vars(self.history),
             "n_closed": self.n_closed,
             "sweep": self.sweep.state(),
@@ -139,11 +173,22 @@ class Run:
         self.oracle.spent = state["spent"]
         self.oracle.output_shape = None if shape is None else tuple(shape)
         self.ends.restore(state["ends"])
+        if state["checks"] is not None:
+            self.checks.restore(state["checks"])
+        _heed_noise(self.oracle.game)
         self.history = state["history"] and History(**state["history"])
         self.n_closed = state["n_closed"]
         self.sweep = self._new_sweep()
         self.sweep.restore(state["sweep"])
         self.pending = state["pending"] and tuple(state["pending"])
+
+    def _ceiling(self) -> int:
+        """The total after which there is nothing left to ask."""
+        return 2 + budgets.enumeration_cost(self.oracle, self.options.sampling)
+
+    def _plain_ends(self) -> Tensor:
+        """(ends, examples, outputs), asked unless they are known."""
+        return self.ends.plain(self.everyone())
 
     def _committed(self) -> Tensor:
         """Per example, the queries given to the end points and to closed sweeps."""
@@ -206,3 +251,25 @@ class Run:
         if isinstance(node, dict):
             return {key: self._copied(value) for key, value in node.items()}
         return [self._copied(item) for item in node] if isinstance(node, list | tuple) else node
+
+
+def check_assumptions(runs: Sequence[Run]) -> None:
+    """Before any run samples, since what one of them finds holds for all."""
+    begun = any(run.least_total() > 2 for run in runs if run.oracle.spent.any())
+    for run in runs:
+        assumptions = run.checks.assumptions
+        before, batched, noisy = assumptions.state(), assumptions.holds(BATCHES), assumptions.noisy
+        run.check()
+        if begun and ((assumptions.noisy and not noisy) or batched > assumptions.holds(BATCHES)):
+            assumptions.restore(before)
+            raise ValueError(
+                "resume: the model does not repeat the answers in this Result, which took it to be "
+                "deterministic; it has changed or is random, so start again without resume"
+            )
+    for run in runs:
+        _heed_noise(run.oracle.game)
+
+
+def _heed_noise(game: Game) -> None:
+    if game.assumptions.noisy:
+        game.stochastic = True

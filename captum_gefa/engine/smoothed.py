@@ -80,7 +80,7 @@ class SmoothedRun(Run):
         _check(options)
         super().__init__(game, options, seed)
         if options.n_samples is None:
-            self.cap = QUERIES
+            self.allowed = QUERIES
         self.blobs = Blobs(cast(PixelGame, game), self.oracle.relevant[0].nonzero()[:, 0], seed)
         self.block = min(max(_BLOCK_PIXELS // game.n_players, 1), _BLOCK_PAIRS)
         self.n_pairs = 0
@@ -123,7 +123,13 @@ class SmoothedRun(Run):
         # Widened as Student's t is.
         variance = (square - mean.square()).clamp_min(0) / (n - 3) if n > 3 else mean + torch.inf
         std_error = variance.sqrt()[None].masked_fill(~relevant | (p < 2), 0)
-        return Outcome(values, std_error, base, full, self.everyone() & (p < 2))
+        return Outcome(
+            values,
+            std_error,
+            base,
+            full,
+            self.everyone() & (p < 2 and not self.oracle.game.stochastic),
+        )
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "n_pairs": self.n_pairs, "sums": self.sums}

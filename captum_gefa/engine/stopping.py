@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.models.assumptions import REGROUPING
 
 _GROWTH = 1.4
 
@@ -31,7 +32,8 @@ def run_to_precision(run: Run, precision: float, report: Callable[[Tensor], None
     `report` is given each example's noise share after every step.
     """
     run.finish_pending()
-    live, outcome = run.everyone(), None
+    live, outcome, game = run.everyone(), None, run.oracle.game
+    may_leave = not game.aligned or game.assumptions.holds(REGROUPING)
     # Error bars from a handful of queries are too unsteady to stop on.
     total = max(6 * run.oracle.n_relevant, 64)
     resumed = int(run.oracle.spent.min()) >= min(total, run.cap) - 1
@@ -42,9 +44,10 @@ def run_to_precision(run: Run, precision: float, report: Callable[[Tensor], None
         outcome = _updated(outcome, run.outcome(live), live)
         share = noise_share(outcome)
         report(share)
-        live = live & ~(share < precision)
-        if not live.any() or (total == run.cap and not resumed):
+        unfinished = live & ~(share < precision)
+        if not unfinished.any() or (total == run.cap and not resumed):
             return outcome
+        live = unfinished if may_leave else live
         resumed = False
         growth = _GROWTH if run.sweep.keeps and run.history is None else 2
         total = min(int(total * growth), run.cap)

@@ -148,6 +148,8 @@ class Sweep:
             if self.options.sampling == "bernoulli" and n_players:
                 design = BernoulliDesign(n_players, seed, device)
             elif n_players > 1:
-                design = PairedDesign(n_players, seed, device, repeats=self.oracle.game.stochastic)
+                design = PairedDesign(
+                    n_players, seed, device, repeats=bool(self.oracle.game.stochastic)
+                )
             self._designs[n_players] = design
         return self._designs[n_players]

@@ -6,7 +6,6 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.ranking import RankingRun
 from captum_gefa.engine.run import Run
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 
@@ -24,18 +23,15 @@ def run_type(ranking: bool, resume: Result | None) -> type[Run]:
 
 
 def solve_and_finish(
-    model: object,
     games: Sequence[ModelGame],
     options: Options,
     resume: Result | None,
     finish: Callable[[Result], Result] = lambda result: result,
     ranking: bool = False,
 ) -> Result:
-    """`finish` the Result of these games of one model, or an error's `partial_result`."""
-    warn_if_training(model, games[0].stochastic)
+    """`finish` the Result of these games, or an error's `partial_result`."""
     try:
-        with keeping_statistics(model):
-            return finish(solve(list(games), options, resume, run_type(ranking, resume)))
+        return finish(solve(list(games), options, resume, run_type(ranking, resume)))
     except BaseException as error:
         partial = getattr(error, "partial_result", None)
         if partial is not None:

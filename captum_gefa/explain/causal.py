@@ -11,7 +11,6 @@ from captum_gefa.engine.asymmetric import AsymmetricRun
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.run import Run
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.causal import InterventionGame, Order, OrderedFunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
@@ -29,7 +28,7 @@ def asymmetric_shapley_values(
     *,
     control_variate: str = "auto",
     sampling: str = "stratified",
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     precision: float | None = None,
     resume: Result | None = None,
     batch_size: int | str = "auto",
@@ -122,9 +121,7 @@ def causal_shapley_values(
         default = DRAWS_PER_PLAYER * game.n_players * (1 if precision is None else 25)
         spent = int(resume.n_queries.max()) if isinstance(resume, Result) else 0
         options = replace(options, n_samples=max(default, spent))
-    warn_if_training(model, stochastic=True)
-    with keeping_statistics(model):
-        return solve(game, options, resume, run_type=_InterventionRun)
+    return solve(game, options, resume, run_type=_InterventionRun)
 
 
 class _InterventionRun(Run):

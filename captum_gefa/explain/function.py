@@ -21,7 +21,7 @@ def shapley_values(
     *,
     control_variate: str = "auto",
     sampling: str = "stratified",
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     precision: float | None = None,
     resume: Result | None = None,
     batch_size: int | str = "auto",
@@ -39,7 +39,7 @@ def shapley_values(
     n_players : int
         The number of players.
     n_samples : int, optional
-        A hard cap on queries, both end points included; at least 2. The default is 20 per
+        A hard cap on queries, end points and checks included; at least 2. The default is 20 per
         player, or 500 per player with `precision`. A cap of 2**n_players gives exact values.
     seed : int, optional
         Fixes the coalitions. None draws a seed from torch's global generator.
@@ -47,8 +47,9 @@ def shapley_values(
         What is fitted to the queries to reduce the error. "size" is the paper's.
     sampling : {"stratified", "bernoulli"}
         "bernoulli" is the paper's literal estimator, whose values do not add up exactly.
-    stochastic : bool
-        Whether the game may answer the same query differently.
+    stochastic : bool, optional
+        Whether the game may answer the same query differently. By default a repeated query tells.
+        Torch modules run in evaluation mode unless this is True.
     precision : float, optional
         Stop once the largest standard error is below this share of the largest value.
     resume : Result, optional

@@ -11,8 +11,9 @@ from captum_gefa.games.answers import Answer, given_answer
 from captum_gefa.games.generation import GenerationGame
 from captum_gefa.games.prompts import Fields, Messages, build_prompt
 from captum_gefa.games.text_players import Players
-from captum_gefa.games.token_models import TokenModel, unwrapped
+from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText, tokenize
+from captum_gefa.models.pipelines import GENERATION, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.result.totals import adding_up
 
@@ -37,7 +38,7 @@ def explain_generation(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
     """Shapley values of a prompt's parts for the log-probability of an answer.
@@ -81,22 +82,26 @@ def explain_generation(
         answer, and the other outputs, its tokens, sum to it. ``output_names[1:]`` spell the answer.
     """
     options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
-    model, tokenizer = unwrapped(model, tokenizer)
-    token_model = TokenModel(model, tokenizer, absence, mask_token)
-    built = build_prompt(tokenizer, prompt, fields, players)
+    reading, generating = {}, {}
+    if pipeline := Pipeline.of(model):
+        model, tokenizer = pipeline.bare_network(GENERATION), tokenizer or pipeline.source.tokenizer
+        reading, generating = pipeline.prompting, pipeline.generating
+    if answer is None and max_new_tokens is None:
+        max_new_tokens = generating.get("max_new_tokens")
+    token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
+    built = build_prompt(tokenizer, prompt, fields, players).after(reading.get("prefix") or "")
     tokens = tokenize(
         tokenizer,
         built.text,
         built.players,
         regions=built.regions,
-        add_special_tokens=not built.is_chat,
+        add_special_tokens=not built.is_chat and reading.get("add_special_tokens") is not False,
     )
     request = _request(token_model, tokens, answer, max_new_tokens)
-    game = GenerationGame(token_model, tokens, request, batch_size)
-    game.stochastic = stochastic
+    game = GenerationGame(token_model, tokens, request, batch_size, generating)
     if isinstance(resume, Result):
         game.remember(resume._parts[0].description)
-    return solve_and_finish(model, [game], options, resume, adding_up)
+    return solve_and_finish([game], options, resume, adding_up)
 
 
 def _request(

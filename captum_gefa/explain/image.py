@@ -6,11 +6,11 @@ from typing import Any
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.smoothed import SmoothedRun
 from captum_gefa.explain._finishing import run_type
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.image_input import is_batch, named_images
 from captum_gefa.games.image_models import class_names
 from captum_gefa.games.image_players import find_segments
 from captum_gefa.games.images import ImageGame, ImageModel
+from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 
@@ -35,7 +35,7 @@ def explain_image(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
     """Shapley values of an image's patches, superpixels or segments, or a ranking of its pixels.
@@ -87,17 +87,18 @@ def explain_image(
         pixels of the model's input, and `result.plot()` draws them on the image.
     """
     options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
-    if all(hasattr(model, name) for name in ("task", "model", "image_processor")):
-        pipeline: Any = model
-        model = pipeline.model
-        preprocess = pipeline.image_processor if preprocess is None else preprocess
+    if pipeline := Pipeline.of(model):
+        model = pipeline.bare_network(IMAGE)
+        preprocess = pipeline.source.image_processor if preprocess is None else preprocess
     by_pixel = isinstance(players, str) and players == "pixels"
     if smoothing is not None and not by_pixel:
         raise ValueError("smoothing needs players='pixels'")
     run = run_type(ranking, resume)
     if ranking and by_pixel:
         raise ValueError("ranking=True needs patches, superpixels or segments, not pixels")
-    classifier, labels = ImageModel(model, preprocess), class_names(model, preprocess)
+    classifier, labels = ImageModel(model, preprocess, stochastic), class_names(model, preprocess)
+    if pipeline:
+        classifier.problem_type = pipeline.problem_type
     images = named_images(image)
     cuts, targets = [players], [target]
     if is_batch(image):
@@ -109,16 +110,13 @@ def explain_image(
         segments = find_segments(canvas, cut, patch_size, n_superpixels)
         masked = classifier.masked(canvas, segments, baseline)
         games.append(ImageGame(classifier, masked, labels, classes, scale, batch_size))
-        games[-1].stochastic = bool(stochastic)
         games[-1].smooth(smoothing if by_pixel else 0)
     if len({len(game.target) if isinstance(game.target, list) else 0 for game in games}) > 1:
         raise ValueError("target must give every image one class, or lists of one length")
     if ranking and isinstance(games[0].target, list) and len(games[0].target) > 1:
         raise ValueError("ranking=True needs one target for each image, not a list of classes")
     _keep_classes(games, resume)
-    warn_if_training(model, stochastic)
-    with keeping_statistics(model):
-        return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else run)
+    return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else run)
 
 
 def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:

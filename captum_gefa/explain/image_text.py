@@ -6,11 +6,17 @@ from typing import Any
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
 from captum_gefa.games.image_input import is_list, named_images
-from captum_gefa.games.image_models import load_processor, unwrapped
+from captum_gefa.games.image_models import load_processor
 from captum_gefa.games.image_players import find_segments
 from captum_gefa.games.image_text import ImageTextGame, StringCaption, TokenCaption
 from captum_gefa.games.images import ImageModel
 from captum_gefa.games.text_players import Players, check_text
+from captum_gefa.games.token_models import TokenModel
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.forms import as_given
+from captum_gefa.models.modules import unwrapped
+from captum_gefa.models.pipelines import Pipeline
 from captum_gefa.result import Result
 
 
@@ -66,27 +72,33 @@ def explain_image_text(
     """
     options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
     pairs = _pairs(image, text)
+    if pipeline := Pipeline.of(model):
+        raise pipeline.refusal()
     if functions := isinstance(model, tuple | list):
         if len(model) != 2 or not all(map(callable, model)):
             raise TypeError("model must be two functions: (encode_images, encode_texts)")
         encode_image: Any = model[0]
-        vision = ImageModel(getattr(encode_image, "__self__", encode_image), processor)
+        owner = getattr(encode_image, "__self__", None)
+        vision = ImageModel(owner if callable(owner) else encode_image, processor)
+        reader: Any = Model(model[1])
     else:
         model = unwrapped(model)
         processor = _processor(model, processor)
         encode_image, vision = model.get_image_features, ImageModel(model, processor)
-    games = []
+        reader = TokenModel(model, processor.tokenizer, "remove", None)
+    encoder = Model(encode_image, first=as_given)
+    assumptions, games = Assumptions(encoder), []
     for (image_name, one), (text_name, words) in pairs:
         canvas = vision.canvas(image_name, one)
         segments = find_segments(canvas, players, patch_size, n_superpixels)
         caption = (
-            StringCaption(model[1], words, text_players)
+            StringCaption(reader, assumptions, words, text_players)
             if functions
-            else TokenCaption(model, processor.tokenizer, words, text_players, text_name)
+            else TokenCaption(reader, assumptions, words, text_players, text_name)
         )
         masked = vision.masked(canvas, segments, baseline)
-        games.append(ImageTextGame(encode_image, masked, caption, batch_size))
-    return solve_and_finish(vision.model, games, options, resume)
+        games.append(ImageTextGame(encoder, assumptions, masked, caption, batch_size))
+    return solve_and_finish(games, options, resume)
 
 
 def _processor(model: Any, processor: Any) -> Any:

@@ -7,10 +7,14 @@ from typing import Any
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
 from captum_gefa.games.text_classifier import ClassifierGame
-from captum_gefa.games.text_function import FunctionGame
+from captum_gefa.games.text_function import Answers, FunctionGame
 from captum_gefa.games.text_players import Players, check_text
-from captum_gefa.games.token_models import TokenModel, check_absence, unwrapped
+from captum_gefa.games.token_models import TokenModel, check_absence
 from captum_gefa.games.tokens import TokenizedText, TooLong, tokenize
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.findings import FINDINGS
+from captum_gefa.models.pipelines import ENTITIES, IMAGE, TEXT, Pipeline
 from captum_gefa.result import Result
 
 
@@ -34,7 +38,7 @@ def explain_text(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
-    stochastic: bool = False,
+    stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
     """Shapley values of a text's words, tokens, sentences or spans.
@@ -43,9 +47,10 @@ def explain_text(
     ----------
     model : callable
         With `tokenizer`, a Hugging Face classifier or any model from token ids to logits.
-        Without, a Hugging Face text-classification pipeline, or a function from a list of
-        strings (of pairs, with `text_pair`) to a score or a row of scores for each. Such a
-        function is never asked the same question twice, and `n_queries` counts what it was asked.
+        Without, a pipeline for classification, zero-shot topics, question answering (the context
+        is `text_pair`), entities or embeddings; or an estimator or a function from a list of
+        strings (of pairs, with `text_pair`) to a score or a row of scores for each. Only a check
+        asks such a function the same question twice, and `n_queries` counts what it was asked.
     text : str or list of str
         One text or several, of any lengths.
     tokenizer : Hugging Face tokenizer, optional
@@ -82,40 +87,63 @@ def explain_text(
         unpadded. `player_names` holds the players' texts.
     """
     options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
-    model, tokenizer = unwrapped(model, tokenizer)
+    pipeline = Pipeline.of(model)
     texts, pairs = _texts(text, text_pair)
     cuts = _players_of_each(players, len(texts), isinstance(text, str))
     names = ["text"] if isinstance(text, str) else [f"text {i}" for i in range(len(texts))]
     examples = list(zip(names, texts, pairs, cuts, _targets(target, len(texts)), strict=True))
     if not isinstance(truncation, bool):
         raise TypeError(f"truncation must be True or False, not {truncation!r}")
-    if tokenizer is None:
-        _check_function(model, absence, mask_token, scale, truncation)
-        settings = {"mask_token": mask_token, "batch_size": batch_size, "stochastic": stochastic}
-        return _explain_function(model, examples, settings, options, resume, ranking)
-    token_model = TokenModel(model, tokenizer, absence, mask_token)
+    problem, limit = None, None
+    if pipeline and pipeline.kind == TEXT and pipeline.reads_plainly:
+        model, tokenizer = pipeline.network, tokenizer or pipeline.source.tokenizer
+        problem, limit = pipeline.problem_type, pipeline.cut_length
+        truncation = truncation or limit is not None
+    if tokenizer is None or (pipeline and not problem):
+        mask_token = _check_function(model, pipeline, absence, mask_token, scale, truncation)
+        models = _string_models(model, pipeline, examples, stochastic)
+        settings = {"mask_token": mask_token, "batch_size": batch_size}
+        return _explain_function(models, examples, settings, options, resume, ranking)
+    token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
+    limit = min(filter(None, (limit, token_model.limit)), default=None)
     games = []
     for name, first, second, cut, label in examples:
-        tokens = _tokenized(token_model, first, second, cut, truncation, name)
-        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name))
-        games[-1].stochastic = stochastic
+        tokens = _tokenized(tokenizer, first, second, cut, limit, truncation, name)
+        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
-    return solve_and_finish(model, games, options, resume, ranking=ranking)
+    return solve_and_finish(games, options, resume, ranking=ranking)
+
+
+def _string_models(
+    model: Any, pipeline: Pipeline | None, examples: list[Any], stochastic: bool | None
+) -> list[Model]:
+    """One for each text: the same one, unless what it scores depends on the text."""
+    if pipeline is None or pipeline.kind not in FINDINGS:
+        if pipeline and pipeline.kind == IMAGE:
+            raise pipeline.refusal()
+        return [Model(model, stochastic)] * len(examples)
+    if pipeline.kind == ENTITIES and len(examples) > 1 and examples[0][-1] is None:
+        raise ValueError("target: texts differ in their entities, so name one for each text")
+    wholes = [text if pair is None else (text, pair) for _, text, pair, *_ in examples]
+    return [Model(FINDINGS[pipeline.kind](pipeline, whole), stochastic) for whole in wholes]
 
 
 def _explain_function(
-    function: Callable[..., Any],
+    models: list[Model],
     examples: list[Any],
     settings: dict[str, Any],
     options: Options,
     resume: Result | None,
     ranking: bool,
 ) -> Result:
-    settings = settings | {"answers": {}}  # one cache for all the texts
+    settings = settings | {"assumptions": Assumptions(models[0])}
+    caches: dict[Model, Answers] = {model: {} for model in models}
     games = [
-        FunctionGame(function, text, pair, cut, target=target, name=name, **settings)
-        for name, text, pair, cut, target in examples
+        FunctionGame(
+            own, text, pair, cut, answers=caches[own], target=target, name=name, **settings
+        )
+        for own, (name, text, pair, cut, target) in zip(models, examples, strict=True)
     ]
     if isinstance(resume, Result):
         for game, part, n_sent in zip(
@@ -127,21 +155,21 @@ def _explain_function(
         sent = [game.n_sent for game in games[: len(result)]]
         return replace(result, n_queries=result.n_queries.new_tensor(sent))
 
-    return solve_and_finish(function, games, options, resume, counted, ranking)
+    return solve_and_finish(games, options, resume, counted, ranking)
 
 
 def _tokenized(
-    model: TokenModel, text: str, pair: str | None, players: Players, truncation: bool, name: str
+    tokenizer: Any,
+    text: str,
+    pair: str | None,
+    players: Players,
+    limit: int | None,
+    truncation: bool,
+    name: str,
 ) -> TokenizedText:
     try:
         return tokenize(
-            model.tokenizer,
-            text,
-            players,
-            pair=pair,
-            limit=model.limit,
-            truncation=truncation,
-            name=name,
+            tokenizer, text, players, pair=pair, limit=limit, truncation=truncation, name=name
         )
     except TooLong as error:
         raise ValueError(
@@ -150,10 +178,14 @@ def _tokenized(
 
 
 def _check_function(
-    model: Any, absence: str, mask_token: str | None, scale: str | None, truncation: bool
-) -> None:
-    if not callable(model):
-        raise TypeError(f"model must be a loaded model or a function, not {type(model).__name__}")
+    model: Any,
+    pipeline: Pipeline | None,
+    absence: str,
+    mask_token: str | None,
+    scale: str | None,
+    truncation: bool,
+) -> str | None:
+    """Refuse what only a model of token ids can do, and return the mask token."""
     if hasattr(model, "get_input_embeddings"):
         raise ValueError("model reads token ids, so it needs its tokenizer: pass tokenizer=")
     check_absence(absence, mask_token)
@@ -161,8 +193,11 @@ def _check_function(
     for name, is_given in unusable.items():
         if is_given:
             raise ValueError(f"{name} needs a model of token ids and its tokenizer")
+    if absence == "mask" and pipeline:
+        mask_token = mask_token or getattr(pipeline.source.tokenizer, "mask_token", None)
     if absence == "mask" and not mask_token:
         raise ValueError("absence='mask' needs mask_token, the string that replaces a player")
+    return mask_token
 
 
 def _texts(text: Any, pair: Any) -> tuple[list[str], list[Any]]:

@@ -42,23 +42,22 @@ def given_answer(model: TokenModel, prompt: TokenizedText, answer: Any) -> Answe
     return Answer(ids, _decoder_lead(model) if separate else [])
 
 
-def generated_answer(model: TokenModel, input_ids: torch.Tensor, max_new_tokens: int) -> Answer:
+def generated_answer(
+    model: TokenModel, input_ids: torch.Tensor, max_new_tokens: int, options: dict[str, Any]
+) -> Answer:
     """What the model writes without sampling. The end token counts only if it is all there is."""
     generator: Any = model.model
     settings = generator.generation_config
-    ends = (
-        settings.eos_token_id
-        if isinstance(settings.eos_token_id, list)
-        else [settings.eos_token_id]
-    )
-    written = generator.generate(
+    end = options.get("eos_token_id", settings.eos_token_id)
+    ends = end if isinstance(end, list) else [end]
+    pad_id = model.pad_id if settings.pad_token_id is None else settings.pad_token_id
+    fixed = {"max_new_tokens": max_new_tokens, "return_dict_in_generate": False, "do_sample": False}
+    fixed |= dict.fromkeys(("temperature", "top_p", "top_k"))
+    written = model.caller.run(
+        generator.generate,
         input_ids=input_ids,
         attention_mask=torch.ones_like(input_ids),
-        max_new_tokens=max_new_tokens,
-        pad_token_id=model.pad_id if settings.pad_token_id is None else settings.pad_token_id,
-        return_dict_in_generate=False,
-        do_sample=False,
-        **dict.fromkeys(("temperature", "top_p", "top_k")),
+        **{"pad_token_id": pad_id} | options | fixed,
     )[0].tolist()
     if model.setting("is_encoder_decoder"):
         start = 1 + _count_special(model.tokenizer, written[1:-1])
@@ -81,9 +80,9 @@ def _encoded(tokenizer: Any, prompt: str | None, answer: str) -> list[int]:
 def _decoder_lead(model: TokenModel) -> list[int]:
     """The decoder's start token, then what the tokenizer puts before a target, such as <s>."""
     settings = getattr(model.model, "generation_config", None)
-    start = getattr(settings, "decoder_start_token_id", None)
-    start = model.setting("decoder_start_token_id") if start is None else start
-    if start is None:
+    names = ("decoder_start_token_id", "bos_token_id")  # as `generate` looks for it
+    starts = (own for name in names for own in (getattr(settings, name, None), model.setting(name)))
+    if (start := next((own for own in starts if own is not None), None)) is None:
         raise ValueError("model is an encoder-decoder, but has no decoder_start_token_id")
     sample = model.tokenizer(text_target="a", return_special_tokens_mask=True)
     return [start, *sample.input_ids[: sample.special_tokens_mask.index(0)]]

@@ -67,7 +67,7 @@ class AveragedGame(ModelGame):
         assert game.background_weights is not None
         self._game, self._link, self._weights = game, link, game.background_weights
         self.n_players, self.n_examples = game.n_players, game.n_examples
-        self.stochastic = game.stochastic
+        self.stochastic, self.assumptions = game.stochastic, game.assumptions
         self.rows_per_query = len(self._weights)
         self.batch_size = max(game.batch_size // self.rows_per_query, 1)
         # A pool of one, so that the base value is paid for once and not by each example.

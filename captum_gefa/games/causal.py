@@ -11,11 +11,11 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.batching import device_of, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.containers import column_names, settled
 from captum_gefa.games.function import FunctionGame
-from captum_gefa.games.outputs import as_output
 from captum_gefa.games.targets import Target
+from captum_gefa.models import Model
 
 Order = Sequence[Iterable[int | str] | int | str]
 
@@ -79,22 +79,22 @@ class InterventionGame(FunctionGame):
 
     def __init__(
         self,
-        model: Callable[[Any], Any],
+        model: Any,
         x: Any,
         sampler: Callable[[Any, Any, Any], Any],
         target: Any,
         player_names: Sequence[str] | None,
         batch_size: int | str,
     ) -> None:
-        for name, function in (("model", model), ("sampler", sampler)):
-            if not callable(function):
-                raise TypeError(f"{name} must be callable, not {type(function).__name__}")
+        model = Model(model)  # only the sampler is random
+        if not callable(sampler):
+            raise TypeError(f"sampler must be callable, not {type(sampler).__name__}")
         self.sampler, self.target = sampler, Target(target, 1)
-        self.numpy = not isinstance(x, Tensor) and not isinstance(model, torch.nn.Module)
+        self.numpy = not isinstance(x, Tensor) and not isinstance(model.source, torch.nn.Module)
         self.x = _one_row(
             x := settled(x), torch.float64 if self.numpy else torch.get_default_dtype()
         )
-        device = "cpu" if self.numpy else device_of(model, self.x.device)
+        device = "cpu" if self.numpy else model.device(self.x.device)
         if player_names is None and hasattr(x, "iloc"):
             player_names = list(x.keys())
         elif player_names is None and (columns := column_names(x)):
@@ -111,8 +111,7 @@ class InterventionGame(FunctionGame):
 
     def evaluate(self, queries: Queries) -> Tensor:
         batches = self._draw(queries.masks).split(self.batch_size)
-        outputs = [as_output(self.value(self._for_user(rows))).clone() for rows in batches]
-        joined = torch.cat([torch.atleast_1d(output) for output in outputs])
+        joined = torch.cat([self.model(self._for_user(rows)).clone() for rows in batches])
         return self.target.select(joined, queries.examples)
 
     def fingerprint(self) -> dict[str, str]:

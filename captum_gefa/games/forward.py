@@ -1,33 +1,28 @@
 """A model with its extra arguments and target, for rows drawn from a batch of examples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from numbers import Real
-from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from captum_gefa._digest import digest
-from captum_gefa.games.batching import in_sight
-from captum_gefa.games.memory_format import MemoryFormat
 from captum_gefa.games.targets import Target
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.memory_format import MemoryFormat
 
 
 class Forward:
     """Calls `model(*inputs, *args)` and picks the target, by Captum's conventions."""
 
     def __init__(
-        self, model: Callable[..., Any], n_examples: int, target: Any, args: tuple[Any, ...]
+        self, assumptions: Assumptions, like: Tensor, target: Any, args: tuple[Any, ...]
     ) -> None:
-        if not callable(model):
-            raise TypeError(f"the model must be callable, not {type(model).__name__}")
-        self.model = model
-        self.n_examples = n_examples
-        self.target = Target(target, n_examples)
-        self.args = args
-        self._formatted = MemoryFormat(model)
+        assert assumptions.model is not None
+        self.model, self.n_examples, self.args = assumptions.model, len(like), args
+        self.target = Target(target, self.n_examples)
+        self._formatted = MemoryFormat(self.model.module, assumptions, like)
 
     @property
     def same_for_all(self) -> bool:
@@ -35,20 +30,12 @@ class Forward:
         plain = Tensor | Real | str | bytes | None
         return all(isinstance(arg, plain) and not _has_rows(arg) for arg in self.args)
 
-    @property
-    def closes_over_batch(self) -> bool:
-        """The model names, or holds as an attribute, an array with a row for each example."""
-        named = in_sight(self.model)
-        held = [value for item in named for value in _attributes(item)]
-        arrays = (item for item in named + held if isinstance(item, Tensor | np.ndarray))
-        return self.n_examples > 1 and any(a.shape[:1] == (self.n_examples,) for a in arrays)
-
     def call(self, inputs: tuple[Tensor, ...], examples: Tensor) -> Any:
         """What the model returns for rows that belong to `examples`."""
         args = [self._argument(arg, examples) for arg in self.args]
         inputs = tuple(map(self._formatted, inputs))
         try:
-            return self.model(*inputs, *args)
+            return self.model.answer(*inputs, extra=args)
         except Exception as error:
             for note in self._reshapings(args, examples):
                 error.add_note(note)
@@ -67,7 +54,7 @@ class Forward:
                     f"{tuple(given.shape)} to {tuple(sent.shape)}. If it is the same for all "
                     "examples, bind it in the model's function."
                 )
-        if len(examples) != self.n_examples and self.closes_over_batch:
+        if len(examples) != self.n_examples and self.n_examples > 1:
             yield (
                 f"This call held {len(examples)} rows, not the batch's {self.n_examples}. Data "
                 "that differs by example follows them only as a tensor in additional_forward_args."
@@ -86,11 +73,6 @@ class Forward:
 
 def _has_rows(arg: Any) -> bool:
     return isinstance(arg, Tensor) and arg.ndim > 0 and len(arg) != 1
-
-
-def _attributes(item: object) -> list[Any]:
-    """An object's own attributes. A network's weights and buffers are not among them."""
-    return [] if isinstance(item, ModuleType) else list(getattr(item, "__dict__", {}).values())
 
 
 def _dense_parts(arg: Any) -> Any:

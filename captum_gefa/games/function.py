@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.forms import as_given
 
 
 class FunctionGame(ModelGame):
@@ -22,12 +24,13 @@ class FunctionGame(ModelGame):
         *,
         batch_size: int | str = "auto",
         device: torch.device | str = "cpu",
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         player_names: Sequence[str] | None = None,
     ) -> None:
-        if not callable(value):
+        if not (callable(value) or hasattr(value, "predict")):
             raise TypeError(f"value must be a function of masks, not {type(value).__name__}")
-        self.value, self.stochastic = value, bool(stochastic)
+        self.model = Model.of(value, stochastic, first=as_given)
+        self.stochastic, self.assumptions = stochastic, Assumptions(self.model)
         self.n_players = whole_number("n_players", n_players, minimum=1)
         self.device = torch.device(device)
         self.shrinks = batch_size == "auto"
@@ -41,13 +44,7 @@ class FunctionGame(ModelGame):
             )
 
     def evaluate(self, queries: Queries) -> Tensor:
-        outputs = self.value(queries.masks)
-        if isinstance(outputs, Tensor):
-            return outputs
-        array = np.asarray(outputs)
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"value must return numbers, not {type(outputs).__name__}")
-        return torch.from_numpy(array.astype(np.float64))
+        return self.model(queries.masks)
 
     def fingerprint(self) -> dict[str, str]:
         return {}

@@ -1,18 +1,20 @@
 """The game of a language model: masked prompts in, an answer's log-probabilities out."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries, Rows, sum_dtype, upload
+from captum_gefa.engine.game import Queries, sum_dtype, upload
 from captum_gefa.games.answers import Answer, generated_answer
 from captum_gefa.games.base import Description
-from captum_gefa.games.narrowing import gathered, only_at
 from captum_gefa.games.token_game import TokenGame
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
+from captum_gefa.models.assumptions import SKIPPING
+from captum_gefa.models.modules import takes_hooks
+from captum_gefa.models.narrowing import gathered, only_at
 
 TOTAL_NAME = "(whole answer)"
 #: A token in a batch holds about as much memory as this many logits.
@@ -22,7 +24,7 @@ _LOGITS_PER_TOKEN = 8192
 class GenerationGame(TokenGame):
     """Outputs are the whole answer's log-probability, then each of its tokens'.
 
-    `answer` is an `Answer`, or the most tokens to generate when the first query comes.
+    `answer` is an `Answer`, or the most tokens to generate, with `generating`, at the first query.
     """
 
     def __init__(
@@ -31,19 +33,27 @@ class GenerationGame(TokenGame):
         prompt: TokenizedText,
         answer: Answer | int,
         batch_size: int | str = "auto",
+        generating: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(model.masked_ids(prompt), prompt.players.n_players)
         self.model, self.prompt, self.request = model, prompt, answer
         self.answer = answer if isinstance(answer, Answer) else None
         self.separate = bool(model.setting("is_encoder_decoder"))
+        self.generating = generating or {}
+        self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
         self.set_batching(batch_size)
+        model.offer_padding()
+        self._head = getattr(model.model, "get_output_embeddings", lambda: None)()
+        if self._head is not None and takes_hooks(model.model):
+            self.assumptions.offer(SKIPPING)
         self._check_length(len(answer.ids) if isinstance(answer, Answer) else answer)
 
-    def batches(self, queries: Queries) -> Iterator[Rows]:
-        n_tokens = len(self._answer().ids)
+    def tokens_in_row(self, width: int) -> int:
+        n_answer = len(self._answer().ids)
+        narrow = self.separate or self.assumptions.holds(SKIPPING)
         vocabulary = self.model.setting("vocab_size") or len(self.model.tokenizer)
-        self.added_tokens = n_tokens + n_tokens * vocabulary // _LOGITS_PER_TOKEN
-        return super().batches(queries)
+        n_logits = (n_answer if narrow else width + n_answer) * vocabulary
+        return width + n_answer + n_logits // _LOGITS_PER_TOKEN
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
         answer = self._answer()
@@ -84,13 +94,14 @@ class GenerationGame(TokenGame):
             assert isinstance(self.request, int)
             everyone = torch.ones(1, self.n_players, dtype=torch.bool, device=self.device)
             prompt = self.tokens.inputs(Queries.of(everyone))["input_ids"]
-            self.answer = generated_answer(self.model, prompt, self.request)
+            self.answer = generated_answer(self.model, prompt, self.request, self.generating)
         return self.answer
 
     def _logits_at(self, inputs: dict[str, Tensor], positions: Tensor) -> Tensor:
         """(rows, answer tokens, vocabulary), computing no others if the model shows its head."""
-        head = getattr(self.model.model, "get_output_embeddings", lambda: None)()
-        with only_at(head, positions) as narrowed:
+        with only_at(
+            self._head if self.assumptions.holds(SKIPPING) else None, positions
+        ) as narrowed:
             logits = self.model.logits(**inputs)
         if logits.ndim != 3:
             raise ValueError(
@@ -114,14 +125,17 @@ class GenerationGame(TokenGame):
 def _with_answer(
     inputs: dict[str, Tensor], answer: Tensor, pad_id: int
 ) -> tuple[dict[str, Tensor], Tensor]:
-    """Write the answer after each prompt. Padding comes last, where no earlier token sees it."""
+    """Write the answer after each prompt. Padding comes last, where no earlier token sees it.
+
+    Positions count from the end, since prompt tuning puts tokens of its own first.
+    """
     lengths = inputs["attention_mask"].sum(1, keepdim=True)
     n_read = answer.shape[1] - 1  # nothing is predicted from the last token
     positions = lengths - 1 + torch.arange(n_read + 1, device=answer.device)
     ids = nn.functional.pad(inputs["input_ids"], (0, n_read), value=pad_id)
     ids = ids.scatter(1, positions[:, 1:], answer[:, :-1])
     real = torch.arange(ids.shape[1], device=ids.device) < lengths + n_read
-    return {"input_ids": ids, "attention_mask": real.long()}, positions
+    return {"input_ids": ids, "attention_mask": real.long()}, positions - ids.shape[1]
 
 
 def _with_decoder(inputs: dict[str, Tensor], answer: Answer) -> tuple[dict[str, Tensor], Tensor]:
@@ -129,4 +143,4 @@ def _with_decoder(inputs: dict[str, Tensor], answer: Answer) -> tuple[dict[str, 
     read = upload(torch.tensor(answer.lead + answer.ids[:-1]), ids.device).repeat(len(ids), 1)
     positions = torch.arange(len(answer.lead) - 1, read.shape[1], device=ids.device)
     inputs = {"input_ids": ids, "attention_mask": mask, "decoder_input_ids": read}
-    return inputs, positions.expand(len(ids), -1)
+    return inputs, positions.expand(len(ids), -1) - read.shape[1]

@@ -9,18 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
+from captum_gefa.models.modules import unwrapped
 
 #: From a PIL image to (channels, height, width).
 Transform = Callable[[Any], Tensor]
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-
-
-def unwrapped(model: Any) -> Any:
-    """The model inside `torch.compile` or a data-parallel wrapper."""
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module)
-    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
 def library(thing: Any) -> str | None:

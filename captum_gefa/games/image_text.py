@@ -13,11 +13,12 @@ from captum_gefa.engine.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.image_players import MaskedImage
-from captum_gefa.games.outputs import as_output
 from captum_gefa.games.text_function import FunctionGame
 from captum_gefa.games.text_players import Players
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TooLong, tokenize
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
 
 #: The most numbers that a memory of embeddings holds.
 MEMORY = 2**24
@@ -26,12 +27,14 @@ MEMORY = 2**24
 class Embeddings:
     """Unit vectors from an encoder, which is not asked again for what it has encoded."""
 
-    def __init__(self, what: str) -> None:
-        self.what = what
+    def __init__(self, what: str, encoder: Model, assumptions: Assumptions) -> None:
+        self.what, self.encoder, self.assumptions = what, encoder, assumptions
         self._known: dict[Hashable, Tensor] = {}
 
     def __call__(self, keys: Sequence[Hashable], encode: Callable[[list[int]], Any]) -> Tensor:
         """One vector per key. `encode` gets the positions of the keys that are new."""
+        if self.assumptions.repeating or self.assumptions.noisy:
+            return self._unit(encode(list(range(len(keys)))), len(keys))
         new = {key: row for row, key in enumerate(keys) if key not in self._known}
         vectors = self._unit(encode(list(new.values())), len(new)) if new else ()
         fresh = dict(zip(new, vectors, strict=True))
@@ -42,7 +45,7 @@ class Embeddings:
         return found
 
     def _unit(self, output: Any, count: int) -> Tensor:
-        vectors = as_output(getattr(output, "pooler_output", output))
+        vectors = self.encoder.read(getattr(output, "pooler_output", output), count)
         if vectors.ndim != 2 or len(vectors) != count:
             raise ValueError(
                 f"the {self.what} encoder was given {count} rows and returned shape "
@@ -54,18 +57,20 @@ class Embeddings:
 class TokenCaption:
     """A text for a Hugging Face model, tokenised once. Absent words lose their tokens."""
 
-    def __init__(self, model: Any, tokenizer: Any, text: str, players: Players, name: str) -> None:
-        reader = TokenModel(model, tokenizer, "remove", None)
+    def __init__(
+        self, reader: TokenModel, assumptions: Assumptions, text: str, players: Players, name: str
+    ) -> None:
+        tokenizer, self._encoder = reader.tokenizer, Model(reader.model.get_text_features)  # type: ignore[attr-defined]
         try:
             tokens = tokenize(tokenizer, text, players, limit=reader.limit, name=name)
         except TooLong as error:
             raise ValueError(f"{error}; shorten it") from None
-        self.model, self.players = model, tokens.players
+        self.players = tokens.players
         self._ids = replace(reader.masked_ids(tokens), pad_id=tokenizer.pad_token_id or 0)
         # SigLIP reads the last position, so it needs rows padded to its full width.
-        self._width = reader.limit if "siglip" in model.config.model_type else None
+        self._width = reader.limit if "siglip" in reader.config.model_type else None
         self._inputs = {"input_ids", *tokenizer.model_input_names}
-        self._embeddings = Embeddings("text")
+        self._embeddings = Embeddings("text", self._encoder, assumptions)
         self.active = self._ids.sizes(self.players.n_players)[0] > 0
 
     def __call__(self, masks: Tensor) -> Tensor:
@@ -77,7 +82,7 @@ class TokenCaption:
 
         def encode(rows: list[int]) -> Any:
             given = {k: self._padded(k, v[rows]) for k, v in inputs.items() if k in self._inputs}
-            return self.model.get_text_features(**given)
+            return self._encoder.run(self._encoder.function, **given)
 
         return self._embeddings(keys, encode)
 
@@ -90,10 +95,12 @@ class TokenCaption:
 class StringCaption:
     """A text for a function from strings to vectors."""
 
-    def __init__(self, encode: Callable[[list[Any]], Any], text: str, players: Players) -> None:
-        self._encode = encode
-        self._writer = FunctionGame(encode, text, None, players, answers={})
-        self._embeddings = Embeddings("text")
+    def __init__(
+        self, encoder: Model, assumptions: Assumptions, text: str, players: Players
+    ) -> None:
+        self._encode = encoder.answer
+        self._writer = FunctionGame(encoder, text, None, players, answers={})
+        self._embeddings = Embeddings("text", encoder, assumptions)
         self.players = self._writer.players
         self.active = torch.ones(self.players.n_players, dtype=torch.bool)
 
@@ -107,17 +114,19 @@ class ImageTextGame(ModelGame):
 
     def __init__(
         self,
-        encode_image: Callable[[Tensor], Any],
+        encoder: Model,
+        assumptions: Assumptions,
         image: MaskedImage,
         caption: TokenCaption | StringCaption,
         batch_size: int | str,
     ) -> None:
-        self.encode_image, self.image, self.caption = encode_image, image, caption
+        self.encode_image, self.image, self.caption = encoder.answer, image, caption
+        self.stochastic, self.assumptions = None, assumptions
         self.n_parts = image.segments.count
         self.n_players = self.n_parts + caption.players.n_players
         self.device = image.inputs.device
-        self._embeddings = Embeddings("image")
-        set_batch_size(self, batch_size, "batch_size", image.inputs.numel(), encode_image)
+        self._embeddings = Embeddings("image", encoder, assumptions)
+        set_batch_size(self, batch_size, "batch_size", image.inputs.numel(), encoder)
 
     def evaluate(self, queries: Queries) -> Tensor:
         parts, words = queries.masks[:, : self.n_parts], queries.masks[:, self.n_parts :]

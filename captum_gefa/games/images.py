@@ -2,26 +2,28 @@
 
 import difflib
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games import image_models
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.batching import device_of, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.blur import PAPER_SIDE
 from captum_gefa.games.canvas import Canvas
 from captum_gefa.games.image_players import MaskedImage, Segments
-from captum_gefa.games.memory_format import MemoryFormat
-from captum_gefa.games.outputs import as_logits
-from captum_gefa.games.scales import SCALES, scaled
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.forms import as_given
+from captum_gefa.models.memory_format import MemoryFormat
+from captum_gefa.models.modules import unwrapped
+from captum_gefa.models.scales import SCALES, scaled
 
 #: The paper's blur of its masks, for 299 x 299 pixels.
 PAPER_SMOOTHING = 11.0
@@ -30,14 +32,13 @@ PAPER_SMOOTHING = 11.0
 class ImageModel:
     """What the games of several images share: the model, and how its input is prepared."""
 
-    def __init__(self, model: Callable[..., Any], preprocess: Any) -> None:
-        if not callable(model):
-            raise TypeError(f"model must be a loaded model or a function, not {model!r:.80}")
-        self.model = model
+    def __init__(self, model: Any, preprocess: Any, stochastic: bool | None = None) -> None:
+        self.model, self.caller = model, Model(model, stochastic, first=as_given)
+        self.assumptions = Assumptions(self.caller)
+        self.problem_type = getattr(getattr(unwrapped(model), "config", None), "problem_type", None)
         self.library = image_models.library(model)
         self._as_is = preprocess is False
         self._transform = image_models.find_transform(model, preprocess)
-        self._formatted = MemoryFormat(model)
 
     def canvas(self, name: str, image: Any) -> Canvas:
         channels = image_models.input_channels(self.model)
@@ -45,17 +46,15 @@ class ImageModel:
 
     def masked(self, canvas: Canvas, segments: Segments, baseline: Any) -> MaskedImage:
         """The image on the model's device and in the dtype of its weights."""
-        owner = getattr(self.model, "__self__", self.model)
-        weights = owner.parameters() if isinstance(owner, nn.Module) else ()
-        dtype = next((w.dtype for w in weights if w.is_floating_point()), torch.get_default_dtype())
-        device = device_of(self.model, canvas.inputs.device)
-        return MaskedImage(canvas, segments, baseline, device, dtype)
+        dtype = self.caller.dtype or torch.get_default_dtype()
+        return MaskedImage(
+            canvas, segments, baseline, self.caller.device(canvas.inputs.device), dtype
+        )
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        pixels = self._formatted(pixels)
-        named = self.library == "transformers"
-        output = self.model(pixel_values=pixels) if named else self.model(pixels)
-        return as_logits(output, "AutoModelForImageClassification")
+        if self.library == "transformers":
+            return self.caller.by_name(len(pixels), pixel_values=pixels)
+        return self.caller(pixels)
 
 
 class ImageGame(ModelGame):
@@ -76,12 +75,13 @@ class ImageGame(ModelGame):
         self.target = _target(target, labels)
         #: The classes that are explained; with no target, known after the first query.
         self.classes = self.target
-        config = getattr(image_models.unwrapped(model.model), "config", None)
-        self.problem_type = getattr(config, "problem_type", None)
+        self.problem_type = model.problem_type
+        self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
+        self._formatted = MemoryFormat(model.caller.module, self.assumptions, image.inputs[None])
         if scale is not None:
             one_of("scale", scale, SCALES)
         self.scale = scale
-        set_batch_size(self, batch_size, "batch_size", image.inputs.numel(), model.model)
+        set_batch_size(self, batch_size, "batch_size", image.inputs.numel(), model.caller)
 
     def smooth(self, smoothing: float | None) -> None:
         """Set the blur of pixel masks. The default is the paper's, in proportion to the image."""
@@ -132,7 +132,7 @@ class ImageGame(ModelGame):
         return replace(self.image.describe(), output_names=names, notes={"classes": self.classes})
 
     def _scores(self, masks: Tensor) -> Tensor:
-        scores = self.model(self.image(masks))
+        scores = self.model(self._formatted(self.image(masks)))
         if scores.ndim > 2:
             raise ValueError(
                 f"the model returned shape {tuple(scores.shape)}, not one score or one row of "

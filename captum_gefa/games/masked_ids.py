@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.embeddings import zeroed
+from captum_gefa.models.embeddings import zeroed
 
 ABSENCES = ("remove", "mask", "zero")
 
@@ -24,8 +24,8 @@ class MaskedIds:
     absence: str = "remove"
     #: For absence="mask".
     mask_id: int | None = None
-    #: For absence="zero": the `nn.Embedding` modules that the ids go through.
-    embeddings: tuple[nn.Embedding, ...] = ()
+    #: For absence="zero": the model's `unused_id`.
+    zero_id: int | None = None
     #: Fills short rows. None: the model cannot ignore padding, so a batch has rows of one length.
     pad_id: int | None = None
     #: (examples, width) bool, False on the padding of `ids`. None: there is no padding.
@@ -41,7 +41,7 @@ class MaskedIds:
         one_of("absence", self.absence, ABSENCES)
         if self.absence == "mask" and self.mask_id is None:
             raise ValueError("absence='mask' needs the id of a mask token")
-        if self.absence == "zero" and not self.embeddings:
+        if self.absence == "zero" and self.zero_id is None:
             raise ValueError("absence='zero' needs the model's token embedding")
         if self.absence == "remove" and self.keep_width and self.pad_id is None:
             raise ValueError("removing tokens from rows of a fixed width needs a padding id")
@@ -58,7 +58,7 @@ class MaskedIds:
         if self.absence == "remove":
             kept = kept & ~absent
         else:
-            stand_in = self.mask_id if self.absence == "mask" else self._zero_id
+            stand_in = self.mask_id if self.absence == "mask" else self.zero_id
             inputs["input_ids"] = inputs["input_ids"].masked_fill(absent, stand_in or 0)
         if self.absence == "remove" or not self.keep_width:
             inputs, kept = self._closed_up(inputs, kept, width)
@@ -83,13 +83,7 @@ class MaskedIds:
 
     def zeroing(self) -> AbstractContextManager[Any]:
         """A context in which absent tokens get the zero vector, if that is their absence."""
-        if self.absence != "zero":
-            return nullcontext()
-        return zeroed(self.embeddings, self._zero_id)
-
-    @property
-    def _zero_id(self) -> int:
-        return max(embedding.num_embeddings for embedding in self.embeddings)
+        return nullcontext() if self.zero_id is None else zeroed(self.zero_id)
 
     @cached_property
     def _real(self) -> Tensor:

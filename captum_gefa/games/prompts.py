@@ -8,7 +8,15 @@ from string import Formatter
 from typing import Any
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.text_players import UNITS, Players, Span, TextPlayers, check_text, stripped
+from captum_gefa.games.text_players import (
+    UNITS,
+    Players,
+    Span,
+    TextPlayers,
+    check_text,
+    split,
+    stripped,
+)
 from captum_gefa.games.tokens import Part, Parts
 
 Messages = Sequence[Mapping[str, Any]]
@@ -27,6 +35,21 @@ class Prompt:
     players: Players | TextPlayers | Parts
     regions: list[Span]
     is_chat: bool
+
+    def after(self, prefix: str) -> "Prompt":
+        """With a fixed text before it. A chat takes none, as in a pipeline."""
+        if self.is_chat or not prefix:
+            return self
+        text, n, players = prefix + self.text, len(prefix), self.players
+        if isinstance(players, Parts):
+            spans = [(part.span[0] + n, part.span[1] + n) for part in players.parts]
+            players = Parts([replace(a, span=b) for a, b in zip(players.parts, spans, strict=True)])
+        elif not isinstance(players, str):
+            own = players if isinstance(players, TextPlayers) else split(self.text, players, None)
+            players = replace(
+                own, text=text, spans=tuple((a + n, b + n, i) for a, b, i in own.spans)
+            )
+        return Prompt(text, players, [(a + n, b + n) for a, b in self.regions], False)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Rows of a table, or arrays of any shape, explained against a weighted background."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +13,12 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.batching import auto_batch_size, device_of, modules_of, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.containers import is_frame
 from captum_gefa.games.table_players import find_players
 from captum_gefa.games.table_rows import ArrayTable, Table, as_array
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
 
 #: Rows are compared with their references about this many cells at a time.
 _CHUNK_CELLS = 2**20
@@ -27,8 +29,8 @@ class TableGame(ModelGame):
 
     Parameters
     ----------
-    model : callable
-        From rows, of the kind that `inputs` is, to (rows, *outputs) numbers.
+    model : Model
+        It gets rows of the kind that `inputs` is. Anything else is taken for a deterministic one.
     inputs, background : array, tensor, sparse matrix or DataFrame
         Neither is changed. Two frames are matched by column name.
     weights : array, optional
@@ -48,7 +50,7 @@ class TableGame(ModelGame):
 
     def __init__(
         self,
-        model: Callable[[Any], Any],
+        model: Any,
         inputs: Any,
         background: Any,
         weights: Any = None,
@@ -57,9 +59,10 @@ class TableGame(ModelGame):
         feature_names: Sequence[str] | None = None,
         batch_size: int | str = "auto",
         keep_index: bool = False,
-        stochastic: bool = False,
+        assumptions: Assumptions | None = None,
     ) -> None:
-        self.model, self.stochastic = model, stochastic
+        self.model = model = Model.of(model, stochastic=False)
+        self.stochastic, self.assumptions = model.stochastic, assumptions or Assumptions(model)
         self.table = table = _table(inputs, background, keep_index)
         self.background_weights = _weights(weights, table.n_references)
         names = _checked_names(feature_names, table)
@@ -68,12 +71,12 @@ class TableGame(ModelGame):
             self.players = replace(self.players, element_names=names)
         self.n_players, self.n_examples = self.players.count, table.n_examples
         self._chunk = max(_CHUNK_CELLS // math.prod(table.shape), 1)
-        size_batches(self, batch_size, math.prod(table.shape), model)
+        set_batch_size(self, batch_size, "batch_size", math.prod(table.shape), model)
 
     def evaluate(self, queries: Queries) -> Tensor:
         keep = self.players.elements(queries.masks)
         rows = self.table.mix(keep, queries.examples.numpy(), queries.references.numpy())
-        return as_outputs(self.model(rows))
+        return self.model(rows)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         chunks = zip(examples.split(self._chunk), references.split(self._chunk), strict=True)
@@ -104,7 +107,7 @@ class TableGame(ModelGame):
 class _Background(ModelGame):
     def __init__(self, game: TableGame) -> None:
         self._game, self.n_players = game, game.n_players
-        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
 
     def evaluate(self, queries: Queries) -> Tensor:
         return self._game.evaluate(replace(queries, examples=torch.zeros_like(queries.examples)))
@@ -114,28 +117,6 @@ class _Background(ModelGame):
 
     def fingerprint(self) -> dict[str, str]:
         return self._game.fingerprint()
-
-
-def size_batches(game: ModelGame, batch_size: int | str, row_size: int, model: object) -> None:
-    """`set_batch_size` for a game that masks on the CPU, wherever its model runs."""
-    set_batch_size(game, batch_size, "batch_size", row_size, model)
-    if game.shrinks and (modules := modules_of(model)):
-        game.batch_size = auto_batch_size(device_of(modules[0]), row_size, model)
-
-
-def as_outputs(outputs: Any) -> Tensor:
-    """What a model returned, as a tensor."""
-    if isinstance(outputs, Tensor):
-        return outputs
-    array = np.asarray(outputs)
-    if array.dtype == object and array.ndim and not any(isinstance(x, str) for x in array.flat):
-        array = array.astype(np.float64)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"the model must return numbers, not {type(outputs).__name__} of {array.dtype}; "
-            "for a classifier, explain its probabilities and not its labels"
-        )
-    return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
 
 
 def _table(inputs: Any, background: Any, keep_index: bool) -> Table:

@@ -13,11 +13,15 @@ from captum_gefa.engine.game import Game, Queries, Rows, sum_dtype
 from captum_gefa.engine.querying import ask
 from captum_gefa.games import tensor_arguments as arguments
 from captum_gefa.games.base import Description, Layout, ModelGame
-from captum_gefa.games.batching import row_size_of, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.forward import Forward
 from captum_gefa.games.mixing import Mixer
-from captum_gefa.games.outputs import as_output, with_rows
 from captum_gefa.games.tensor_arguments import Tensors
+from captum_gefa.models import Model
+from captum_gefa.models.answers import with_rows
+from captum_gefa.models.assumptions import BATCHES, REGROUPING, Assumptions
+from captum_gefa.models.devices import row_size_of
+from captum_gefa.models.forms import as_given
 
 _COMPARED_AT_ONCE = 2**22
 
@@ -29,6 +33,8 @@ class TensorGame(ModelGame):
 
     Parameters
     ----------
+    model : Model
+        Anything else is taken for a deterministic one.
     batch_size : int or "auto"
         Copies of the batch in one call if `aligned`, otherwise rows. Error messages call it
         `batch_name`.
@@ -39,7 +45,7 @@ class TensorGame(ModelGame):
 
     def __init__(
         self,
-        model: Callable[..., Any],
+        model: Any,
         inputs: Tensor | Tensors,
         baselines: Any = None,
         target: Any = None,
@@ -48,18 +54,18 @@ class TensorGame(ModelGame):
         *,
         frozen: Any = None,
         background: Any = None,
-        stochastic: bool = False,
         batch_size: int | str = "auto",
         batch_name: str = "batch_size",
         aligned: bool = True,
+        assumptions: Assumptions | None = None,
     ) -> None:
-        if stochastic not in (True, False):
-            raise TypeError(f"stochastic must be True or False, not {stochastic!r}")
+        self.model = model = Model.of(model, stochastic=False, first=as_given)
         self.inputs = arguments.check_inputs(inputs)
         self.is_tuple = isinstance(inputs, tuple)
         self.n_examples, self.device = len(self.inputs[0]), self.inputs[0].device
-        self.stochastic, self.aligned = bool(stochastic), aligned
-        self.forward = Forward(model, self.n_examples, target, args)
+        self.stochastic, self.aligned = model.stochastic, aligned
+        self.assumptions = assumptions or Assumptions(model)
+        self.forward = Forward(self.assumptions, self.inputs[0], target, args)
         self._set_references(baselines, background)
         self.groups = arguments.check_feature_mask(feature_mask, self.inputs)
         self.frozen = arguments.check_frozen(frozen, self.inputs)
@@ -67,6 +73,15 @@ class TensorGame(ModelGame):
         self.n_players = len(self.ids)
         self._spreads = [_spreader(players) for players in self.players]
         set_batch_size(self, batch_size, batch_name, row_size_of(*self.inputs), model)
+        if aligned and self.shrinks and self.stochastic is None:
+            self.assumptions.offer(BATCHES)
+        if self._may_share_base:
+            self.regroup()
+
+    def regroup(self) -> None:
+        """Offer calls that are not whole copies of the batch. A function may count on those."""
+        if self.aligned and self.n_examples > 1:
+            self.assumptions.offer(REGROUPING)
 
     def masked(self, queries: Queries) -> Tensors:
         """The model's inputs for these queries, as new tensors."""
@@ -83,7 +98,7 @@ class TensorGame(ModelGame):
 
     def read(self, answer: Any, queries: Queries) -> Tensor:
         """The targets in what the model returned."""
-        output = with_rows(as_output(answer), len(queries))
+        output = with_rows(self.model.read(answer, len(queries)), len(queries))
         return self.forward.target.select(output, queries.examples)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
@@ -93,8 +108,8 @@ class TensorGame(ModelGame):
 
     def background_outputs(self) -> tuple[Tensor, int]:
         pool = torch.arange(len(self.references[0]), device=self.device)
-        shared = self.forward.same_for_all and not any(frozen.any() for frozen in self.frozen)
-        if shared and not (self.aligned and self.forward.closes_over_batch):
+        doubted = REGROUPING in self.assumptions.offered and not self.assumptions.holds(REGROUPING)
+        if self._may_share_base and not doubted:
             return ask(_PoolGame(self), self._empty(pool, pool)).transpose(0, 1), len(pool)
         examples = torch.arange(self.n_examples, device=self.device)
         queries = self._empty(examples.repeat(len(pool)), pool.repeat_interleave(len(examples)))
@@ -131,6 +146,13 @@ class TensorGame(ModelGame):
         rows = len(self.references[0])
         dtype = sum_dtype(self.device)
         self.background_weights = torch.full((rows,), 1 / rows, dtype=dtype, device=self.device)
+
+    @cached_property
+    def _may_share_base(self) -> bool:
+        """With every player absent, no argument tells the examples apart."""
+        if self.background_weights is None:
+            return False
+        return self.forward.same_for_all and not any(frozen.any() for frozen in self.frozen)
 
     @cached_property
     def _whole_batch(self) -> list[Mixer]:
@@ -177,12 +199,13 @@ class _PoolGame(Game):
     def __init__(self, game: TensorGame) -> None:
         self.game = game
         self.n_players, self.device = game.n_players, game.device
-        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
 
     def evaluate(self, queries: Queries) -> Tensor:
         first = Queries(queries.masks, torch.zeros_like(queries.examples), queries.references)
         answer = self.game.forward.call(self.game.masked(first), first.examples)
-        return self.game.forward.target.select_all(with_rows(as_output(answer), len(queries)))
+        output = with_rows(self.game.model.read(answer, len(queries)), len(queries))
+        return self.game.forward.target.select_all(output)
 
     def example_name(self, example: int) -> str:
         return f"background row {example}"

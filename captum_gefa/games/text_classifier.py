@@ -1,5 +1,6 @@
 """The game of a classifier or regressor over one text's token ids."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,13 @@ from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.base import Description
-from captum_gefa.games.encoders import Encoder
-from captum_gefa.games.scales import SCALES, scaled
 from captum_gefa.games.targets import Target
 from captum_gefa.games.token_game import TokenGame
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import TokenizedText
+from captum_gefa.models.assumptions import SKIPPING
+from captum_gefa.models.encoders import Encoder
+from captum_gefa.models.scales import SCALES, scaled
 
 
 @dataclass(frozen=True)
@@ -62,24 +64,33 @@ class ClassifierGame(TokenGame):
         scale: str | None = None,
         batch_size: int | str = "auto",
         name: str = "text",
+        problem: str | None = None,
     ) -> None:
         super().__init__(model.masked_ids(text), text.players.n_players)
         self.model, self.text, self.name = model, text, name
+        self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
         labels = model.setting("id2label")
         self.labels = Labels.choose(target, labels and [str(labels[i]) for i in sorted(labels)])
-        self.problem = model.setting("problem_type")
+        self.problem = problem or model.setting("problem_type")
         if scale is None:
             scale = "logit" if self.problem == "regression" else "probability"
         one_of("scale", scale, SCALES)
         self.scale = scale
         self.set_batching(batch_size)
         self.encoder = Encoder(model.model)
-        self.skips_padding = self.encoder.skips_padding(self.device)
         if model.setting("model_type") and model.setting("pad_token_id") is None:
             self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
+        else:
+            model.offer_padding()
+        if self.encoder.on_first:
+            self.assumptions.offer(SKIPPING)
+
+    def skips_padding(self) -> bool:
+        return self.assumptions.holds(SKIPPING) and self.encoder.skips_padding(self.device)
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
-        with self.encoder.skipping(inputs["attention_mask"]):
+        skips = self.assumptions.holds(SKIPPING)
+        with self.encoder.skipping(inputs["attention_mask"]) if skips else nullcontext():
             logits = self.model.logits(**inputs)
         if logits.ndim > 2:
             raise ValueError(

@@ -1,7 +1,7 @@
-"""The game of a plain function from strings to scores, which is never asked twice."""
+"""The game of a plain function from strings to scores, which pays for a string only once."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.text_classifier import Labels
 from captum_gefa.games.text_players import Players, Span, joined, split, would_fuse
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
 
 Question = str | tuple[str, str]
 #: Scores by the hash of their question, so that long texts are not kept.
@@ -28,35 +30,40 @@ class FunctionGame(ModelGame):
 
     def __init__(
         self,
-        function: Callable[[list[Any]], Any],
+        model: Model,
         text: str,
         pair: str | None,
         players: Players,
         *,
         answers: Answers,
+        assumptions: Assumptions | None = None,
         mask_token: str | None = None,
         target: Any = None,
         batch_size: int | str = "auto",
-        stochastic: bool = False,
         name: str = "text",
     ) -> None:
-        self.function, self.mask_token, self.stochastic = function, mask_token, stochastic
+        self.model, self.mask_token, self.stochastic = model, mask_token, model.stochastic
+        self.assumptions = assumptions or Assumptions(model)
         self.players = split(text, players, pair)
         self.n_players = self.players.n_players
-        self.labels = Labels.choose(target, None)
+        self.target = target
+        #: What some pipelines' outputs are is known only after their first answer.
+        self._waits = model.finds_outputs
+        self.labels = Labels.choose(None if self._waits else target, model.output_names)
         self.answers, self.name = answers, name
         self.paid: Answers = {}
         #: Questions that really went to the function.
         self.n_sent = 0
         self._culprit = ""
         self._parts = [self._pieces(part) for part in joined(text, pair)[1]]
-        set_batch_size(self, batch_size, "batch_size", row_size=1)
-        if self.shrinks:
-            self.batch_size = _AUTO_TEXTS
+        set_batch_size(self, batch_size, "batch_size", row_size=1, most=_AUTO_TEXTS)
 
     def evaluate(self, queries: Queries) -> Tensor:
         questions = [self.question(mask) for mask in queries.masks.tolist()]
-        scores = self._send(questions) if self.stochastic else self._recall(questions)
+        anew = self.stochastic or self.assumptions.repeating
+        scores = self._send(questions) if anew else self._recall(questions)
+        if self._waits and self.model.output_names:
+            self.labels, self._waits = Labels.choose(self.target, self.model.output_names), False
         return self.labels.select(torch.from_numpy(scores), queries)
 
     def question(self, present: list[bool]) -> Question:
@@ -73,7 +80,7 @@ class FunctionGame(ModelGame):
             "players": digest(self.players.spans),
             "absence": digest("remove" if self.mask_token is None else "mask"),
             "mask_token": digest(self.mask_token),
-            "target": digest(self.labels.index),
+            "target": digest(self.target if self.model.finds_outputs else self.labels.index),
         }
 
     def describe(self) -> Description:
@@ -82,12 +89,16 @@ class FunctionGame(ModelGame):
             keys = np.frombuffer(b"".join(self.paid), np.uint8).reshape(-1, _KEY_BYTES)
             scores = np.stack(list(self.paid.values()))
             data = {"asked": torch.tensor(keys)[None], "scores": torch.tensor(scores)[None]}
-        return Description(self.players.names, data=data, notes=self.players.notes)
+        return Description(
+            self.players.names, self.labels.shown, data=data, notes=self.players.notes
+        )
 
     def remember(self, earlier: Description, n_sent: int) -> None:
         """Take over the questions of an earlier run of this game, and their scores."""
         self.n_sent = n_sent
-        if "asked" in earlier.data:
+        if self._waits:  # it must find them again, and has nothing to choose from until then
+            self.labels = Labels(earlier.output_names, None)
+        elif "asked" in earlier.data:
             keys, scores = (earlier.data[name][0].cpu().numpy() for name in ("asked", "scores"))
             self.paid = {key.tobytes(): row for key, row in zip(keys, scores, strict=True)}
             self.answers.update(self.paid)
@@ -106,11 +117,11 @@ class FunctionGame(ModelGame):
         batch = list(questions)
         count = len(batch)
         try:
-            output = self.function(batch)
+            output = self.model(batch)
         except (AttributeError, TypeError) as error:
             error.add_note("The model is given a list of texts, and returns a score for each.")
             raise
-        scores = _as_scores(output, count)
+        scores = output.detach().cpu().to(torch.float64, copy=True).numpy()
         self.n_sent += count
         if len(bad := np.argwhere(~np.isfinite(scores))):
             self._culprit = f", when asked {batch[bad[0, 0]]!r:.120}"
@@ -165,22 +176,3 @@ def _gap(left: str, skipped: list[str], own: str, right: str) -> str:
 
 def _key(question: Question) -> bytes:
     return hashlib.blake2b(ascii(question).encode(), digest_size=_KEY_BYTES).digest()
-
-
-def _as_scores(output: Any, count: int) -> np.ndarray:
-    if isinstance(output, Tensor):
-        output = output.detach().cpu().double()
-    try:
-        scores = np.asarray(output)
-    except ValueError:  # rows of unequal lengths
-        scores = np.array(None)
-    if scores.dtype.kind not in "biuf":
-        raise TypeError(
-            f"model must return numbers, one or one row for each text, not {output!r:.120}"
-        )
-    if scores.ndim == 0 or len(scores) != count:
-        raise ValueError(
-            f"model was given a list of {count} texts and returned shape {scores.shape}; "
-            "it must return one score, or one row of scores, for each"
-        )
-    return scores.astype(np.float64)

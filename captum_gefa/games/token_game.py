@@ -7,8 +7,10 @@ from torch import Tensor
 
 from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.batching import EMBEDDING_WIDTH, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.masked_ids import MaskedIds
+from captum_gefa.models.assumptions import PADDING
+from captum_gefa.models.devices import EMBEDDING_WIDTH
 
 # On the CPU and on an accelerator: the padding that costs about as much as one more model call.
 _SPARE_TOKENS = (32, 2048)
@@ -21,10 +23,6 @@ class TokenGame(ModelGame):
 
     #: The most tokens in a batch, padding included, besides `batch_size` rows. None: any number.
     max_tokens: int | None = None
-    #: Tokens that `score` adds to each row, which count towards `max_tokens`.
-    added_tokens: int = 0
-    #: The model does most of its work only on real tokens.
-    skips_padding: bool = False
     #: The width of the batch that `batches` has just given, until it is evaluated.
     _next_width: int | None = None
 
@@ -43,6 +41,14 @@ class TokenGame(ModelGame):
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
         """The model's outputs for `MaskedIds.inputs`."""
 
+    def skips_padding(self) -> bool:
+        """Whether the model does most of its work only on real tokens."""
+        return False
+
+    def tokens_in_row(self, width: int) -> int:
+        """What a row of this width counts towards `max_tokens`."""
+        return width
+
     def evaluate(self, queries: Queries) -> Tensor:
         width, self._next_width = self._next_width, None
         with self.tokens.zeroing():
@@ -53,15 +59,18 @@ class TokenGame(ModelGame):
 
     def batches(self, queries: Queries) -> Iterator[Rows]:
         """Longest rows first, so that a lack of memory shows at once."""
-        lengths, order = self.tokens.lengths(queries).sort(descending=True, stable=True)
+        lengths, pads = self.tokens.lengths(queries), self.assumptions.holds(PADDING)
+        if pads and self.assumptions.trying:  # every row gets all the padding that it ever could
+            lengths = lengths.fill_(max(self.tokens.ids.shape[1], 1))
+        lengths, order = lengths.sort(descending=True, stable=True)
         widths = lengths.tolist()
-        spare = 0 if self.tokens.pad_id is None else _SPARE_TOKENS[self.device.type != "cpu"]
-        spare *= _SKIPPED if self.skips_padding else 1
+        spare = _SPARE_TOKENS[self.device.type != "cpu"] if pads else 0
+        spare *= _SKIPPED if self.skips_padding() else 1
         start = 0
         while start < len(widths):
-            size = self.batch_size
+            size = self.rows_at_once
             if self.max_tokens is not None:
-                size = min(size, max(self.max_tokens // (widths[start] + self.added_tokens), 1))
+                size = min(size, max(self.max_tokens // self.tokens_in_row(widths[start]), 1))
             stop = start + _fitting(widths[start : start + size], spare)
             self._next_width = widths[start]
             yield order[start:stop]

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.batching import device_of
-from captum_gefa.games.embeddings import token_embeddings
 from captum_gefa.games.masked_ids import ABSENCES, MaskedIds
-from captum_gefa.games.outputs import as_logits
 from captum_gefa.games.tokens import TokenizedText
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import PADDING, Assumptions
+from captum_gefa.models.embeddings import unused_id
+from captum_gefa.models.forms import as_given
+from captum_gefa.models.modules import unwrapped
 
-# These mix neighbouring positions in ways that the attention mask does not stop.
-_SEE_PADDING = {"canine", "convbert", "fnet", "funnel", "mobilebert", "nystromformer", "yoso"}
 # Tokenizers with no limit report a huge one.
 _NO_LIMIT = 10**9
 
@@ -24,7 +24,12 @@ class TokenModel:
     """What the games of several texts share: the model, its tokenizer and the kind of absence."""
 
     def __init__(
-        self, model: Callable[..., Any], tokenizer: Any, absence: str, mask_token: str | None
+        self,
+        model: Callable[..., Any],
+        tokenizer: Any,
+        absence: str,
+        mask_token: str | None,
+        stochastic: bool | None = None,
     ) -> None:
         if not callable(model):
             raise TypeError(f"model must be a loaded model, not {type(model).__name__}")
@@ -33,19 +38,22 @@ class TokenModel:
                 f"tokenizer must be a Hugging Face tokenizer, not {type(tokenizer).__name__}"
             )
         check_absence(absence, mask_token)
+        model = unwrapped(model) if absence == "zero" else model  # a graph keeps its embeddings
         self.model, self.tokenizer, self.absence = model, tokenizer, absence
-        self.config: Any = getattr(model, "config", None)
-        self.device = device_of(model)
+        self.caller = Model(model, stochastic, first=as_given, strict=True)
+        self.assumptions = Assumptions(self.caller)
+        self.config: Any = getattr(unwrapped(model), "config", None)
+        self.device = self.caller.device()
         self.mask_id = _mask_id(tokenizer, mask_token) if absence == "mask" else None
-        self.embeddings = token_embeddings(model) if absence == "zero" else ()
+        self.zero_id = unused_id(model) if absence == "zero" else None
         self._names, self._takes_any = _keywords(model)
         self._is_transformer = self.setting("model_type") is not None
 
     def setting(self, name: str) -> Any:
         """A value of the model's configuration, or None."""
-        text_config = getattr(self.config, "text_config", None)
-        value = getattr(self.config, name, None)
-        return getattr(text_config, name, None) if value is None else value
+        parts = (getattr(self.config, part, None) for part in ("text_config", "decoder"))
+        values = (getattr(config, name, None) for config in (self.config, *parts))
+        return next((value for value in values if value is not None), None)
 
     @property
     def limit(self) -> int | None:
@@ -60,11 +68,16 @@ class TokenModel:
 
     @property
     def pad_id(self) -> int | None:
-        """What fills short rows, or None if padding could change the model's output."""
+        """What fills short rows, or None if the model takes no attention mask."""
         takes_mask = "attention_mask" in self._names or (self._is_transformer and self._takes_any)
-        if not takes_mask or self.setting("model_type") in _SEE_PADDING:
+        if not takes_mask:
             return None
         return _first(self.setting("pad_token_id"), self.tokenizer.pad_token_id, 0)
+
+    def offer_padding(self) -> None:
+        """Let rows of different lengths share a batch, if a check allows it."""
+        if self.absence == "remove" and self.pad_id is not None:
+            self.assumptions.offer(PADDING)
 
     def masked_ids(self, text: TokenizedText) -> MaskedIds:
         """A text's ids on the model's device. With no token left, the start token stands alone."""
@@ -79,7 +92,7 @@ class TokenModel:
             text.owners[None].to(self.device),
             self.absence,
             mask_id=self.mask_id,
-            embeddings=self.embeddings,
+            zero_id=self.zero_id,
             pad_id=self.pad_id,
             empty_id=_first(tokenizer.bos_token_id, tokenizer.eos_token_id, self.pad_id, 0),
             extras={name: row[None].to(self.device) for name, row in text.extras.items()},
@@ -91,10 +104,8 @@ class TokenModel:
         if self.setting("use_cache") and self._takes("use_cache"):
             given["use_cache"] = False
         if "input_ids" in self._names or self._is_transformer or not self._names:
-            output = self.model(input_ids=input_ids, **given)
-        else:
-            output = self.model(input_ids, **given)
-        return as_logits(output)
+            return self.caller.by_name(len(input_ids), input_ids=input_ids, **given)
+        return self.caller(input_ids, **given)
 
     def fingerprint(self, text: TokenizedText, name: str) -> dict[str, str]:
         return {
@@ -131,13 +142,6 @@ def check_absence(absence: str, mask_token: str | None) -> None:
         raise ValueError(f"mask_token is used only with absence='mask', not {absence!r}")
     if mask_token is not None and not isinstance(mask_token, str):
         raise TypeError(f"mask_token must be a string, not {mask_token!r}")
-
-
-def unwrapped(model: Any, tokenizer: Any) -> tuple[Any, Any]:
-    """The model and tokenizer inside a Hugging Face pipeline; anything else as it is."""
-    if all(hasattr(model, name) for name in ("task", "model", "tokenizer", "preprocess")):
-        return model.model, model.tokenizer if tokenizer is None else tokenizer
-    return model, tokenizer
 
 
 def _mask_id(tokenizer: Any, mask_token: str | None) -> int:

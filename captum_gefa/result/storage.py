@@ -11,7 +11,7 @@ from captum_gefa.games.base import Description, Layout
 from captum_gefa.result.result import PER_EXAMPLE, Part, Result
 
 FORMAT = "captum-gefa Result"
-VERSION = 1
+VERSION = 2
 
 
 def save(result: Result, path: PathLike) -> None:
@@ -21,7 +21,7 @@ def save(result: Result, path: PathLike) -> None:
 
 
 def load(path: PathLike, device: torch.device) -> Result:
-    _, tree = read_tree(path, FORMAT, VERSION)
+    version, tree = read_tree(path, FORMAT, VERSION)
     try:
         for name in PER_EXAMPLE:
             column = tree[name]
@@ -30,9 +30,17 @@ def load(path: PathLike, device: torch.device) -> Result:
             )
         parts = tuple(_part(node) for node in tree.pop("parts"))
         runs = tree.pop("runs")
+        for run in (runs or ()) if version == 1 else ():
+            _add_checks(run["state"])
         return Result(**tree, _parts=parts, _runs=runs)
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: it is not a whole Result ({error!r})") from error
+
+
+def _add_checks(state: dict[str, Any]) -> None:
+    """A run of version 1 has checked nothing."""
+    for own in (state, *state.get("groups", ())):
+        own["checks"] = None
 
 
 def _part_tree(part: Part) -> dict[str, Any]:

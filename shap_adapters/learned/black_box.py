@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from captum_gefa.games.outputs import with_rows
+from captum_gefa.games.scales import scaled
 from torch import Tensor
 
 from captum_gefa.engine.querying import same_shape
 from captum_gefa.games.batching import device_of
-from captum_gefa.games.outputs import with_rows
-from captum_gefa.games.scales import scaled
 from captum_gefa.games.tables import as_outputs
 from shap_adapters.learned.rows import Codec
 from shap_adapters.models import FramesOrArrays, as_function

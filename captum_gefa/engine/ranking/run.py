@@ -30,7 +30,6 @@ class RankingRun(Run):
         _check(game, options)
         super().__init__(game, options, seed)
         self.players = self.oracle.relevant[0].nonzero()[:, 0]
-        self.cap = min(self.cap, max(2 ** len(self.players), 2))
         if self.cap > MAX_QUERIES:
             raise ValueError(f"n_samples is {self.cap:,}; a ranking's limit is {MAX_QUERIES:,}")
         self.answers = Answers(len(self.players))
@@ -77,7 +76,7 @@ class RankingRun(Run):
             values
         )
         full, base = torch.from_numpy(self.answers[chain(order)[[0, -1]]]).to(values).view(2, 1, 1)
-        exact = self.everyone() & (len(self.answers) == 2**p)
+        exact = self.everyone() & (len(self.answers) == 2**p and not self.oracle.game.stochastic)
         return Outcome(values, values + torch.nan, base, full, exact)
 
     def state(self) -> dict[str, Any]:
@@ -99,6 +98,13 @@ class RankingRun(Run):
         self.n_first, self.n_searched = own["spent"]
         self.link, self.used = Link(own["margin"]), own["control"]
         self.values = own["values"].numpy() if "values" in own else None
+
+    def _ceiling(self) -> int:
+        return max(2 ** len(self.players), 2)
+
+    def _plain_ends(self) -> Tensor:
+        ends = [self._ask(np.full((1, len(self.players)), end)) for end in (True, False)]
+        return torch.from_numpy(np.stack(ends)[..., None]).to(self.oracle.device)
 
     def _start(self, total: int) -> None:
         """GEFA takes the whole budget if no curve would fit after its share."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 
 def gathered(rows: Tensor, positions: Tensor) -> Tensor:
-    """(rows, length, width) at (rows or 1, k) positions."""
+    """(rows, length, width) at (rows or 1, k) positions, which may count from the end."""
     return rows[torch.arange(len(rows), device=rows.device)[:, None], positions.to(rows.device)]
 
 

@@ -1,15 +1,17 @@
-"""Sparing a stock BERT-like classifier the work on positions that cannot reach its output.
+"""Sparing a BERT-like classifier the work on positions that cannot reach its output.
 
 Those are the padding, and in the last layer all but the first position, which alone is read.
 """
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from captum_gefa.models.modules import takes_hooks
 
 
 class _Layout(NamedTuple):
@@ -25,45 +27,44 @@ def _alone(*names: str) -> tuple[tuple[str, str], ...]:
     return tuple((name, name) for name in names)
 
 
-_BERT = _Layout(
-    "encoder.layer",
-    _alone("attention.self.key", "attention.self.value"),
-    (
-        *_alone("attention.self.query", "attention.output.dense"),
-        ("intermediate.dense", "output.dense"),
+#: The two ways in which BERT's relatives name their parts. A check decides if a model may skip.
+_LAYOUTS = (
+    _Layout(
+        "encoder.layer",
+        _alone("attention.self.key", "attention.self.value"),
+        (
+            *_alone("attention.self.query", "attention.output.dense"),
+            ("intermediate.dense", "output.dense"),
+        ),
     ),
-)
-_LAYOUTS = {
-    "BertForSequenceClassification": _BERT,
-    "ElectraForSequenceClassification": _BERT,
-    "RobertaForSequenceClassification": _BERT,
-    "XLMRobertaForSequenceClassification": _BERT,
-    "DistilBertForSequenceClassification": _Layout(
+    _Layout(
         "transformer.layer",
         _alone("attention.k_lin", "attention.v_lin"),
         (*_alone("attention.q_lin", "attention.out_lin"), ("ffn.lin1", "ffn.lin2")),
     ),
-}
+)
 
 
 class Encoder:
-    """The stretches of a model that can skip positions. An unknown model has none."""
+    """The stretches of a model that could skip positions. One laid out otherwise has none."""
 
     def __init__(self, model: Any) -> None:
         self.on_tokens: list[list[nn.Module]] = []
         self.on_first: list[list[nn.Module]] = []
-        layout = _LAYOUTS.get(type(model).__name__)
-        if layout is None or not all(map(_is_stock, model.modules())):
-            return
-        try:
-            *earlier, last = model.base_model.get_submodule(layout.layers)
-            stretches = [(layer, names) for layer in earlier for names in layout.own]
-            stretches += [(layer, names) for layer in (*earlier, last) for names in layout.shared]
-            found = [list(map(layer.get_submodule, names)) for layer, names in stretches]
-            self.on_first = [list(map(last.get_submodule, names)) for names in layout.own]
-            self.on_tokens = found
-        except (AttributeError, ValueError):  # laid out otherwise, or without layers
-            return
+        for layout in _LAYOUTS if takes_hooks(model) else ():
+            with suppress(AttributeError, ValueError):
+                self._find(model.base_model, layout)
+
+    def _find(self, body: nn.Module, layout: _Layout) -> None:
+        layers: Any = body.get_submodule(layout.layers)
+        if any(part._forward_hooks or part._forward_pre_hooks for part in _parts(layers)):
+            return  # a user's hook expects every position
+        *earlier, last = layers
+        stretches = [(layer, names) for layer in earlier for names in layout.own]
+        stretches += [(layer, names) for layer in layers for names in layout.shared]
+        on_tokens = [list(map(layer.get_submodule, names)) for layer, names in stretches]
+        self.on_first = [list(map(last.get_submodule, names)) for names in layout.own]
+        self.on_tokens = on_tokens
 
     def skips_padding(self, device: torch.device) -> bool:
         """Finding the padding would make the host wait for an accelerator."""
@@ -85,10 +86,8 @@ class Encoder:
             yield
 
 
-def _is_stock(module: nn.Module) -> bool:
-    """A user's own part may read any position, and compiled code would keep an old hook."""
-    own = type(module).__module__.startswith(("transformers.", "torch.nn."))
-    return own and "forward" not in vars(module) and not vars(module).get("_compiled_call_impl")
+def _parts(layers: Any) -> Iterator[nn.Module]:
+    return (part for layer in layers for part in layer.modules())
 
 
 def _hooks(places: Tensor, shape: torch.Size) -> tuple[Any, Any]:

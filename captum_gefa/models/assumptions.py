@@ -1,0 +1,134 @@
+"""What we assume of someone else's model, and the one way in which that is checked.
+
+A few questions that the plain call has answered are asked again with every shortcut on. If the
+answers agree, the model is deterministic and the shortcuts are safe. If not, the plain call is
+repeated to tell noise from a shortcut's fault, and the shortcuts are tried one by one.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from captum_gefa.models.devices import out_of_memory
+from captum_gefa.models.model import Model
+
+#: A row's answer does not depend on the other rows of its batch.
+BATCHES = "batches"
+#: Nor on its place, so examples may leave the batch, and share their base values.
+REGROUPING = "regrouping"
+#: The attention mask hides padding.
+PADDING = "padding"
+#: Positions that are not read need not be computed.
+SKIPPING = "skipping"
+#: Images may have their channels last in memory.
+CHANNELS_LAST = "channels last"
+
+#: Asks the questions again: all in one batch if given True, and otherwise as at first. It returns
+#: None if the budget has no room.
+Repeat = Callable[[bool], Tensor | None]
+
+#: Differences that count as rounding: this share of the answers' range, and of their size.
+_NOISE, _SHORTCUT = (1e-4, 0.0), (1e-3, 2e-5)
+#: What code raises for an input that it was not written for.
+_REFUSALS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+class Assumptions:
+    """A game's shortcuts. One that is offered stays off until `settle` has tried it.
+
+    A function of a batch is presumed to treat its rows apart, unless BATCHES is offered.
+    """
+
+    def __init__(self, model: Model | None = None, *offered: str) -> None:
+        self.model, self.offered = model, list(offered)
+        self.trusted: set[str] = set()
+        self.tried: set[str] = set()
+        #: Whether a repeated question got another answer; None until one is asked.
+        self.noisy: bool | None = None
+        #: Questions are being repeated, so no cache may answer them.
+        self.repeating = False
+        self._on_trial: set[str] | None = None
+
+    @property
+    def trying(self) -> bool:
+        """Shortcuts are on trial, and must be taken even where they would not pay."""
+        return self._on_trial is not None
+
+    @property
+    def untried(self) -> list[str]:
+        return [name for name in self.offered if name not in self.tried]
+
+    def offer(self, name: str) -> None:
+        if name not in self.offered:
+            self.offered.append(name)
+
+    def holds(self, name: str) -> bool:
+        if self._on_trial is not None:
+            return name in self._on_trial
+        return name in self.trusted or self._is_presumed(name)
+
+    def excuses(self, error: Exception) -> bool:
+        """Whether a shortcut on trial may be what made the model raise."""
+        daring = any(name in self.offered for name in self._on_trial or ())
+        return daring and isinstance(error, _REFUSALS) and not out_of_memory(error)
+
+    def settle(self, expected: Tensor, repeat: Repeat, names: Iterable[str], noise: bool) -> None:
+        """Try these shortcuts against the plain answers, and look for `noise` if told to."""
+        kept = [name for name in self.trusted if name != BATCHES]
+        names = list(dict.fromkeys([BATCHES, *names]))
+        answers = self._trial([*kept, *names], repeat)
+        noisy = noise and not self.agree(expected, answers, _NOISE)
+        noisy = noisy and not self.agree(expected, repeat(False), _NOISE)
+        if noisy:  # nothing can be compared, but a batch is what the user asked for
+            kept = [BATCHES] if answers is not None and answers.isfinite().all() else []
+        elif self.agree(expected, answers):
+            kept += names
+        else:
+            kept = self._one_by_one(expected, repeat, kept, names)
+        self.trusted, self.tried = set(kept), self.tried | set(names)
+        self.noisy = noisy if noise else self.noisy
+
+    def agree(
+        self, expected: Tensor, answers: Tensor | None, shares: tuple[float, float] = _SHORTCUT
+    ) -> bool:
+        """Whether two sets of answers differ only by the model's rounding."""
+        if answers is None or answers.shape != expected.shape:
+            return False
+        eps = torch.finfo(torch.float32).eps if self.model is None else self.model.eps
+        eps = max(eps, torch.finfo(expected.dtype).eps)
+        spread = (expected.amax(0) - expected.amin(0)).max()
+        rounding = shares[0] * spread + max(4 * eps, shares[1]) * expected.abs().max()
+        return bool((answers - expected).abs().max() <= rounding)
+
+    def state(self) -> dict[str, Any]:
+        """Batches that were not on offer may have held one copy each, and so stay presumed."""
+        presumed = self.trusted & {BATCHES} - {*self.offered}
+        trusted, tried = (sorted(names - presumed) for names in (self.trusted, self.tried))
+        return {"trusted": trusted, "tried": tried, "noisy": self.noisy}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.trusted, self.tried = set(state["trusted"]), set(state["tried"])
+        self.noisy = state["noisy"]
+
+    def _is_presumed(self, name: str) -> bool:
+        return name == BATCHES and name not in self.offered and name not in self.tried
+
+    def _trial(self, names: Iterable[str], repeat: Repeat) -> Tensor | None:
+        self._on_trial = set(names)
+        try:
+            return repeat(True)
+        finally:
+            self._on_trial = None
+
+    def _one_by_one(
+        self, expected: Tensor, repeat: Repeat, kept: list[str], names: list[str]
+    ) -> list[str]:
+        """Together they have failed, so the last is at fault if all the others pass."""
+        whole = len(kept) + len(names)
+        for name in names:
+            trial = [*kept, name]
+            if len(trial) < whole and self.agree(expected, self._trial(trial, repeat)):
+                kept = trial
+        return kept

@@ -1,0 +1,97 @@
+"""The forms in which a model may want its rows: as they came, as an array or as a tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from captum_gefa._extras import require
+from captum_gefa.models.devices import out_of_memory
+from captum_gefa.models.modules import device_of, dtype_of
+
+#: From one input, and the modules that are known to run, to what the model gets.
+Form = Callable[[Any, Sequence[nn.Module]], Any]
+
+
+def as_given(rows: Any, modules: Sequence[nn.Module]) -> Any:
+    return rows
+
+
+def as_array(rows: Any, modules: Sequence[nn.Module] = ()) -> Any:
+    """Tensors and frames as NumPy arrays of their own."""
+    if isinstance(rows, Tensor):
+        rows = rows.detach().cpu()
+        return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
+    return np.array(rows.to_numpy()) if _is_frame(rows) else rows
+
+
+def as_tensor(rows: Any, modules: Sequence[nn.Module]) -> Any:
+    """Numbers beside the weights, and floats in their dtype. Integers may be ids, and stay."""
+    tensor = _numbers(rows)
+    if tensor is None:
+        return rows
+    dtype = dtype_of(modules) or (None if tensor is rows else torch.get_default_dtype())
+    tensor = tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
+    return tensor.to(device_of(modules, tensor.device))  # in two steps, which MPS needs
+
+
+def as_floats(rows: Any, modules: Sequence[nn.Module]) -> Any:
+    """The same, for a model that refuses integers."""
+    tensor, dtype = as_tensor(rows, modules), dtype_of(modules)
+    return tensor.to(dtype) if dtype and isinstance(tensor, Tensor) else tensor
+
+
+def as_fitted(estimator: Any, rows: Any, modules: Sequence[nn.Module]) -> Any:
+    """Tensors as an array, or as a frame if the estimator was fitted on one."""
+    if not isinstance(rows, Tensor):
+        return rows
+    if (columns := getattr(estimator, "feature_names_in_", None)) is None:
+        return as_array(rows)
+    return require("pandas", "shap").DataFrame(as_array(rows), columns=columns)
+
+
+def kind_of(rows: Any) -> tuple[Any, ...]:
+    """Inputs of one kind need the same form."""
+    return type(rows), getattr(rows, "dtype", None), getattr(rows, "device", None)
+
+
+def may_mend(form: Form, error: Exception, rows: Any) -> bool:
+    """Whether this form may cure the error that the model raised for these rows.
+
+    Another error, such as an estimator's about the order of columns, an array would only hide.
+    """
+    if isinstance(error, RuntimeError):  # torch's word for a wrong dtype or device
+        return form is not as_array and isinstance(rows, Tensor) and not out_of_memory(error)
+    if isinstance(error, TypeError | AttributeError):
+        return True
+    by_position = isinstance(error, LookupError) or type(error).__name__ == "InvalidIndexError"
+    return _is_frame(rows) and (by_position or "type 'DataFrame'" in str(error))  # torch.tensor
+
+
+def _is_frame(rows: Any) -> bool:
+    return nw.dependencies.is_pandas_dataframe(rows) or nw.dependencies.is_polars_dataframe(rows)
+
+
+def _numbers(rows: Any) -> Tensor | None:
+    """Any table of numbers as a tensor; None for texts and other things."""
+    if isinstance(rows, Tensor):
+        return rows
+    if _is_frame(rows):
+        rows = _numeric_cells(rows)
+    rows = rows.toarray() if hasattr(rows, "toarray") else rows
+    if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf":
+        return torch.from_numpy(np.require(rows, requirements=["C", "W"]))
+    return None
+
+
+def _numeric_cells(frame: Any) -> Any:
+    cells = frame.to_numpy()
+    if cells.dtype != object:
+        return cells.astype(np.int64) if cells.dtype.kind in "iu" else cells
+    try:  # booleans beside numbers, or columns that may hold missing values
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,154 @@
+"""What a torch module is made of, and finding those that run behind a function."""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from captum_gefa.models.loans import Loan, borrowing, is_training
+
+#: The calls that are surely watched: with all players, and with none.
+_FIRST_CALLS = 2
+
+_EAGER_LOCK, _EAGER_STANCE = threading.Lock(), ExitStack()
+_EAGER_USERS: list[None] = []
+
+
+class Watch:
+    """Runs a model's code, and borrows each module as this thread enters it."""
+
+    def __init__(self, root: nn.Module | None, evaluating: bool) -> None:
+        self.root, self.evaluating = root, evaluating
+        self.n_calls = 0
+        #: Called once, when the first call has shown the modules.
+        self.listeners: list[Callable[[], None]] = []
+        self._modules: WeakKeyDictionary[nn.Module, None] = WeakKeyDictionary()
+        self._layers: WeakSet[nn.Module] = WeakSet()
+        self._compiled = False
+        if root is not None:
+            self._know(root)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watch, (self.root, self.evaluating)
+
+    @property
+    def modules(self) -> list[nn.Module]:
+        """The outermost modules that are known so far."""
+        return list(self._modules)
+
+    def borrow(self, loan: Loan) -> None:
+        if self not in loan.borrowers:
+            loan.borrowers.add(self)
+            for module in self.modules:
+                loan.take(module, self.evaluating)
+
+    def run(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        first = self.n_calls < _FIRST_CALLS
+        with borrowing() as loan, ExitStack() as stack:
+            self.borrow(loan)
+            stack.callback(loan.undo_swaps)
+            # torch warns of a global hook beside a compiled module.
+            if (first or self.root is None) and not self._compiled:
+                stack.enter_context(register_module_forward_pre_hook(self._hook(loan)))
+                if first:
+                    stack.enter_context(eager())
+            answer = function(*args, **keywords)
+        self.n_calls += 1
+        while self.listeners:
+            self.listeners.pop()()
+        return answer
+
+    def _hook(self, loan: Loan) -> Callable[[nn.Module, Any], None]:
+        thread = threading.get_ident()
+
+        def entered(module: nn.Module, _: Any) -> None:
+            if torch.compiler.is_compiling() or threading.get_ident() != thread:
+                return
+            if module not in self._layers:
+                module = _outermost(module)
+                self._know(module)
+            elif not (self.evaluating and is_training(module)):
+                return
+            loan.take(module, self.evaluating)
+
+        return entered
+
+    def _know(self, module: nn.Module) -> None:
+        layers = list(module.modules())
+        self._modules[module] = None
+        self._layers.update(layers)
+        self._compiled |= any("_orig_mod" in layer._modules for layer in layers)
+
+
+def _outermost(module: nn.Module) -> nn.Module:
+    """No hook runs for a module that was entered by a method, such as `forward` or `encode`."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not Watch.run.__code__:
+        owner = frame.f_locals.get("self")
+        if isinstance(owner, nn.Module) and any(part is module for part in owner.modules()):
+            module = owner
+        frame = frame.f_back
+    return module
+
+
+@contextmanager
+def eager() -> Iterator[None]:
+    """Run compiled code as it was written, where torch can: a graph enters no module."""
+    if "torch._dynamo" not in sys.modules or not hasattr(torch.compiler, "set_stance"):
+        yield
+        return
+    with _EAGER_LOCK:  # the stance belongs to the process
+        if not _EAGER_USERS:
+            _EAGER_STANCE.enter_context(torch.compiler.set_stance("force_eager"))
+        _EAGER_USERS.append(None)
+    try:
+        yield
+    finally:
+        with _EAGER_LOCK:
+            _EAGER_USERS.pop()
+            if not _EAGER_USERS:
+                _EAGER_STANCE.close()
+
+
+def unwrapped(model: Any) -> Any:
+    """The model inside `torch.compile` or a data-parallel wrapper."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    return unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model
+
+
+def takes_hooks(model: Any) -> bool:
+    """Compiled code ignores a new hook, and keeps one that it was compiled with."""
+    layers = list(model.modules()) if isinstance(model, nn.Module) else []
+    return bool(layers) and not any(map(_is_compiled, layers))
+
+
+def _is_compiled(layer: nn.Module) -> bool:
+    own = vars(layer)
+    scripted = isinstance(layer, torch.jit.ScriptModule)
+    wrapped = hasattr(own.get("forward"), "_torchdynamo_orig_callable")
+    return scripted or wrapped or own.get("_compiled_call_impl") is not None
+
+
+def weights_of(modules: Iterable[nn.Module]) -> Iterator[Tensor]:
+    """Each module's parameters, then its buffers."""
+    return chain.from_iterable(chain(own.parameters(), own.buffers()) for own in modules)
+
+
+def device_of(modules: Iterable[nn.Module], default: torch.device | str = "cpu") -> torch.device:
+    """Where the first weights are."""
+    devices = (weight.device for weight in weights_of(modules) if not weight.is_meta)
+    return next(devices, torch.device(default))
+
+
+def dtype_of(modules: Iterable[nn.Module]) -> torch.dtype | None:
+    """That of the first floating-point weights."""
+    return next((own.dtype for own in weights_of(modules) if own.is_floating_point()), None)
