@@ -41,5 +41,5 @@ def predicted_classes(
 
 def explained_by(explain_func: Any, keywords: Mapping[str, Any]) -> Any:
     """The model of a trained explainer among the function's arguments, if it has one."""
-    explainer = (getattr(explain_func, "keywords", {}) | keywords).get("explainer")
+    explainer = {**getattr(explain_func, "keywords", {}), **keywords}.get("explainer")
     return getattr(explainer, "forward_func", None)

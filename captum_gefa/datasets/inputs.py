@@ -107,7 +107,7 @@ class Games:
         return value[self._columns]
 
     def _baseline_row(self, example: Any) -> Any:
-        row = 0 if self._baselines is None else self._baselines
+        row: Any = 0 if self._baselines is None else self._baselines
         if isinstance(row, Number):
             if is_frame(example) and (other := _not_numeric(as_pandas(example))):
                 raise ValueError(

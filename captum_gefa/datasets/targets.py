@@ -28,7 +28,7 @@ class Targets:
         elif isinstance(target, Sized) and not isinstance(target, tuple | dict | set):
             if len(shape := tuple(getattr(target, "shape", [0]))) != 1:
                 raise ValueError(f"target must have one entry per row, not shape {shape}")
-            self._each = target.to_numpy() if is_series(target) else target
+            self._each = np.asarray(target) if is_series(target) else target
         else:
             raise TypeError(
                 "target must be None, an output's position, 'predicted', 'label', a column's "
