@@ -136,7 +136,7 @@ class TestFutures:
             assert released.wait(20)
             waiting.append((Future(), NET(x)))
             future = waiting[-1][0]
-            if len(waiting) in (1, 2, 16):
+            if len(waiting) in (1, 2, 4, 18):  # the end points, their check, the rest
                 for each, output in waiting:
                     if not each.done():
                         each.set_result(output)
