@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from captum_gefa.engine.game import Queries, sum_dtype
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.querying import ask, check_finite
-from captum_gefa.games.batching import device_of
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.models.modules import device_of
 from captum_gefa.result import Part, Result
 from shap_adapters.classical.moments import AFFINE, Moments, layers_of, rule_for
 
@@ -50,7 +50,7 @@ def dasp(
     if not isinstance(inputs, Tensor) or not inputs.is_floating_point():
         kind = getattr(inputs, "dtype", type(inputs).__name__)
         raise TypeError(f"inputs must be one floating-point tensor, not {kind}")
-    network = _Network(layers, device_of(model, inputs.device))
+    network = _Network(layers, device_of([model], inputs.device))
     inputs = inputs.to(network.device)
     game = TensorGame(network, inputs, baselines, target, feature_mask=feature_mask, aligned=False)
     n_sizes, with_ends = _spending(game.n_players, n_samples)

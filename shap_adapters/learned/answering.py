@@ -13,7 +13,6 @@ from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from captum_gefa.games.targets import Target
 from captum_gefa.result import Part, Result
 from captum_gefa.solve import solve
@@ -33,7 +32,7 @@ class Sampling:
     #: The engine's options, which may depend on what a query costs.
     options: Callable[[ModelGame], Options]
     resume: Result | None = None
-    stochastic: bool = False
+    stochastic: bool | None = None
 
 
 def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
@@ -77,17 +76,16 @@ class Answer:
         choice: Choice,
         batch_size: BatchSize,
         resume: Result | None = None,
+        stochastic: bool | None = None,
     ) -> None:
         self.trained, self.rows, self.batch_size = trained, rows, batch_size
-        removal = trained.removal
-        self.model = None if isinstance(removal, SurrogateRemoval) else removal.box.model
+        self.removal = removal = trained.removal.declared(stochastic)
         earlier = (
             resume._parts[0].description.data.get(_FULL) if isinstance(resume, Result) else None
         )
         self.paid = earlier is None or earlier.shape != (len(rows), len(removal.base))
         if earlier is None or self.paid:
-            with keeping_statistics(self.model):
-                self.full = removal.full(rows, batch_size)
+            self.full = removal.full(rows, batch_size)
         else:
             self.full = earlier.to(removal.base)
         self.values = trained.predict(rows, self.full, batch_size)
@@ -97,13 +95,12 @@ class Answer:
 
     def result(self) -> Result:
         """With no standard errors: one pass says nothing of its own error."""
-        warn_if_training(self.model)
         n_rows, values = len(self.rows), self.picked(self.values)
         no = torch.zeros(n_rows, dtype=torch.bool, device=values.device)
         return Result(
             values=values,
             std_error=torch.full_like(values, math.nan),
-            base_value=self.picked(self.trained.removal.base.expand(n_rows, -1)),
+            base_value=self.picked(self.removal.base.expand(n_rows, -1)),
             output=self.picked(self.full),
             n_queries=torch.ones_like(no, dtype=torch.long),
             exact=no,
@@ -114,14 +111,12 @@ class Answer:
 
     def sampled(self, sampling: Sampling, with_prior: bool) -> Result:
         """GEFA's estimate of the same game."""
-        warn_if_training(self.model, sampling.stochastic)
-        game = _ChosenGame(self, sampling.stochastic)
+        game = _ChosenGame(self)
         if with_prior:
             guess = (self.values, self.trained.variance(self.values))
             flat = (self.picked(own).reshape(len(own), -1, own.shape[2]) for own in guess)
             game.prior = Estimate(*(own.to(game.device) for own in flat))
-        with keeping_statistics(self.model):
-            result = solve(game, sampling.options(game), sampling.resume)
+        result = solve(game, sampling.options(game), sampling.resume)
         # The whole row was one model row, even where other queries are a background's worth.
         return replace(result, n_queries=result.n_queries - (game.rows_per_query - 1))
 
@@ -147,9 +142,10 @@ def check_sampling(trained: Trained, sampling: Sampling, rows: Tensor, with_prio
 class _ChosenGame(ModelGame):
     """The explainer's game, cut to the chosen outputs, with its whole rows already paid for."""
 
-    def __init__(self, answer: Answer, stochastic: bool) -> None:
-        self._answer, self.stochastic = answer, stochastic
-        self._game = game = answer.trained.removal.game(answer.rows, answer.batch_size)
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+        self._game = game = answer.removal.game(answer.rows, answer.batch_size)
+        self.stochastic, self.assumptions = game.stochastic, game.assumptions
         for name in ("n_players", "n_examples", "device", "batch_size", "shrinks"):
             setattr(self, name, getattr(game, name))
         self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
@@ -170,9 +166,10 @@ class _ChosenGame(ModelGame):
         return self._game.active(examples, references)
 
     def background_outputs(self) -> tuple[Tensor, int]:
-        outputs = self._game.background_outputs()[0][0]
+        outputs, cost = self._game.background_outputs()
         shared = bool((self._chosen == self._chosen[:1]).all())
-        return outputs[:, self._chosen[:1] if shared else self._chosen].transpose(0, 1), 0
+        chosen = outputs[0][:, self._chosen[:1] if shared else self._chosen].transpose(0, 1)
+        return chosen, cost
 
     def fingerprint(self) -> dict[str, str]:
         own = {"inputs": digest(self._answer.rows), "target": digest(self._chosen)}

@@ -1,18 +1,15 @@
 """The user's model on encoded rows, and the link from its outputs to the explained ones."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import torch
-from captum_gefa.games.outputs import with_rows
-from captum_gefa.games.scales import scaled
 from torch import Tensor
 
 from captum_gefa.engine.querying import same_shape
-from captum_gefa.games.batching import device_of
-from captum_gefa.games.tables import as_outputs
+from captum_gefa.models import Model
+from captum_gefa.models.modules import device_of
+from captum_gefa.models.scales import scaled
 from shap_adapters.learned.rows import Codec
-from shap_adapters.models import FramesOrArrays, as_function
 
 LINKS = ("identity", "softmax", "log_softmax", "sigmoid")
 
@@ -37,27 +34,37 @@ def are_probabilities(outputs: Tensor) -> bool:
     return outputs.shape[1] > 1 and bool(sums_to_one and (outputs >= 0).all())
 
 
+def model_of(source: object) -> Model | None:
+    """A surrogate game can do without a model."""
+    return None if source is None else Model(source)
+
+
+def home_of(model: Model | None, default: torch.device | str) -> torch.device:
+    """A module's device. A function moves its own inputs, so the modules behind it do not count."""
+    return device_of([] if model is None or model.module is None else [model.module], default)
+
+
 @dataclass
 class BlackBox:
     """Encoded rows in, (rows, flattened outputs) out."""
 
-    model: Any
+    model: Model | None
     codec: Codec
     #: The shape of one row of outputs, and whether they are probabilities; None until known.
     output_shape: tuple[int, ...] | None = None
     probabilities: bool | None = None
-    _caller: FramesOrArrays = field(default_factory=FramesOrArrays, init=False)
+
+    @property
+    def source(self) -> object:
+        """What the user passed."""
+        return self.model and self.model.source
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if self.model is None:
-            raise ValueError("this needs the model: pass model= when loading the explainer")
-        answer = self._caller(as_function(self.model)[0], self.codec.decode(rows))
-        outputs = with_rows(as_outputs(getattr(answer, "logits", answer)), len(rows))
+        assert self.model is not None
+        outputs = self.model(self.codec.decode(rows))
         self.output_shape = same_shape(self.output_shape, outputs)
         return outputs.reshape(len(rows), -1)
 
     def device(self, default: torch.device) -> torch.device:
         """Where its rows are masked: beside a module's weights, and on the CPU for NumPy."""
-        return (
-            device_of(self.model, default) if self.codec.kind == "tensor" else torch.device("cpu")
-        )
+        return home_of(self.model, default) if self.codec.kind == "tensor" else torch.device("cpu")

@@ -39,7 +39,7 @@ class CaptumFace(PerturbationAttribution):
     def _trained(self) -> Trained:
         if self._state is None:
             raise RuntimeError(f"this {self.get_name()} is not trained; call fit() or load()")
-        if self.forward_func is not self._state.removal.box.model:
+        if self.forward_func is not self._state.removal.box.source:
             raise ValueError("forward_func is not the model that the explainer was trained for")
         return self._state
 
@@ -64,7 +64,7 @@ class CaptumFace(PerturbationAttribution):
         sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
     ) -> Inputs:
         """The network's Shapley values, shaped as by `GEFA.attribute`.
 
@@ -91,7 +91,7 @@ class CaptumFace(PerturbationAttribution):
         sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
-        stochastic: bool = False,
+        stochastic: bool | None = None,
         precision: float | None = None,
         resume: Result | None = None,
     ) -> Result:
@@ -129,7 +129,8 @@ def refined(
 ) -> Result:
     """GEFA's Result with the network's values as its prior."""
     check_sampling(trained, how, rows, with_prior=True)
-    answer = Answer(trained, rows, by_target(trained, target, len(rows)), size, how.resume)
+    choice = by_target(trained, target, len(rows))
+    answer = Answer(trained, rows, choice, size, how.resume, how.stochastic)
     return like_inputs(answer.sampled(how, with_prior=True), inputs)
 
 
@@ -207,7 +208,7 @@ def _check_extras(rows: Tensor, additional_forward_args: Any, frozen: Any) -> No
         raise ValueError("frozen cannot be honoured: the network was trained with every player")
 
 
-def _check_not_sampling(options: Options, stochastic: bool) -> None:
+def _check_not_sampling(options: Options, stochastic: bool | None) -> None:
     changed = {
         "control_variate": options.control_variate != "auto",
         "sampling": options.sampling != "stratified",

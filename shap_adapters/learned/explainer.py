@@ -14,7 +14,7 @@ from captum_gefa._extras import require
 from captum_gefa._files import PathLike
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of, whole_number
-from captum_gefa.games.batching import device_of, keeping_statistics, warn_if_training
+from captum_gefa.models import Model, borrowing
 from captum_gefa.result import Result
 from shap_adapters.learned import fitting, storage
 from shap_adapters.learned.answering import (
@@ -24,7 +24,7 @@ from shap_adapters.learned.answering import (
     check_sampling,
     counting_rows,
 )
-from shap_adapters.learned.black_box import LINKS
+from shap_adapters.learned.black_box import LINKS, home_of, model_of
 from shap_adapters.learned.captum_face import CaptumFace, like_inputs, refined, rows_of
 from shap_adapters.learned.checking import POOR_ERROR, Check, compare
 from shap_adapters.learned.data import Data, first_rows, held_in_memory
@@ -32,7 +32,6 @@ from shap_adapters.learned.objectives import ExplainerObjective
 from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
-from shap_adapters.models import as_function
 
 Device = torch.device | str | None
 
@@ -51,7 +50,7 @@ class LearnedExplainer(CaptumFace, ABC):
     _choices: dict[str, Any] | None = None
 
     def __init__(self, model: Any, link: str, device: Device, **choices: Any) -> None:
-        as_function(model)  # refuses None too
+        Model(model)  # refuses None too
         one_of("link", link, LINKS)
         super().__init__(model)
         chosen_device(device, model)  # checks it
@@ -105,8 +104,7 @@ class LearnedExplainer(CaptumFace, ABC):
             builder, removal = self._plan(first, validation, **self._choices | {"device": device})
             both = fitting.recipes(builder, removal, data, preset, settings, surrogate_settings)
             rows = Data(data, validation, removal.box.codec, seed)
-            warn_if_training(self.forward_func)
-            with keeping_statistics(self.forward_func):
+            with borrowing():  # of the model alone: no `Model` calls our networks
                 self._state = fitting.fit(builder, removal, rows, both, seed, folder, show_progress)
         if (error := self.validation_error or 0) > POOR_ERROR:
             warn(
@@ -142,7 +140,7 @@ class LearnedExplainer(CaptumFace, ABC):
             normalisation=trained.normalisation,
         )
         scale = torch.ones(len(removal.base))
-        with keeping_statistics(self.forward_func):
+        with borrowing():
             trained.measure(
                 ExplainerObjective(trained.network, removal, recipe, scale, rows, 0, seed)
             )
@@ -170,9 +168,7 @@ class LearnedExplainer(CaptumFace, ABC):
         predicted, reference = (like_inputs(result, inputs) for result in results)
         outputs = None
         if isinstance(trained.removal, SurrogateRemoval) and self.forward_func is not None:
-            warn_if_training(self.forward_func)
-            with keeping_statistics(self.forward_func):
-                outputs = answer.picked(trained.removal.model_outputs(rows, batch_size))
+            outputs = answer.picked(trained.removal.model_outputs(rows, batch_size))
             outputs = outputs.to(predicted.output)
         return compare(predicted, reference, outputs)
 
@@ -271,7 +267,7 @@ class LearnedExplainer(CaptumFace, ABC):
     @classmethod
     def _of(cls, trained: Trained) -> Self:
         explainer = cls.__new__(cls)
-        explainer.forward_func, explainer._state = trained.removal.box.model, trained
+        explainer.forward_func, explainer._state = trained.removal.box.source, trained
         return explainer
 
     def __repr__(self) -> str:
@@ -286,11 +282,10 @@ class LearnedExplainer(CaptumFace, ABC):
 
 def chosen_device(device: Device, model: Any, rows: Any = None) -> torch.device:
     """The user's device, or else the model's, or else that of the rows."""
-    if model is not None:
-        as_function(model)  # checks it
+    own = model_of(model)  # checks it
+    if device is None:
+        return home_of(own, rows.device if isinstance(rows, Tensor) else "cpu")
     try:
-        if device is None:
-            return device_of(model, rows.device if isinstance(rows, Tensor) else "cpu")
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, TypeError) as error:
         raise ValueError(f"device {device!r} cannot be used: {error}") from None

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.batching import keeping_statistics
 from captum_gefa.games.table_players import Players, find_players, pixel_shape
 from captum_gefa.games.table_rows import as_array
 from captum_gefa.games.tables import _weights
-from shap_adapters.learned.black_box import LINKS, BlackBox
+from shap_adapters.learned.black_box import LINKS, BlackBox, model_of
 from shap_adapters.learned.data import first_rows
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
 from shap_adapters.learned.fastshap_builders import ImageBuilder, TableBuilder
@@ -140,8 +139,7 @@ class FastSHAP(LearnedExplainer):
             )
             wrapped.groups.copy_(mask)
             removal.surrogate, removal.surrogate_link = wrapped.to(own).eval(), link
-        with keeping_statistics(model):
-            removal.start(removal.box.codec.encode("data", rows))
+        removal.start(removal.box.codec.encode("data", rows))
         if removal.box.output_shape is None:
             removal.adopt_outputs(example)
         explainer = ReferenceExplainer(len(removal.base), players.count, body).eval()
@@ -181,7 +179,7 @@ def _game(
     codec = Codec.of(rows, (validation, background, named_row(baselines)))
     players = _players(groups, codec)
     mask = torch.tensor(players.of_element).view(1, *codec.shape)
-    shared = (BlackBox(model, codec), link, mask, device)
+    shared = (BlackBox(model_of(model), codec), link, mask, device)
     if background is not None:
         pool = codec.encode_reference("background", background)
         return MarginalRemoval(*shared, pool, _weights(weights, len(pool))), players

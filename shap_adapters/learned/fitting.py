@@ -22,7 +22,6 @@ from shap_adapters.learned.objectives import ExplainerObjective, SurrogateObject
 from shap_adapters.learned.recipes import PRESETS, Recipe
 from shap_adapters.learned.removal import MarginalRemoval, Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
-from shap_adapters.models import as_function
 
 FORMAT, VERSION = "captum-gefa training run", 1
 #: The most players, and players times outputs, that a network is built for.
@@ -211,7 +210,7 @@ def output_names(removal: Removal) -> list[str] | None:
     """A classifier's classes, where the model knows them."""
     if (model := removal.box.model) is None:
         return None
-    names = as_function(model)[1] or class_names(model, None)
+    names = model.output_names or class_names(model.source, None)
     return names if names and len(names) == len(removal.base) else None
 
 

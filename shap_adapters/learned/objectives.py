@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captum_gefa.engine.hashing import derive
-from captum_gefa.games.batching import auto_batch_size, row_size_of
+from captum_gefa.models.devices import auto_batch_size, row_size_of
 from shap_adapters.learned.black_box import linked
 from shap_adapters.learned.data import Batch
 from shap_adapters.learned.recipes import Recipe
@@ -93,7 +93,7 @@ class Objective(ABC):
 
     def _validation_batches(self) -> Iterator[tuple[Batch, torch.Generator]]:
         # Sized for the CPU on any device, so that a checkpoint's coalitions can be drawn again.
-        size = auto_batch_size(torch.device("cpu"), row_size_of(self.validation), self.network)
+        size = auto_batch_size(torch.device("cpu"), row_size_of(self.validation), [self.network])
         masks = self.recipe.validation_coalitions * self.removal.n_players
         size = max(min(size, _MASK_ELEMENTS // masks), 1)
         for index, numbers in enumerate(torch.arange(len(self.validation)).split(size)):

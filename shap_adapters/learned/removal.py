@@ -1,10 +1,11 @@
 """The game that an explainer learns: what it means for a player to be absent."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,12 @@ from captum_gefa.engine.game import Queries, as_sums
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.averaged import AveragedGame, Link
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.batching import device_of, keeping_statistics, row_size_of, set_batch_size
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import BATCHES, Assumptions
+from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.modules import device_of
 from shap_adapters.learned.black_box import BlackBox, are_probabilities, linked
 
 BatchSize = int | str
@@ -42,6 +47,14 @@ class Removal(ABC):
     def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
         """The game of these rows."""
 
+    def declared(self, stochastic: bool | None) -> Self:
+        """The same game, with the user's word on whether the model is random."""
+        if stochastic is None or self.box.model is None:
+            return self
+        removal = copy.copy(self)
+        removal.box = replace(self.box, model=Model(self.box.source, stochastic))
+        return removal
+
     def fingerprint(self) -> str:
         """A hash of what the user chose."""
         references = [getattr(self, name, None) for name in ("baseline", "background", "weights")]
@@ -62,8 +75,7 @@ class Removal(ABC):
     def adopt_outputs(self, rows: Tensor) -> None:
         """For a loaded surrogate: take the shape of its outputs, and see that a model agrees."""
         if self.box.model is not None:
-            with keeping_statistics(self.box.model):
-                width = self.model_outputs(rows).shape[1]
+            width = self.model_outputs(rows).shape[1]
             if width != len(self.base):
                 raise ValueError(f"model has {width} outputs and the surrogate {len(self.base)}")
         if self.box.output_shape is None:
@@ -71,7 +83,7 @@ class Removal(ABC):
 
     def raw_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
         """What the model itself returns for whole rows."""
-        game = self._tensor_game(self.box, rows, batch_size)
+        game = _ModelGame(self, self.box, rows, batch_size)
         return as_sums(_ends(game, present=True), self.device)
 
     def model_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
@@ -88,14 +100,6 @@ class Removal(ABC):
             self.box.probabilities = are_probabilities(outputs.flatten(0, -2))
         return linked(self.link, outputs, self.box.probabilities)
 
-    def _tensor_game(
-        self, function: Callable[[Tensor], Tensor], rows: Tensor, size: BatchSize, **how: Any
-    ) -> TensorGame:
-        rows = rows.to(how.pop("device", None) or self.box.device(self.device))
-        game = TensorGame(function, rows, feature_mask=self.groups, aligned=False, **how)
-        set_batch_size(game, size, "batch_size", row_size_of(rows), self.box.model)
-        return game
-
 
 @dataclass
 class BaselineRemoval(Removal):
@@ -105,9 +109,10 @@ class BaselineRemoval(Removal):
     baseline: Tensor
 
     def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
-        return self._tensor_game(
-            lambda masked: self._linked(self.box(masked)), rows, batch_size, baselines=self.baseline
-        )
+        def scores(masked: Tensor) -> Tensor:
+            return self._linked(self.box(masked))
+
+        return _ModelGame(self, scores, rows, batch_size, baselines=self.baseline)
 
 
 @dataclass
@@ -132,14 +137,8 @@ class MarginalRemoval(Removal):
         self.base = self._linked(self.weights.to(self.empty)[None] @ self.empty)[0]
 
     def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
-        device = None if self.is_mean else "cpu"
-        pool = self._tensor_game(
-            self.box, rows, batch_size, background=self.background, device=device
-        )
-        assert pool.background_weights is not None
-        pool.background_weights = self.weights.to(pool.background_weights)
-        known = _KnownBackground(pool, as_sums(self.empty, pool.device))
-        return known if self.is_mean else AveragedGame(known, _RowLink(self._linked))
+        pool = _PoolGame(self, rows, batch_size)
+        return pool if self.is_mean else _LinkedGame(pool, _RowLink(self._linked))
 
     def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
         if not self.is_mean:
@@ -174,12 +173,71 @@ class SurrogateRemoval(Removal):
         return _ends(self.game(rows, batch_size), present=True)
 
 
+class _ModelGame(TensorGame):
+    """Masks encoded rows for `scores`, which decodes them for the model."""
+
+    def __init__(
+        self,
+        removal: Removal,
+        scores: Callable[[Tensor], Tensor],
+        rows: Tensor,
+        batch_size: BatchSize,
+        device: str | None = None,
+        **references: Any,
+    ) -> None:
+        super().__init__(
+            removal.box.model,
+            rows.to(device or removal.box.device(removal.device)),
+            feature_mask=removal.groups,
+            batch_size=batch_size,
+            aligned=False,
+            **references,
+        )
+        self._scores = scores
+        self.assumptions = Assumptions(self.model)  # it takes none of a TensorGame's shortcuts
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        return self._scores(self.masked(queries)[0])
+
+
+class _PoolGame(_ModelGame):
+    """Its background's own outputs were paid for in training, if the model repeats them."""
+
+    def __init__(self, removal: MarginalRemoval, rows: Tensor, batch_size: BatchSize) -> None:
+        device = None if removal.is_mean else "cpu"
+        super().__init__(
+            removal, removal.box, rows, batch_size, device, background=removal.background
+        )
+        self.background_weights = as_sums(removal.weights, self.device)
+        self._known = as_sums(removal.empty, self.device)
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        if self.assumptions.holds(BATCHES) and not (self.stochastic or self.assumptions.noisy):
+            return self._known[None], 0
+        nobody, pool = torch.zeros(1, 1, self.n_players).bool(), torch.arange(len(self._known))
+        return _on_masks(self, nobody, pool.view(1, 1, -1))[0], len(pool)
+
+
+class _LinkedGame(AveragedGame):
+    """Its base value costs what the pool's does, and is drawn anew from a random model."""
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        outputs, cost = self._game.background_outputs()
+        return self._link.average(self._weights, outputs[0])(outputs)[None], cost
+
+    @cached_property
+    def _empty(self) -> Tensor:
+        """Only a linearized link would read more than the shape."""
+        return torch.empty(self.rows_per_query, 1)
+
+
 class _SurrogateGame(ModelGame):
     def __init__(self, removal: SurrogateRemoval, rows: Tensor, batch_size: BatchSize) -> None:
-        self._removal, self.device = removal, device_of(removal.surrogate, removal.device)
+        self._removal, self.device = removal, device_of([removal.surrogate], removal.device)
         self._rows = rows.to(self.device, torch.float32)
         self.n_examples, self.n_players = len(rows), removal.n_players
-        set_batch_size(self, batch_size, "batch_size", row_size_of(rows), removal.surrogate)
+        most = auto_batch_size(self.device, row_size_of(rows), [removal.surrogate])
+        set_batch_size(self, batch_size, "batch_size", row_size_of(rows), most=most)
 
     def evaluate(self, queries: Queries) -> Tensor:
         outputs = self._removal.surrogate(self._rows[queries.examples], queries.masks)
@@ -187,28 +245,6 @@ class _SurrogateGame(ModelGame):
 
     def fingerprint(self) -> dict[str, str]:
         return {"inputs": digest(self._rows)}
-
-
-class _KnownBackground(ModelGame):
-    """A pool whose own outputs were paid for in training."""
-
-    def __init__(self, game: TensorGame, empty: Tensor) -> None:
-        self._game, self._empty = game, empty
-        for name in ("n_players", "n_examples", "device", "batch_size", "shrinks"):
-            setattr(self, name, getattr(game, name))
-        self.background_weights = game.background_weights
-
-    def evaluate(self, queries: Queries) -> Tensor:
-        return self._game.evaluate(queries)
-
-    def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        return self._game.active(examples, references)
-
-    def background_outputs(self) -> tuple[Tensor, int]:
-        return self._empty[None], 0
-
-    def fingerprint(self) -> dict[str, str]:
-        return self._game.fingerprint()
 
 
 class _RowLink(Link):

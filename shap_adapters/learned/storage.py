@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from captum_gefa._files import PathLike, read_tree, write_tree
 from captum_gefa.engine.game import sum_dtype
-from captum_gefa.games.batching import keeping_statistics
 from captum_gefa.games.table_players import Players
 from shap_adapters.learned import networks, reference_modules, unet, vit
-from shap_adapters.learned.black_box import BlackBox
+from shap_adapters.learned.black_box import BlackBox, model_of
 from shap_adapters.learned.fitting import similar
 from shap_adapters.learned.removal import (
     BaselineRemoval,
@@ -123,7 +122,7 @@ def _network(tree: Mapping[str, Any], name: str, module: nn.Module | None) -> nn
 def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: Any) -> Removal:
     game, outputs = tree["game"], tree["outputs"]
     codec = Codec(**{**tree["rows"], "shape": tuple(tree["rows"]["shape"])})
-    box = BlackBox(model, codec, tuple(outputs["shape"]), outputs["probabilities"])
+    box = BlackBox(model_of(model), codec, tuple(outputs["shape"]), outputs["probabilities"])
     shared = (box, tree["link"], tree["players"]["groups"], device)
     removal: Removal
     if game["name"] == "surrogate":
@@ -143,12 +142,11 @@ def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: 
 
 def _check_model(removal: Removal) -> None:
     """The file has the model's outputs on the baseline or the background."""
-    with keeping_statistics(removal.box.model):
-        if isinstance(removal, BaselineRemoval):
-            same = similar(removal.base, removal.model_outputs(removal.baseline)[0])
-        elif isinstance(removal, MarginalRemoval):
-            same = similar(removal.empty[:16], removal.raw_outputs(removal.background[:16]))
-        else:
-            return
+    if isinstance(removal, BaselineRemoval):
+        same = similar(removal.base, removal.model_outputs(removal.baseline)[0])
+    elif isinstance(removal, MarginalRemoval):
+        same = similar(removal.empty[:16], removal.raw_outputs(removal.background[:16]))
+    else:
+        return
     if not same:
         raise ValueError("model is not the one that the explainer was trained for")

@@ -12,8 +12,8 @@ from captum_gefa._digest import digest
 from captum_gefa._warn import warn
 from captum_gefa.engine.game import sum_dtype
 from captum_gefa.games.base import Description
-from captum_gefa.games.batching import auto_batch_size, row_size_of
 from captum_gefa.games.table_players import Players
+from captum_gefa.models.devices import auto_batch_size, row_size_of
 from shap_adapters.learned.objectives import ExplainerObjective, normalised
 from shap_adapters.learned.removal import BatchSize, Removal
 from shap_adapters.learned.unet import channels_first, unshared
@@ -41,7 +41,7 @@ class Trained:
         if cells is not None and not cells.missing and rows.isnan().any():
             warn("the network saw no missing cells in training, and takes them for the mean")
         if isinstance(batch_size, str):
-            batch_size = auto_batch_size(device, row_size_of(rows), self.network)
+            batch_size = auto_batch_size(device, row_size_of(rows), [self.network])
         with torch.no_grad():
             parts = [
                 self.network(part.to(device, torch.float32)) for part in rows.split(batch_size)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.table_players import Players
-from shap_adapters.learned.black_box import BlackBox, linked
+from shap_adapters.learned.black_box import BlackBox, linked, model_of
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
 from shap_adapters.learned.fitting import Builder, Sample, output_names, similar
 from shap_adapters.learned.networks import start_small
@@ -63,7 +63,7 @@ class ViTShapley(LearnedExplainer):
         codec, source = Codec.of(rows), ("backbone", choices["backbone"])
         name, vit = ("model", self.forward_func) if source[1] is None else source
         builder = _Builder(*imported(vit, codec.shape, name))
-        box = BlackBox(self.forward_func, codec)
+        box = BlackBox(model_of(self.forward_func), codec)
         groups = _patches(builder.backbone.shape)
         return builder, SurrogateRemoval(box, choices["link"], groups, choices["device"])
 
@@ -105,7 +105,7 @@ class ViTShapley(LearnedExplainer):
         load_strictly(explainer, {"scale": torch.ones(n_outputs), **states[0]}, "network")
         groups = _patches(shape)
         codec = Codec("tensor", tuple(groups.shape[1:]), "float32")
-        removal = SurrogateRemoval(BlackBox(model, codec), "softmax", groups, own)
+        removal = SurrogateRemoval(BlackBox(model_of(model), codec), "softmax", groups, own)
         removal.surrogate, removal.surrogate_link = player.to(own), "softmax"
         removal.start(blank := torch.zeros(groups.shape))
         removal.adopt_outputs(blank)
