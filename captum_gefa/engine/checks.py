@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa._warn import warn
+from captum_gefa.engine.ends import Ends
+from captum_gefa.engine.game import Game
 from captum_gefa.engine.hashing import bits
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.oracle import Oracle
@@ -21,6 +23,8 @@ _NEED_A_COALITION = {PADDING, REGROUPING, SKIPPING}
 _LABELS = 8
 #: A check takes at most one query in this many; more often if it spares a background's rows.
 _SHARE, _REGROUPING_SHARE = 16, 4
+#: Queries that are enough for any check of noise and batches.
+CHECK_ROOM = 32
 
 
 class Checks:
@@ -153,3 +157,14 @@ class Checks:
             self.oracle.spent += refused.examples.to(self.oracle.device).bincount(minlength=n)
             self.ledger.outputs[first:last], self.ledger.known[first:last] = torch.nan, True
         return self.ledger.outputs[first:last]
+
+
+def settle(game: Game, room: int = CHECK_ROOM) -> Tensor:
+    """Check a game that no run plays, if `room` queries suffice. Returns each example's cost."""
+    oracle = Oracle(game)
+    checks, room = Checks(oracle, seed=0), room - 2
+    if checks.due and (costs := [cost for cost in checks.costs() if cost <= room]):
+        ends = Ends(oracle).plain(oracle.spent == 0)
+        checks.begin(ends, costs[0], room // 2)
+        checks.finish(ends, room, room)
+    return oracle.spent + checks.oracle.spent
