@@ -27,13 +27,15 @@ def exact(
     *,
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
     """Query each of the 2**n_players coalitions once, and apply the definition.
 
-    The arguments are those of `captum_gefa.shapley_values`. At most 27 players.
+    The arguments are those of `captum_gefa.shapley_values`. At most 27 players. A check takes
+    a few more queries; the values of a random game are not exact, and have infinite errors.
     """
-    game = as_game(value, n_players, batch_size, device, player_names)
+    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
     limit_players(game, MAX_PLAYERS, "enumeration")
     return played(game, _exact, "enumeration", exact=True)
 

@@ -7,7 +7,14 @@ from torch import Tensor
 
 from captum_gefa.engine.options import one_of
 from shap_adapters.classical.enumeration import MAX_PLAYERS, every_coalition, shapley_weights
-from shap_adapters.classical.playing import Device, Play, Value, as_game, limit_players
+from shap_adapters.classical.playing import (
+    Device,
+    Play,
+    Value,
+    as_game,
+    each_example,
+    limit_players,
+)
 
 METHODS = ("subtraction", "ends", "shared")
 
@@ -36,6 +43,7 @@ def interval_shapley_values(
     method: str = "subtraction",
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
 ) -> Intervals:
     """Shapley values of a game that gives each coalition an interval, from every coalition.
 
@@ -55,9 +63,9 @@ def interval_shapley_values(
     The other arguments are those of `captum_gefa.shapley_values`. At most 27 players.
     """
     one_of("method", method, METHODS)
-    game = as_game(value, n_players, batch_size, device)
+    game = as_game(value, n_players, batch_size, device, stochastic)
     limit_players(game, MAX_PLAYERS, "enumeration")
-    examples = [_interval(Play(game, example), method) for example in range(game.n_examples)]
+    examples = each_example(game, lambda play: _interval(play, method))
     centre, radius = torch.stack(examples, 1)
     return Intervals(centre - radius, centre + radius, centre)
 

@@ -40,8 +40,8 @@ def layers_of(model: object, name: str = "model") -> list[nn.Module]:
             f"DASP has no rule for {name}, a {kind}; it reads an nn.Sequential of linear, "
             "convolution, ReLU, pooling, batch norm, dropout and flatten layers"
         )
-    if isinstance(model, _NORMS) and (model.training or model.running_var is None):
-        raise TypeError(f"DASP needs fixed statistics in {name}, a {kind}; call model.eval()")
+    if isinstance(model, _NORMS) and model.running_var is None:
+        raise TypeError(f"DASP needs fixed statistics in {name}, a {kind} that tracks none")
     if getattr(model, "return_indices", False):
         raise TypeError(f"DASP has no rule for {name}, a {kind} that returns indices")
     return [model]

@@ -27,6 +27,7 @@ def monte_carlo(
     *,
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
     """The mean gain of each player as it joins, in uniform orders (Strumbelj and Kononenko, 2014).
@@ -34,7 +35,7 @@ def monte_carlo(
     An order serves all players for n_players - 1 queries, and only whole orders are walked. It is
     unbiased, with standard errors. The arguments are those of `captum_gefa.shapley_values`.
     """
-    game = as_game(value, n_players, batch_size, device, player_names)
+    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
     p = game.n_players
     budget = inner_budget(game, n_samples, p - 1, "one order of the players")
 
@@ -46,7 +47,7 @@ def monte_carlo(
             mean.add(len(run), gains.sum(0).T, gains.square().sum(0).T)
         return mean.estimate()
 
-    return sampled(game, walk, seed, "permutation")
+    return sampled(game, walk, budget, seed, "permutation")
 
 
 def _contributions(play: Play, places: Tensor) -> Tensor:

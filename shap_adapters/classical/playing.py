@@ -3,24 +3,27 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.budget import default_budget
+from captum_gefa.engine.checks import CHECK_ROOM, settle
 from captum_gefa.engine.game import Game, Queries
 from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import MAX_PLAYERS, MAX_QUERIES, Options, whole_number
 from captum_gefa.engine.querying import ask, same_shape
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.function import FunctionGame
+from captum_gefa.models import borrowing
 from captum_gefa.result import Part, Result
 
 Value = Callable[[Tensor], Any] | Game
 Device = torch.device | str
 #: Values and their standard errors, both (outputs, players).
 Estimated = tuple[Tensor, Tensor]
+T = TypeVar("T")
 
 _BITS_AT_ONCE, _ROWS_AT_ONCE = 2**21, 2**13
 
@@ -30,9 +33,10 @@ def as_game(
     n_players: int | None,
     batch_size: int | str,
     device: Device,
+    stochastic: bool | None,
     player_names: Sequence[str] | None = None,
 ) -> Game:
-    """A value function as a game. A game keeps its own batch size, device and names."""
+    """A value function as a game. A game keeps its own batch size, device, randomness and names."""
     if isinstance(value, Game):
         if n_players not in (None, value.n_players):
             raise ValueError(f"n_players is {n_players}, but the game has {value.n_players}")
@@ -40,7 +44,12 @@ def as_game(
         return value
     count = whole_number("n_players", n_players, minimum=1)
     return FunctionGame(
-        value, count, batch_size=batch_size, device=device, player_names=player_names
+        value,
+        count,
+        batch_size=batch_size,
+        device=device,
+        stochastic=stochastic,
+        player_names=player_names,
     )
 
 
@@ -75,10 +84,10 @@ def chunks(count: int, n_players: int, rows_each: int = 1) -> Iterator[range]:
 class Play:
     """One example's game, with flat outputs. A background is averaged over for each coalition."""
 
-    def __init__(self, game: Game, example: int) -> None:
+    def __init__(self, game: Game, example: int, spent: int = 0) -> None:
         self.game, self.example, self.n_players = game, example, game.n_players
         self.shape: tuple[int, ...] | None = None
-        self.spent = 0
+        self.spent = spent
 
     @cached_property
     def ends(self) -> Tensor:
@@ -134,10 +143,29 @@ class Mean:
         return mean, (variance / (self.count - 1)).sqrt()
 
 
+def each_example(game: Game, work: Callable[[Play], T], room: int = CHECK_ROOM) -> list[T]:
+    """`work` on each example's game, after a check of at most `room` queries."""
+    with borrowing():
+        costs = (settle(game, room) * game.rows_per_query).tolist()
+        return [work(Play(game, example, cost)) for example, cost in enumerate(costs)]
+
+
+def is_random(game: Game) -> bool:
+    """By the user's word, or because a repeated question got another answer."""
+    return bool(game.stochastic or game.assumptions.noisy)
+
+
 def sampled(
-    game: Game, estimate: Callable[[Play, torch.Generator], Estimated], seed: int | None, how: str
+    game: Game,
+    estimate: Callable[[Play, torch.Generator], Estimated],
+    budget: int,
+    seed: int | None,
+    how: str,
 ) -> Result:
-    """Run a random estimator on each example, with draws of its own."""
+    """Run a random estimator on each example, with draws of its own.
+
+    Only a lone player's value is exact, so only then is the `budget` spent on a check.
+    """
     seed = Options(seed=seed).seed
     if seed is None:
         seed = int(torch.randint(2**62, (), device="cpu"))
@@ -147,7 +175,8 @@ def sampled(
             return play.total[:, None], torch.zeros_like(play.total[:, None])
         return estimate(play, torch.Generator().manual_seed(derive(seed, how, play.example)))
 
-    return played(game, one, how, exact=game.n_players == 1, seed=seed)
+    exact = game.n_players == 1
+    return played(game, one, how, exact=exact, room=min(budget, CHECK_ROOM) * exact, seed=seed)
 
 
 def played(
@@ -156,12 +185,18 @@ def played(
     how: str,
     *,
     exact: bool,
+    room: int = CHECK_ROOM,
     seed: int | None = None,
 ) -> Result:
-    """The Result of an estimator on each of the game's examples."""
-    plays = [Play(game, example) for example in range(game.n_examples)]
-    pairs = [torch.stack([play.shaped(own) for own in estimate(play)]) for play in plays]
+    """The Result of an estimator on each of the game's examples. `exact` unless it is random."""
+
+    def one(play: Play) -> tuple[Play, Tensor]:
+        return play, torch.stack([play.shaped(own) for own in estimate(play)])
+
+    plays, pairs = zip(*each_example(game, one, room), strict=True)
     values, errors = torch.stack(pairs, 1)
+    if exact and is_random(game):  # one answer for each coalition says nothing of the spread
+        exact, errors = False, torch.full_like(errors, math.inf)
     empty, full = torch.stack([play.ends.reshape(2, *play.shape or ()) for play in plays], 1)
     flags = torch.full((len(plays),), exact, device=game.device)
     description = game.describe() if isinstance(game, ModelGame) else Description()

@@ -39,7 +39,7 @@ def dasp(
     ----------
     model : nn.Sequential
         Of linear, convolution, ReLU, leaky ReLU, pooling, dropout, flatten and batch norm layers,
-        perhaps nested, up to the logits. It is not changed.
+        perhaps nested, up to the logits. It is read in evaluation mode, and is not changed.
     inputs, baselines, target, feature_mask
         As in `GEFA.attribute`, for one input tensor.
     n_samples : int, optional

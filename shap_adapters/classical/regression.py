@@ -38,6 +38,7 @@ def kernel_shap(
     paired: bool = True,
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
     """The least-squares additive fit whose values add up (Lundberg and Lee, 2017).
@@ -46,7 +47,7 @@ def kernel_shap(
     the fit open, it is the one nearest to equal shares. `paired` also queries each coalition's
     complement; the other arguments are those of `captum_gefa.shapley_values`.
     """
-    game = as_game(value, n_players, batch_size, device, player_names)
+    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
     limit_players(game, MAX_PLAYERS, "KernelSHAP")
     return _on_kernel(game, _fitted, n_samples, seed, paired)
 
@@ -60,6 +61,7 @@ def unbiased_kernel_shap(
     paired: bool = True,
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
     """KernelSHAP with the kernel's true second moments (Covert and Lee, 2021).
@@ -67,7 +69,7 @@ def unbiased_kernel_shap(
     It is a plain mean, so it is unbiased and has standard errors, but it is usually much noisier.
     The arguments are those of `kernel_shap`.
     """
-    game = as_game(value, n_players, batch_size, device, player_names)
+    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
     return _on_kernel(game, partial(_averaged, paired=paired), n_samples, seed, paired)
 
 
@@ -81,12 +83,12 @@ def _on_kernel(
     if paired not in (True, False):
         raise TypeError(f"paired must be True or False, not {paired!r}")
     each, what = (2, "one pair of coalitions") if paired else (1, "one coalition")
-    count = inner_budget(game, n_samples, each, what) // each
+    budget = inner_budget(game, n_samples, each, what)
 
     def one(play: Play, generator: torch.Generator) -> Estimated:
-        return estimate(play, _draws(play, count, paired, generator))
+        return estimate(play, _draws(play, budget // each, paired, generator))
 
-    return sampled(game, one, seed, "kernel")
+    return sampled(game, one, budget, seed, "kernel")
 
 
 def _draws(play: Play, count: int, paired: bool, generator: torch.Generator) -> Draws:

@@ -5,8 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from captum_gefa._warn import warn
 from shap_adapters.classical.enumeration import every_coalition
-from shap_adapters.classical.playing import Device, Play, Value, as_game, limit_players
+from shap_adapters.classical.playing import (
+    Device,
+    Play,
+    Value,
+    as_game,
+    each_example,
+    is_random,
+    limit_players,
+)
 
 #: The whole game is held in memory.
 MAX_PLAYERS, MAX_NUMBERS = 24, 2**26
@@ -39,14 +48,17 @@ def shapley_residuals(
     *,
     batch_size: int | str = "auto",
     device: Device = "cpu",
+    stochastic: bool | None = None,
 ) -> Residuals:
     """Shapley values and their residuals (Kumar et al., 2021), from every coalition.
 
     The arguments are those of `captum_gefa.shapley_values`. At most 24 players.
     """
-    game = as_game(value, n_players, batch_size, device)
+    game = as_game(value, n_players, batch_size, device, stochastic)
     limit_players(game, MAX_PLAYERS, "shapley_residuals")
-    examples = [_residuals(Play(game, example)) for example in range(game.n_examples)]
+    examples = each_example(game, _residuals)
+    if is_random(game):
+        warn("the game is random, so these values are not exact, and the residuals hold its noise")
     return Residuals(*torch.stack(examples, 1))
 
 

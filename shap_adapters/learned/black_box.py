@@ -53,6 +53,8 @@ class BlackBox:
     #: The shape of one row of outputs, and whether they are probabilities; None until known.
     output_shape: tuple[int, ...] | None = None
     probabilities: bool | None = None
+    #: A row's answer depends on the rest of its batch, so each is sent alone.
+    mixes_rows: bool = False
 
     @property
     def source(self) -> object:

@@ -173,6 +173,7 @@ def fit(
 ) -> Trained:
     """Train the networks."""
     rows = data.sample(256 if builder.kind == "table" else 32)
+    removal.check_batches(rows)
     sample = Sample(data, removal, rows, removal.model_outputs(rows))
     _check_size(removal.n_players, sample.outputs.shape[1])
     identity = {"seed": seed, "data": data.fingerprint(), "game": removal.fingerprint()}

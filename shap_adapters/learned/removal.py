@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
+from captum_gefa.engine.checks import settle
 from captum_gefa.engine.game import Queries, as_sums
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.averaged import AveragedGame, Link
@@ -59,6 +60,12 @@ class Removal(ABC):
         """A hash of what the user chose."""
         references = [getattr(self, name, None) for name in ("baseline", "background", "weights")]
         return digest(self.link, self.groups, references)
+
+    def check_batches(self, rows: Tensor) -> None:
+        """Find out whether the model treats the rows of a batch apart. It gets only whole rows."""
+        whole = {"baselines": rows[-2:], "feature_mask": torch.zeros_like(self.groups)}
+        settle(game := _ModelGame(self, self.box, rows[:2], "auto", None, **whole))
+        self.box.mixes_rows = not game.assumptions.holds(BATCHES)
 
     def start(self, rows: Tensor) -> None:
         """Find the base value. Any row serves."""
@@ -183,15 +190,14 @@ class _ModelGame(TensorGame):
         rows: Tensor,
         batch_size: BatchSize,
         device: str | None = None,
-        **references: Any,
+        **how: Any,
     ) -> None:
         super().__init__(
             removal.box.model,
             rows.to(device or removal.box.device(removal.device)),
-            feature_mask=removal.groups,
-            batch_size=batch_size,
+            batch_size=1 if removal.box.mixes_rows else batch_size,
             aligned=False,
-            **references,
+            **{"feature_mask": removal.groups} | how,
         )
         self._scores = scores
         self.assumptions = Assumptions(self.model)  # it takes none of a TensorGame's shortcuts
@@ -209,26 +215,25 @@ class _PoolGame(_ModelGame):
             removal, removal.box, rows, batch_size, device, background=removal.background
         )
         self.background_weights = as_sums(removal.weights, self.device)
-        self._known = as_sums(removal.empty, self.device)
+        self.known = as_sums(removal.empty, self.device)
 
     def background_outputs(self) -> tuple[Tensor, int]:
         if self.assumptions.holds(BATCHES) and not (self.stochastic or self.assumptions.noisy):
-            return self._known[None], 0
-        nobody, pool = torch.zeros(1, 1, self.n_players).bool(), torch.arange(len(self._known))
+            return self.known[None], 0
+        nobody, pool = torch.zeros(1, 1, self.n_players).bool(), torch.arange(len(self.known))
         return _on_masks(self, nobody, pool.view(1, 1, -1))[0], len(pool)
 
 
 class _LinkedGame(AveragedGame):
     """Its base value costs what the pool's does, and is drawn anew from a random model."""
 
+    def __init__(self, pool: _PoolGame, link: Link) -> None:
+        super().__init__(pool, link)
+        self._empty = pool.known
+
     def background_outputs(self) -> tuple[Tensor, int]:
         outputs, cost = self._game.background_outputs()
-        return self._link.average(self._weights, outputs[0])(outputs)[None], cost
-
-    @cached_property
-    def _empty(self) -> Tensor:
-        """Only a linearized link would read more than the shape."""
-        return torch.empty(self.rows_per_query, 1)
+        return self._average(outputs)[None], cost
 
 
 class _SurrogateGame(ModelGame):

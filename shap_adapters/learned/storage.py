@@ -48,6 +48,7 @@ def save(trained: Trained, method: str, path: PathLike) -> None:
         "link": removal.link,
         "rows": vars(removal.box.codec),
         "outputs": {"shape": removal.box.output_shape, "probabilities": removal.box.probabilities},
+        "mixes_rows": removal.box.mixes_rows,
         "players": {
             "groups": removal.groups,
             "element_names": players.element_names,
@@ -123,6 +124,7 @@ def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: 
     game, outputs = tree["game"], tree["outputs"]
     codec = Codec(**{**tree["rows"], "shape": tuple(tree["rows"]["shape"])})
     box = BlackBox(model_of(model), codec, tuple(outputs["shape"]), outputs["probabilities"])
+    box.mixes_rows = tree.get("mixes_rows", False)
     shared = (box, tree["link"], tree["players"]["groups"], device)
     removal: Removal
     if game["name"] == "surrogate":
