@@ -192,12 +192,13 @@ class _ModelGame(TensorGame):
         device: str | None = None,
         **how: Any,
     ) -> None:
+        how.setdefault("feature_mask", removal.groups)
         super().__init__(
             removal.box.model,
             rows.to(device or removal.box.device(removal.device)),
             batch_size=1 if removal.box.mixes_rows else batch_size,
             aligned=False,
-            **{"feature_mask": removal.groups} | how,
+            **how,
         )
         self._scores = scores
         self.assumptions = Assumptions(self.model)  # it takes none of a TensorGame's shortcuts

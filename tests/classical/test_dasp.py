@@ -146,7 +146,7 @@ def test_each_rule_matches_sampled_moments(make, shape):
 
 
 def test_the_model_is_left_as_it_was():
-    model, x = mlp(5).float().train(), torch.randn(2, 5)
+    model, x = nn.Sequential(nn.BatchNorm1d(5), mlp(5)).float().train(), torch.randn(2, 5)
     before = copy.deepcopy(model)
     values = dasp(model, x).values
     assert model.training
@@ -165,7 +165,7 @@ class Residual(nn.Sequential):
         (nn.Sequential(nn.ReLU(), nn.GELU()), r"no rule for model\[1\]\[1\], a GELU"),
         (nn.Softmax(1), "it explains logits"),
         (Residual(nn.ReLU()), "a Residual"),
-        (nn.BatchNorm1d(3), r"call model.eval\(\)"),
+        (nn.BatchNorm1d(3, track_running_stats=False), "needs fixed statistics"),
     ],
 )
 def test_an_unsupported_layer_is_named(layer, message):

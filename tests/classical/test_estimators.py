@@ -9,16 +9,19 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 from captum_gefa import Result
 from captum_gefa.games.tensors import TensorGame
 from shap_adapters.classical import (
     exact,
+    interval_shapley_values,
     kernel_shap,
     monte_carlo,
     shapley_residuals,
     unbiased_kernel_shap,
 )
+from tests.learned.helpers import built
 from tests.reference import all_masks, exact_shapley, relative_error
 
 SAMPLED = [kernel_shap, unbiased_kernel_shap, monte_carlo]
@@ -52,13 +55,75 @@ def solved(moments, products, total):
 @given(st.integers(1, 7), st.integers(0, 99), st.sampled_from([(), (1,), (2, 3)]))
 def test_exact_is_the_definition(p, seed, outputs):
     game = Table(p, seed, outputs)
-    result = exact(game, p, batch_size=7)
+    result = exact(game, p, batch_size=7, stochastic=False)
     assert len(torch.cat(game.calls).unique(dim=0)) == sum(map(len, game.calls)) == 2**p
     assert max(map(len, game.calls)) <= 7
     assert result.exact.all()
     assert result.n_queries.tolist() == [2**p]
     torch.testing.assert_close(result.values[0], exact_shapley(game, p))
     torch.testing.assert_close(result.output[0], game.table[-1])
+
+
+def test_the_check_of_an_enumeration_is_counted():
+    game = Table(5)
+    result = exact(game, 5)
+    assert sum(map(len, game.calls)) == result.n_queries.item() == 2**5 + 4
+    assert result.exact.all()
+    assert torch.equal(result.values, exact(game, 5, stochastic=False).values)
+
+
+@pytest.mark.parametrize(("method", "p"), [(exact, 6), *((method, 1) for method in SAMPLED)])
+def test_a_noisy_game_is_never_exact(method, p):
+    rng = np.random.default_rng(0)
+    result = method(lambda masks: masks.sum(1).numpy() + rng.normal(size=len(masks)), p)
+    assert not (result.exact | result.converged).any()
+    assert result.std_error.isinf().all()
+    assert method(lambda masks: masks.sum(1), p).exact.all()
+    assert not method(lambda masks: masks.sum(1), p, stochastic=True).exact.any()
+
+
+def test_random_labels_are_not_exact():
+    rng = np.random.default_rng(0)
+    assert not exact(lambda masks: rng.integers(2, size=len(masks)), 6).exact.any()
+
+
+def test_the_residuals_of_a_noisy_game_say_so():
+    rng = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="hold its noise"):
+        shapley_residuals(lambda masks: rng.normal(size=len(masks)), 3)
+
+
+@pytest.mark.parametrize("method", SAMPLED)
+@pytest.mark.parametrize("budget", range(2, 9))
+def test_a_lone_players_check_is_within_the_budget(method, budget):
+    game = Table(1)
+    result = method(game, 1, budget)
+    assert sum(map(len, game.calls)) == result.n_queries.item() == (2 if budget < 6 else 6)
+
+
+def test_a_network_behind_a_function_runs_in_evaluation_mode_unless_it_is_meant_to_be_random():
+    network = built(lambda: nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout()))
+
+    def value(masks):
+        return {"logits": network(masks.float())}
+
+    with torch.no_grad():
+        truth = exact_shapley(lambda masks: value(masks)["logits"], 4)
+    network.train()
+    result = exact(value, 4)
+    assert result.exact.all()
+    torch.testing.assert_close(result.values[0], truth, atol=1e-6, rtol=0)
+    fixed, random = (interval_shapley_values(value, 4, stochastic=own) for own in (None, True))
+    assert not torch.allclose(fixed.upper, random.upper)
+    assert all(layer.training for layer in network.modules())
+    assert network[1].num_batches_tracked == 0
+
+
+def test_a_function_that_mixes_its_rows_is_enumerated_one_by_one():
+    with pytest.warns(UserWarning, match="one row at a time"):
+        result = exact(lambda masks: 2 * masks.sum(1) - masks.sum(1).double().mean(), 4)
+    assert result.exact.all()
+    torch.testing.assert_close(result.values, torch.ones(1, 4).double())
 
 
 def test_exact_in_many_chunks():
