@@ -1,6 +1,8 @@
-"""Calling a user's classifier, whichever library it comes from, and reading probabilities."""
+"""What the metrics know of a classifier: its classes, its token ids and its kind of scores."""
 
-from itertools import chain
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,96 +10,132 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._extras import require
 from captum_gefa._warn import warn
-from captum_gefa.games.batching import device_of, modules_of
-from captum_gefa.games.containers import column_names, restorer
-from captum_gefa.games.image_models import unwrapped
-from captum_gefa.games.outputs import as_logits
+from captum_gefa.engine.game import moved
+from captum_gefa.games.containers import column_names, is_sparse, restorer
 from captum_gefa.games.token_models import TokenModel
+from captum_gefa.models import Model, estimators
+from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.loans import Loan
+from captum_gefa.models.modules import unwrapped
+from captum_gefa.models.pipelines import IMAGE, Pipeline
 from quantus_metrics.arrays import as_numpy
 
 # Metrics are given ids, not texts, so a TokenModel learns nothing from a tokenizer.
 _NO_TOKENIZER = SimpleNamespace(all_special_ids=(), pad_token_id=None)
+_BY_CLASS = ("predict_proba", "predict_log_proba", "decision_function")
 
 
 class Classifier:
-    """A torch module, Hugging Face model, scikit-learn classifier or function of a tensor."""
+    """A `Model` whose rows are held as tensors, and whose outputs are classes."""
 
-    def __init__(self, model: Any, device: Any = None) -> None:
-        if getattr(model, "__name__", None) == "predict_proba":
-            owner = getattr(model, "__self__", None)
-            model = owner if hasattr(owner, "classes_") and not callable(owner) else model
-        if not callable(model) and not hasattr(model, "predict_proba"):
+    def __init__(self, source: Any, device: Any = None, stochastic: bool | None = None) -> None:
+        self._pipeline = Pipeline.of(source)
+        if self._pipeline is not None and self._pipeline.kind != IMAGE:
             raise TypeError(
-                "model must be a torch module, a function of a tensor or a classifier with "
-                f"predict_proba, not {type(model).__name__}"
+                f"model is a {type(self._pipeline.source).__name__}, but metrics work on arrays; "
+                "pass a classifier's .model with its input_ids, or explain it with explain_text"
             )
-        self.model = model
-        roots = modules_of(model)
-        self.layers = [layer for root in roots for layer in root.modules()]
-        self.device = _device(model, roots, device)
-        self.config: Any = getattr(unwrapped(model), "config", None)
+        self.model = Model(source, stochastic)
+        self._default_device = torch.device("cpu" if device is None else device)
+        if device is not None and self.device.type != self._default_device.type:
+            raise ValueError(f"device is {device!r}, but the model's weights are on {self.device}")
+        self.config: Any = getattr(unwrapped(source), "config", None)
         self.is_transformer = hasattr(self.config, "model_type")
         self.problem_type = getattr(self.config, "problem_type", None)
-        self.embeds = any(isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in self.layers)
-        self._warned = False
-        #: From an array to the container of the user's rows, if they are sparse or polars.
+        self._owner = estimators.owner_of(self.model.function)
+        self._method = getattr(self.model.function, "__name__", None)
+        #: From an array to the container that the model gets, if that is sparse or polars.
         self._restore: Any = None
-        self._dtype = _float_dtype(model, roots)
-        self._casts_integers: bool | None = False if self.embeds or not self._dtype else None
+        self._warned = False
 
     def __call__(self, inputs: Tensor, *args: Any, **keywords: Any) -> Tensor:
-        """The model's scores. Integers become floats only if the model refuses them."""
-        if inputs.is_floating_point() or self._casts_integers:
-            inputs = inputs.to(self._dtype or inputs.dtype)
-        elif self._casts_integers is None:
-            try:
-                self._casts_integers = False
-                return self._scores(inputs, args, keywords)
-            except RuntimeError:
-                self._casts_integers, inputs = True, inputs.to(self._dtype)
-        return self._scores(inputs, args, keywords)
+        """The model's scores. The other tensors go where the inputs do."""
+        device = self.device
+        try:
+            return self._scores(inputs, args, keywords)
+        except RuntimeError:
+            if self.device == device:
+                raise
+        return self._scores(inputs, args, keywords)  # the failure showed a function's modules
+
+    def meet(self, row: Tensor, **keywords: Any) -> None:
+        """Ask a function about one row, to find its modules. A real query reports any error."""
+        model = self.model
+        if model.modules or model.watch.n_calls or estimators.is_estimator(model.function):
+            return
+        mask = {"attention_mask": torch.ones_like(row).long()} if self.takes_mask else {}
+        with torch.no_grad(), suppress(Exception):
+            self(row.clone(), **mask | keywords)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Evaluation mode while other code calls the model. That code may train its own modules."""
+        loan = Loan()
+        try:
+            self.model.watch.borrow(loan)
+            yield
+        finally:
+            loan.give_back()
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device(self._default_device)
 
     def place(self, inputs: Tensor) -> Tensor:
-        """Inputs on the model's device, and floats in its dtype."""
-        return inputs.to(self.device, self._dtype if inputs.is_floating_point() else None)
+        """On the model's device. Floats take its dtype, or for a module without one, float32."""
+        default = inputs.dtype if self.model.module is None else torch.get_default_dtype()
+        dtype = (self.model.dtype or default) if inputs.is_floating_point() else inputs.dtype
+        return moved(inputs.to(dtype), self.device)
 
-    def token_model(self) -> TokenModel | None:
-        """What knows a transformer's padding and keywords; None if the model is no function."""
-        if not callable(self.model):
+    def batch_size(self, inputs: Tensor) -> int:
+        return auto_batch_size(self.device, row_size_of(inputs), self.model.modules)
+
+    @property
+    def embeddings(self) -> list[nn.Embedding | nn.EmbeddingBag]:
+        return [own for own in self._layers if isinstance(own, nn.Embedding | nn.EmbeddingBag)]
+
+    @cached_property
+    def hidden_pad_id(self) -> int | None:
+        """None unless the model takes an attention mask that hides its padding."""
+        source = unwrapped(self.model.source)
+        if not callable(source):
             return None
-        return TokenModel(unwrapped(self.model), _NO_TOKENIZER, "remove", None)
+        return TokenModel(source, _NO_TOKENIZER, "remove", None).pad_id
+
+    @property
+    def takes_mask(self) -> bool:
+        return self.is_transformer or self.hidden_pad_id is not None
 
     @property
     def pad_id(self) -> int | None:
         """The padding id that the model's configuration or its only embedding names."""
         if self.is_transformer:
             return getattr(self.config, "pad_token_id", None)
-        tables = [m for m in self.layers if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
-        return tables[0].padding_idx if len(tables) == 1 else None
+        return tables[0].padding_idx if len(tables := self.embeddings) == 1 else None
 
     @property
     def n_token_ids(self) -> int | None:
         """The size of the largest embedding, which no valid id reaches."""
-        tables = [m for m in self.layers if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
-        return max((table.num_embeddings for table in tables), default=None)
+        return max((table.num_embeddings for table in self.embeddings), default=None)
 
     @property
     def labels(self) -> np.ndarray | None:
         """What a scikit-learn classifier's outputs stand for, unless that is 0, 1, 2, ..."""
-        labels = np.asarray([] if callable(self.model) else getattr(self.model, "classes_", []))
+        known = getattr(self._owner, "classes_", []) if self._method in _BY_CLASS else []
+        labels = np.asarray(known)
         return None if labels.tolist() == list(range(len(labels))) else labels
 
     def check_columns(self, name: str, inputs: Any) -> None:
         """Columns are passed on by position, so a frame must have those of the model's fit."""
-        fitted = getattr(self.model, "feature_names_in_", None)
-        given, self._restore = column_names(inputs), restorer(inputs)
+        fitted, given = getattr(self._owner, "feature_names_in_", None), column_names(inputs)
         if fitted is not None and given is not None and list(given) != list(fitted):
             raise ValueError(
                 f"{name} must have the columns that the model was fitted on, in their order: "
                 f"{list(fitted)!r:.200}"
             )
+        if self.model.module is None and (is_sparse(inputs) or fitted is not None):
+            self._restore = restorer(inputs)
 
     def needs_softmax(self, scores: Tensor) -> bool:
         """Under `softmax=True`. As in Quantus, a last Softmax layer is not applied twice."""
@@ -105,7 +143,7 @@ class Classifier:
             return False
         if scores.shape[1] == 1 or not is_distribution(scores).all():
             return True
-        if self.layers and isinstance(self.layers[-1], nn.Softmax):
+        if (layers := self._layers) and isinstance(layers[-1], nn.Softmax):
             return False
         if not self._warned:
             self._warned = True
@@ -115,26 +153,31 @@ class Classifier:
     @property
     def ends_in_probabilities(self) -> bool:
         """Whether the model's structure shows that it returns probabilities."""
-        if not callable(self.model):
-            return True
-        layer = unwrapped(self.model)
+        if self._pipeline is not None:
+            last_step = self._pipeline.answering.get("function_to_apply")
+            return getattr(last_step, "value", last_step) != "none"
+        layer = unwrapped(self.model.source)
         while isinstance(layer, nn.Sequential) and len(layer):
             layer = layer[-1]
-        return isinstance(layer, nn.Softmax | nn.Sigmoid)
+        squashes = isinstance(layer, nn.Softmax | nn.Sigmoid)
+        return squashes or estimators.gives_probabilities(self.model.function)
+
+    @property
+    def ends_in_logits(self) -> bool:
+        return self.is_transformer or self._method == "decision_function"
+
+    @property
+    def _layers(self) -> list[nn.Module]:
+        return [layer for module in self.model.modules for layer in module.modules()]
 
     def _scores(self, inputs: Tensor, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
-        if not callable(self.model):
-            rows: Any = as_numpy(inputs)
-            columns = getattr(self.model, "feature_names_in_", None)
-            if isinstance(self._restore, type) or (self._restore and columns is not None):
-                rows = self._restore(rows)
-            elif columns is not None:
-                rows = require("pandas", "quantus").DataFrame(rows, columns=columns)
-            return torch.as_tensor(np.array(self.model.predict_proba(rows, **keywords)))
-        if isinstance(self._restore, type) and not self.layers:  # a function of sparse rows
-            return torch.as_tensor(self.model(self._restore(as_numpy(inputs)), *args, **keywords))
-        output = self.model(inputs, *args, **keywords)
-        return as_logits(output)
+        def beside(value: Any) -> Any:
+            return moved(value, self.device) if isinstance(value, Tensor) else value
+
+        restores = self._restore is not None and not inputs.requires_grad
+        rows = self._restore(as_numpy(inputs)) if restores else self.place(inputs)
+        keywords = {name: beside(value) for name, value in keywords.items()}
+        return self.model(rows, extra=[*map(beside, args)], **keywords)
 
 
 def as_table(scores: Tensor) -> Tensor:
@@ -164,18 +207,3 @@ def check_classes(name: str, classes: Tensor, n_outputs: int) -> None:
             f"{name} holds class {int(classes.max())}, but the model has {max(n_outputs, 2)} "
             "classes, numbered from 0"
         )
-
-
-def _device(model: Any, roots: list[nn.Module], requested: Any) -> torch.device:
-    wanted = torch.device("cpu" if requested is None else requested)
-    found = device_of(roots[0] if roots else model, wanted)
-    if requested is not None and found.type != wanted.type:
-        raise ValueError(f"device is {requested!r}, but the model's weights are on {found}")
-    return found
-
-
-def _float_dtype(model: Any, roots: list[nn.Module]) -> torch.dtype | None:
-    """That of the weights; else float32 for a module, as in Quantus, and None for a function."""
-    weights = chain.from_iterable(chain(root.parameters(), root.buffers()) for root in roots)
-    default = torch.get_default_dtype() if isinstance(model, nn.Module) else None
-    return next((weight.dtype for weight in weights if weight.is_floating_point()), default)

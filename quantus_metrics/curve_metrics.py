@@ -5,7 +5,6 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.batching import keeping_statistics, warn_if_training
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.curves import Curve, Ranked, area, naopc
@@ -46,12 +45,10 @@ class _CurveMetric(RemovalMetric):
     def _score(self, call: Call) -> list[float]:
         if call.classifier is None:
             raise TypeError(f"{self.name} needs a model")
-        warn_if_training(call.model)
         judging = (call.classifier, self.seed, call.batch_size or "auto")
         curves = []
-        with keeping_statistics(call.model):
-            for rows, scores in self._batches(call, Store()):
-                curves += self._curves(Ranked(call.examples, rows, scores, *judging), call)
+        for rows, scores in self._batches(call, Store()):
+            curves += self._curves(Ranked(call.examples, rows, scores, *judging), call)
         self.curves = curves
         return [self._summary(curve) for curve in curves]
 
@@ -142,9 +139,7 @@ class _AgreementAUC(_CurveMetric):
 
     def _curves(self, ranked: Ranked, call: Call) -> list[Curve]:
         judge = None if self.evaluator is None else Classifier(self.evaluator)
-        warn_if_training(self.evaluator)
-        with keeping_statistics(self.evaluator):
-            return ranked.agreement_curves(self.shares, self._keeps, call.softmax, judge)
+        return ranked.agreement_curves(self.shares, self._keeps, call.softmax, judge)
 
     def _summary(self, curve: Curve) -> float:
         return area(curve)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from captum_gefa.engine.game import Queries, sum_dtype
 from captum_gefa.engine.querying import ask
-from captum_gefa.games.scales import scaled
+from captum_gefa.models import borrowing
+from captum_gefa.models.scales import scaled
 from quantus_metrics.arrays import chunks
 from quantus_metrics.classifier import (
     Classifier,
@@ -114,9 +115,10 @@ class Ranked:
         owners = torch.repeat_interleave(torch.tensor(lengths)).to(game.device)
         at_once = max(_MASK_ELEMENTS // (game.n_players * game.batch_size), 1) * game.batch_size
         outputs = []
-        for part in chunks(len(tops), at_once):
-            masks = (torch.lt if keep else torch.ge)(ranks[owners[part]], tops[part, None])
-            outputs.append(ask(game, Queries(masks, owners[part], 0 * owners[part])))
+        with borrowing():
+            for part in chunks(len(tops), at_once):
+                masks = (torch.lt if keep else torch.ge)(ranks[owners[part]], tops[part, None])
+                outputs.append(ask(game, Queries(masks, owners[part], 0 * owners[part])))
         return torch.cat(outputs).cpu().split(lengths)
 
 
@@ -126,7 +128,7 @@ def _takes_logits(classifier: Classifier, softmax: bool | None, n_outputs: int) 
         raise ValueError("the model is a regressor, and this metric needs a class's probability")
     if classifier.ends_in_probabilities:
         return False
-    if softmax is None and classifier.is_transformer:
+    if softmax is None and classifier.ends_in_logits:
         return True
     if softmax is None and n_outputs == 1:
         raise ValueError(

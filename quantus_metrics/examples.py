@@ -74,8 +74,8 @@ class Examples:
         self.removal, self._channel_first = removal, channel_first
         if classifier is not None:
             classifier.check_columns(name, inputs)
-        self.is_tokens = holds_tokens(self.inputs, removal, classifier)
         self.keywords, self.row_keywords = _split_keywords(keywords or {}, len(self))
+        self.is_tokens = holds_tokens(self.inputs, removal, classifier, self.first_keywords)
         self.pad_id = removal.pad_id
         if self.is_tokens and self.pad_id is None and classifier is not None:
             self.pad_id = classifier.pad_id
@@ -92,6 +92,11 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    @property
+    def first_keywords(self) -> dict[str, Any]:
+        """The model's keywords for the first example alone."""
+        return self.keywords | {name: rows[:1] for name, rows in self.row_keywords.items()}
 
     @property
     def channel_axis(self) -> int | None:
@@ -206,7 +211,9 @@ class Examples:
         return given.bool()
 
 
-def holds_tokens(inputs: Tensor, removal: Removal, classifier: Classifier | None) -> bool:
+def holds_tokens(
+    inputs: Tensor, removal: Removal, classifier: Classifier | None, keywords: Mapping[str, Any]
+) -> bool:
     """Rows of integers are ids if the settings or the model say so."""
     ids = inputs.ndim == 2 and not inputs.is_floating_point() and inputs.dtype != torch.bool
     if removal.needs_tokens and not ids:
@@ -215,7 +222,10 @@ def holds_tokens(inputs: Tensor, removal: Removal, classifier: Classifier | None
             f"integer token ids of shape (examples, tokens), not {inputs.dtype} of shape "
             f"{tuple(inputs.shape)}"
         )
-    return ids and (removal.needs_tokens or (classifier is not None and classifier.embeds))
+    if not ids or classifier is None:
+        return removal.needs_tokens
+    classifier.meet(inputs[:1], **keywords)
+    return removal.needs_tokens or bool(classifier.embeddings)
 
 
 def _split_keywords(

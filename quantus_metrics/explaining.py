@@ -13,12 +13,6 @@ from torch import Tensor
 
 import captum_gefa
 from captum_gefa.engine.options import Options
-from captum_gefa.games.batching import (
-    auto_batch_size,
-    keeping_statistics,
-    row_size_of,
-    warn_if_training,
-)
 from captum_gefa.games.containers import (
     column_names,
     in_order,
@@ -27,7 +21,8 @@ from captum_gefa.games.containers import (
     is_sparse,
     settled,
 )
-from captum_gefa.games.scales import scaled
+from captum_gefa.models import borrowing
+from captum_gefa.models.scales import scaled
 from captum_gefa.solve import solve
 from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, check_classes
@@ -58,7 +53,7 @@ def explain_func(
 
     Parameters
     ----------
-    model : torch module, Hugging Face model or function of a tensor
+    model : torch module, scikit-learn classifier, image pipeline or function of a tensor
     inputs, targets : array
         The examples, and the class to explain for each.
     method : str, optional
@@ -84,7 +79,8 @@ def explain_func(
     """
     x = as_rows("inputs", inputs := settled(inputs))
     explainer = chosen(method, explainer)
-    classifier = Classifier(_own_model(explainer) if model is None else model, device)
+    source = _own_model(explainer) if model is None else model
+    classifier = Classifier(source, device, options.get("stochastic"))
     classifier.check_columns("inputs", inputs)
     targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
     if targets is not None and not np.ndim(targets):
@@ -98,16 +94,14 @@ def explain_func(
         if softmax:
             raise ValueError("softmax: a trained explainer's scale was fixed by its training")
         check_same_model(explainer, model)
-    elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier):
+    elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier, {}):
         return _of_tokens(classifier, x, classes, softmax, options)
     else:
         options = _defaults(explainer, layout) | options
         explainer = explainer(functools.partial(_forward, classifier, softmax, classes))
     parts = []
-    size = auto_batch_size(classifier.device, row_size_of(x), model)
-    warn_if_training(model, options.get("stochastic"))
-    with keeping_statistics(model):
-        for rows in chunks(len(x), size):
+    with borrowing(), classifier.lent():
+        for rows in chunks(len(x), classifier.batch_size(x)):
             given = _for_rows(options, x, rows, classifier, channel_first)
             target = classes[rows].to(classifier.device)
             with _counting_from(rows.start):
@@ -218,6 +212,7 @@ def _of_tokens(
     removal = _removal(options, "remove" if classifier.is_transformer else 0)
     examples = Examples(ids, removal, classifier, name="inputs")
     batch_size = options.pop("perturbations_per_eval", "auto")
+    options.pop("stochastic", None)  # the classifier has it
     known = ("n_samples", "seed", "control_variate", "sampling", "show_progress")
     if unknown := [name for name in options if name not in known]:
         raise TypeError(f"explain_func does not take {', '.join(unknown)} for token ids")
@@ -229,8 +224,6 @@ def _of_tokens(
         return table.gather(1, classes.to(table.device)[rows.to(table.device), None])[:, 0]
 
     game = removal_game(examples, slice(0, len(ids)), classifier, read, batch_size)
-    warn_if_training(classifier.model)
-    with keeping_statistics(classifier.model):
-        values = solve(game, settings).values.cpu().float()
+    values = solve(game, settings).values.cpu().float()
     features = examples.features.expand_as(ids)
     return as_numpy(torch.nn.functional.pad(values, (1, 0)).gather(1, features + 1))

@@ -4,16 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from captum_gefa._digest import digest
 from captum_gefa.engine.game import Queries, moved
-from captum_gefa.games.batching import row_size_of, set_batch_size
-from captum_gefa.games.embeddings import token_embeddings
+from captum_gefa.games.batching import set_batch_size
 from captum_gefa.games.masked_ids import MaskedIds
-from captum_gefa.games.outputs import with_rows
 from captum_gefa.games.tensors import TensorGame
 from captum_gefa.games.token_game import TokenGame
+from captum_gefa.models.assumptions import PADDING, Assumptions
+from captum_gefa.models.devices import row_size_of
+from captum_gefa.models.embeddings import unused_id
 from quantus_metrics.arrays import rows_of
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples
@@ -49,22 +50,15 @@ class ValueGame(_Batch, TensorGame):
         batch_size: int | str,
         shows_mask: bool = False,
     ) -> None:
-        self.examples, self.rows = examples, rows
+        self.examples, self.rows, self.classifier, self._read = examples, rows, classifier, read
         inputs = moved(examples.inputs[rows], classifier.device)
-        by_row = row_keywords(examples, rows, classifier)
-
-        def forward(*given: Tensor) -> Tensor:
-            *tensors, numbers = given
-            keywords = examples.keywords | {k: v[numbers] for k, v in by_row.items()}
-            return read(with_rows(classifier(*tensors, **keywords), len(numbers)), numbers)
-
+        self._by_row = row_keywords(examples, rows, classifier)
         features = rows_of(examples.features, rows)
         mask = (inputs.new_ones(len(inputs), *features.shape[1:], dtype=torch.bool),) * shows_mask
         super().__init__(
-            forward,
+            classifier.model,
             (inputs, *mask),
             (examples.baseline(rows), *[False] * shows_mask),
-            args=(torch.arange(len(inputs), device=inputs.device),),
             feature_mask=(features,) * (1 + shows_mask),
             frozen=(features < 0,) * (1 + shows_mask),
             aligned=False,
@@ -72,6 +66,11 @@ class ValueGame(_Batch, TensorGame):
         set_batch_size(self, batch_size, "batch_size", row_size_of(inputs), classifier.model)
         if examples.is_tokens and _takes_one_row(classifier):
             self.batch_size = 1
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        by_row = {name: value[queries.examples] for name, value in self._by_row.items()}
+        scores = self.classifier(*self.masked(queries), **self.examples.keywords | by_row)
+        return self._read(scores, queries.examples)
 
 
 class IdGame(_Batch, TokenGame):
@@ -89,15 +88,21 @@ class IdGame(_Batch, TokenGame):
         super().__init__(masked_ids(examples, rows, classifier), examples.n_features)
         self.ids = torch.arange(self.n_players, device=self.device)
         self.set_batching(batch_size)
-        self._takes_mask = _takes_mask(classifier) or "attention_mask" in examples.row_keywords
+        self.stochastic, self.assumptions = (
+            classifier.model.stochastic,
+            Assumptions(classifier.model),
+        )
+        self._takes_mask = classifier.takes_mask or "attention_mask" in examples.row_keywords
         if _takes_one_row(classifier):
             self.batch_size = 1
+        elif classifier.is_transformer and self.tokens.pad_id is not None:
+            self.assumptions.offer(PADDING)
 
     def score(self, inputs: dict[str, Tensor], queries: Queries) -> Tensor:
         if not self._takes_mask:
             del inputs["attention_mask"]
         scores = self.classifier(inputs.pop("input_ids"), **inputs, **self.examples.keywords)
-        return self.read(with_rows(scores, len(queries)), queries.examples)
+        return self.read(scores, queries.examples)
 
     def fingerprint(self) -> dict[str, str]:
         return {"inputs": digest(self.tokens.ids, self.tokens.owners, self.tokens.absence)}
@@ -117,7 +122,7 @@ def row_keywords(
 ) -> dict[str, Tensor]:
     """The keywords that go with these rows, and an attention mask if the model takes one."""
     by_row = {name: value[rows] for name, value in examples.row_keywords.items()}
-    if examples.real is not None and _takes_mask(classifier):
+    if examples.real is not None and classifier.takes_mask:
         by_row.setdefault("attention_mask", examples.real[rows].long())
     return {name: classifier.place(value) for name, value in by_row.items()}
 
@@ -130,7 +135,7 @@ def edited(examples: Examples, rows: slice, kept: Tensor) -> Tensor:
         return tokens.inputs(Queries(kept, numbers, 0 * numbers))["input_ids"]
     features = rows_of(examples.features, rows)
     game = TensorGame(
-        torch.nn.Identity(),
+        nn.Identity(),
         examples.inputs[rows],
         examples.baseline(rows),
         feature_mask=features,
@@ -151,23 +156,13 @@ def masked_ids(examples: Examples, rows: slice, classifier: Classifier | None) -
     layout: dict[str, Any] = {"pad_id": examples.pad_id, "keep_width": examples.pad_id is not None}
     if classifier is not None and classifier.is_transformer:
         start = getattr(classifier.config, "bos_token_id", None)
-        pad_id = _pad_id(classifier)
+        pad_id = classifier.hidden_pad_id
         layout = {"pad_id": pad_id, "empty_id": (pad_id or 0) if start is None else start}
     if classifier is not None and absence == "zero":
-        layout["embeddings"] = token_embeddings(classifier.model)
+        layout["zero_id"] = unused_id(nn.ModuleList(classifier.embeddings))
     owners = rows_of(examples.features, rows).to(device).expand_as(ids)
     real = examples.real[rows].to(device)
     return MaskedIds(ids, owners, absence, examples.mask_id, real=real, extras=extras, **layout)
-
-
-def _pad_id(classifier: Classifier) -> int | None:
-    """None unless the model takes an attention mask that hides its padding."""
-    model = classifier.token_model()
-    return None if model is None else model.pad_id
-
-
-def _takes_mask(classifier: Classifier) -> bool:
-    return classifier.is_transformer or _pad_id(classifier) is not None
 
 
 def _takes_one_row(classifier: Classifier) -> bool:

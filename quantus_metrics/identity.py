@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from captum_gefa._digest import digest
-from captum_gefa.games.batching import modules_of
+from captum_gefa.models.weights import named_modules
 
 # Per trained explainer, the weights of the first model of each architecture that it was given.
 _FIRST_SEEN: WeakKeyDictionary[Any, dict[str, set[str]]] = WeakKeyDictionary()
@@ -38,7 +38,7 @@ def check_same_model(explainer: Any, model: Any) -> None:
     """
     if not isinstance(model, nn.Module):
         return
-    roots = modules_of(getattr(explainer, "forward_func", None))
+    roots = named_modules(getattr(explainer, "forward_func", None))
     given = first = {digest(weight) for weight in model.parameters()}
     known = given
     if roots != [model]:

@@ -7,6 +7,7 @@ models, and casts token ids to floats. So it is replaced whole, as its MPRT does
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -116,7 +117,8 @@ class RemovalMetric(quantus.Metric):
 
         Parameters
         ----------
-        model : torch module, Hugging Face model, scikit-learn classifier or function of a tensor
+        model : torch module, scikit-learn classifier, image pipeline or function of a tensor
+            It runs in evaluation mode, and is left as it was.
         x_batch, y_batch : array, Tensor, DataFrame or sparse matrix
             The examples, as the model takes them, and a class for each.
         a_batch : array or Tensor, optional
@@ -219,20 +221,33 @@ class RemovalMetric(quantus.Metric):
         def explain() -> Tensor:
             assert self.explain_func is not None
             inputs, targets = self._inputs(call, rows), call.targets[rows].copy()
-            made = self.explain_func(
-                model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
-            )
+            with self._lending(call):
+                made = self.explain_func(
+                    model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
+                )
             checked = check_attributions("explain_func's result", made, call.examples, len(targets))
             feature_scores(call.examples, rows, checked)  # so that no NaN is saved
             return checked
 
         return store.fetch("attributions", key, explain)
 
+    @property
+    def _explains_itself(self) -> bool:
+        return getattr(self.explain_func, "func", self.explain_func) is own_explain_func
+
+    def _lending(self, call: Call) -> AbstractContextManager[None]:
+        """Another library's explainer must see the model in the mode in which it is scored."""
+        if call.classifier is None or self._explains_itself:
+            return nullcontext()
+        call.classifier.meet(call.examples.inputs[:1], **call.examples.first_keywords)
+        return call.classifier.lent()
+
     def _inputs(self, call: Call, rows: slice) -> Any:
         """An array, as Quantus's explainers expect, unless the model needs its own container."""
         inputs = as_numpy(call.examples.inputs[rows])
-        ours = getattr(self.explain_func, "func", self.explain_func) is own_explain_func
-        restore = restorer(call.x_batch) if ours or is_sparse(call.x_batch) else None
+        restore = (
+            restorer(call.x_batch) if self._explains_itself or is_sparse(call.x_batch) else None
+        )
         return inputs if restore is None else restore(inputs)
 
     def _prepared(self, attributions: Tensor) -> Tensor:

@@ -15,8 +15,9 @@ from tqdm.auto import tqdm
 from captum_gefa._digest import digest
 from captum_gefa._warn import warn
 from captum_gefa.engine.hashing import derive
-from captum_gefa.games.batching import auto_batch_size, row_size_of
-from captum_gefa.games.outputs import with_rows
+from captum_gefa.models import Model, borrowing
+from captum_gefa.models.estimators import owner_of
+from captum_gefa.models.loans import is_training
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, in_unit_range
 from quantus_metrics.examples import Examples, Removal
@@ -66,7 +67,7 @@ class Retraining:
     train: Train
     seed: int = 0
     #: The explained model, which `train` must leave alone.
-    model: Any = None
+    model: Model | None = None
     batch_size: int | None = None
     store: Store = field(default_factory=Store)
     #: Accuracies of the random control, which serves every method of the same job.
@@ -164,38 +165,40 @@ class Retraining:
         return torch.tensor(predictions, dtype=torch.long)
 
     def _trained(self, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-        state = _estimator_state(self.model)
-        with _untouched(self.model):
+        explained = None if self.model is None else owner_of(self.model.function)
+        state = _estimator_state(explained)
+        with _untouched([] if self.model is None else self.model.modules):
             trained = self.train(x, y, seed)
-        if trained is self.model and state is not None:
+        if trained is explained and state is not None:
             trained.__dict__ = state
             raise ValueError(
                 "train returned the explained model, which is now put back as it was; it must "
                 "fit a new one, such as sklearn.base.clone(model)"
             )
-        if trained is not None and trained is self.model:
+        if trained is not None and trained is explained:
             warn("train returned the explained model itself; it must return a new one")
         return trained
 
     def _predict(self, trained: Any, inputs: Tensor, which: Tensor | slice) -> np.ndarray:
         if hasattr(trained, "predict") and not isinstance(trained, nn.Module):
-            predictions = trained.predict(as_numpy(inputs))
-            if hasattr(trained, "classes_") and np.size(predictions) == len(inputs):
-                return np.ravel(predictions)
-            return _classes(as_tensor("predictions", predictions), len(inputs)).numpy()
+            predict = Model(trained.predict)
+            if hasattr(trained, "classes_"):  # its labels may be strings
+                answer = predict.answer(as_numpy(inputs))
+                if np.size(answer) == len(inputs):
+                    return np.ravel(answer)
+            return _classes(predict(as_numpy(inputs)).detach().cpu()).numpy()
         if not callable(trained):
             raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
         classifier = Classifier(trained)
         by_row = {name: rows[which] for name, rows in self.examples.row_keywords.items()}
         removal = Removal(feature_mask=0, pad_id=self.examples.pad_id)
         test = Examples(inputs, removal, classifier, keywords=by_row)
-        size = self.batch_size or auto_batch_size(classifier.device, row_size_of(inputs), trained)
         scores = []
-        with torch.no_grad(), _evaluating(classifier.layers):
-            for rows in chunks(len(inputs), size):
+        with torch.no_grad(), borrowing():
+            for rows in chunks(len(inputs), self.batch_size or classifier.batch_size(inputs)):
                 keywords = self.examples.keywords | row_keywords(test, rows, classifier)
-                scores.append(classifier(classifier.place(inputs[rows]), **keywords).cpu())
-        return _classes(torch.cat(scores), len(inputs)).numpy()
+                scores.append(classifier(inputs[rows], **keywords).cpu())
+        return _classes(torch.cat(scores)).numpy()
 
 
 def _as_recorded(labels: np.ndarray) -> Any:
@@ -218,9 +221,9 @@ def _settings(train: Train) -> Any:
     return train
 
 
-def _classes(output: Tensor, n_rows: int) -> Tensor:
+def _classes(output: Tensor) -> Tensor:
     """From class scores, labels, or a binary model's one probability or logit."""
-    scores = as_table(with_rows(output, n_rows))
+    scores = as_table(output)
     if scores.isnan().any():
         raise ValueError("the model that train returned gives NaN; its training may have diverged")
     if scores.shape[1] > 1:
@@ -231,26 +234,19 @@ def _classes(output: Tensor, n_rows: int) -> Tensor:
 
 
 @contextmanager
-def _evaluating(layers: list[nn.Module]) -> Iterator[None]:
-    modes = [layer.training for layer in layers]
-    for layer in layers:
-        layer.training = False
-    try:
-        yield
-    finally:
-        for layer, mode in zip(layers, modes, strict=True):
-            layer.training = mode
-
-
-@contextmanager
-def _untouched(model: Any) -> Iterator[None]:
+def _untouched(modules: list[nn.Module]) -> Iterator[None]:
     """Undo and refuse any training of the user's own model."""
-    state = model.state_dict() if isinstance(model, nn.Module) else {}
+    network = nn.ModuleList(modules)
+    modes = {layer: is_training(layer) for layer in network.modules()}
+    state = network.state_dict()
     before = {k: v.to("cpu", copy=True) for k, v in state.items() if isinstance(v, Tensor)}
     try:
         yield
     finally:
-        state = model.state_dict() if before else {}
+        for layer, mode in modes.items():
+            if is_training(layer) != mode:
+                layer.training = mode
+        state = network.state_dict()
         changed = [k for k, v in before.items() if digest(state[k]) != digest(v)]
         for name in changed:
             state[name].copy_(before[name])

@@ -78,8 +78,9 @@ class _RetrainingMetric(RemovalMetric):
     def _score(self, call: Call) -> list[float]:
         keep, tested = as_shares("keep", self.keep), split(self.held_out, call.classes, self.seed)
         train = self._train(call.model)
+        explained = None if call.classifier is None else call.classifier.model
         retraining = Retraining(
-            call.examples, call.targets, tested, train, self.seed, call.model, call.batch_size
+            call.examples, call.targets, tested, train, self.seed, explained, call.batch_size
         )
         job = retraining.job()
         retraining.store = Store(self.folder, job)

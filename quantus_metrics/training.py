@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.scales import scaled
+from captum_gefa.models.modules import Watch
+from captum_gefa.models.scales import scaled
 from quantus_metrics.arrays import as_classes, as_rows
 from quantus_metrics.classifier import Classifier, as_table, check_classes, is_distribution
 from quantus_metrics.examples import Examples, Removal
@@ -117,11 +118,19 @@ class Trainer:
         return self.learning_rate or (rate / 10 if self.pretrained else rate)
 
 
+class _Unwatched(Watch):
+    """The network in training is ours: its mode is the loop's, and its statistics must move."""
+
+    def run(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        return function(*args, **keywords)
+
+
 class _Loss:
     """Each row's cross-entropy, whether the network returns logits or probabilities."""
 
     def __init__(self, network: nn.Module, inputs: Tensor, classes: Tensor) -> None:
         self.classifier, self.classes = Classifier(network), classes
+        self.classifier.model.watch = _Unwatched(network, evaluating=False)
         self.examples = Examples(inputs, Removal(feature_mask=0), self.classifier, name="x")
         network.eval()
         scores = self._scores(torch.arange(min(len(inputs), 8)))
@@ -143,8 +152,7 @@ class _Loss:
 
     def _scores(self, rows: Tensor) -> Tensor:
         keywords = row_keywords(self.examples, rows, self.classifier)
-        inputs = self.classifier.place(self.examples.inputs[rows])
-        return as_table(self.classifier(inputs, **keywords))
+        return as_table(self.classifier(self.examples.inputs[rows], **keywords))
 
 
 def _ends_in_sigmoid(scores: Tensor) -> bool:
