@@ -7,7 +7,7 @@ from typing import Any
 from captum_gefa._extras import require
 from captum_gefa._files import PathLike
 from captum_gefa.engine.options import one_of, whole_number
-from captum_gefa.games.scales import SCALES
+from captum_gefa.models.scales import SCALES
 from shapley_bench import arguments
 from shapley_bench.contest import Contest, Rules
 from shapley_bench.datasets import Dataset

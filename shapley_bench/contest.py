@@ -63,7 +63,7 @@ class Contest:
         if not alike(answers[:2], game_answers(task[:2])):
             results.notes.append(
                 "The model answers the same question differently each time, so even an exact "
-                "ground truth is noisy. If that is dropout, turn it off."
+                "ground truth is noisy."
             )
         for note in results.notes:
             progress.say(note)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from captum_gefa.games.batching import in_sight
 from captum_gefa.games.containers import as_pandas
+from captum_gefa.models.weights import named_by
 from quantus_metrics.identity import describe
 from shapley_bench.datasets import Dataset
 
@@ -20,13 +20,13 @@ def fitted_state(model: Any) -> list[Any]:
     Integers and lists that a function names are left out, since they are usually its logs.
     """
     kinds = np.ndarray | Tensor | nn.Module | float
-    found = [own for own in in_sight(model) if isinstance(own, kinds) or _is_estimator(own)]
+    found = [own for own in named_by(model) if isinstance(own, kinds) or _is_estimator(own)]
     return [leaf for own in found for leaf in _leaves(own, _DEPTH)]
 
 
 def unknown_levels(model: Any, dataset: Dataset) -> Iterator[str]:
     """Notes on categories that an encoder never saw, and may silently ignore."""
-    parts = (part for own in in_sight(model) for part in _parts(own, _DEPTH))
+    parts = (part for own in named_by(model) for part in _parts(own, _DEPTH))
     encoders = [p for p in parts if hasattr(p, "categories_") and hasattr(p, "feature_names_in_")]
     frame = as_pandas(dataset.frame(dataset.train.x[:4096])) if encoders else None
     for encoder in encoders:

@@ -10,6 +10,8 @@ from torch import Tensor
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import ModelGame
+from captum_gefa.models import borrowing
+from captum_gefa.models.assumptions import Assumptions
 
 
 class Game(ModelGame):
@@ -23,6 +25,7 @@ class Game(ModelGame):
     def __init__(self, inner: ModelGame, read: Callable[[Tensor, Tensor], Tensor]) -> None:
         self._inner, self._read = inner, read
         self.n_players, self.n_examples = inner.n_players, inner.n_examples
+        self.assumptions = Assumptions(inner.assumptions.model)
         weights = inner.background_weights
         self._pool = 1 if weights is None else len(weights)
         # The inner game makes the model's batches.
@@ -49,7 +52,8 @@ class Game(ModelGame):
             masks, examples = (part.repeat_interleave(self._pool, 0) for part in (masks, rows))
             references = torch.arange(self._pool).repeat(len(rows))
         asked = Queries(masks.to(device), examples.to(device), references.to(device))
-        scores = ask(self._inner, asked).cpu()
+        with borrowing():
+            scores = ask(self._inner, asked).cpu()
         return self._read(scores.reshape(len(rows), self._pool, -1), rows)
 
     def example_name(self, example: int) -> str:

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.scales import scaled
-from shapley_bench.calling import (
+from captum_gefa.models import Model
+from captum_gefa.models.estimators import owner_of
+from captum_gefa.models.forms import as_given
+from captum_gefa.models.scales import scaled
+from shapley_bench.adapters import (
     Counter,
     Unwrapped,
     adapted,
@@ -91,6 +94,11 @@ class BlackBox:
         count_rows(module, self.counter)
         return module.eval()
 
+    @cached_property
+    def caller(self) -> Model:
+        """What the games call `own` through."""
+        return Model(self.own, stochastic=False, first=as_given, strict=True)
+
     @property
     def network(self) -> nn.Module | None:
         return self.own if self.is_network else None
@@ -136,6 +144,7 @@ def black_box(model: Any, dataset: Dataset, probe: Any, scale: str | None) -> Bl
     if dataset.kind == "text":
         text = TextModel(model)
         scores = text.scores(probe)
+        text.settle(max(probe, key=len))
     else:
         make, form = (
             _network(model, dataset, probe) if is_network else adapted(model, dataset, probe)
@@ -146,35 +155,35 @@ def black_box(model: Any, dataset: Dataset, probe: Any, scale: str | None) -> Bl
     own = (text and text.own_scale) or _own_scale(model, dataset, scores)
     if own == "value" and scale is not None:
         raise ValueError(f"scale={scale!r} needs a classifier, but {dataset.name} has a regression")
-    name = text.name if text else name_of(getattr(model, "__self__", model))
+    scale = scale or (text.reported_scale if text and own == "logit" else own)
+    name = text.name if text else name_of(owner_of(model))
     description = f"{name}, given {form}" if form else name
     binary = own != "value" and scores.shape[1] == 1
     notes = tuple(_doubts(own, dataset, scores))
-    return BlackBox(
-        description, own, scale or own, binary, is_network, Counter(), make, text, notes
-    )
+    return BlackBox(description, own, scale, binary, is_network, Counter(), make, text, notes)
 
 
 def _network(model: nn.Module, dataset: Dataset, probe: Tensor) -> tuple[Any, str]:
     own = private_copy(model)
+    caller, rows = Model(own, first=as_given, strict=True), like_weights(probe[:2], own)
     try:
         with torch.no_grad():
-            answer = own(like_weights(probe[:2], own))
+            answers = [caller.answer(part.clone()) for part in (rows, rows[:1])]
     except Exception as error:
         raise ValueError(
             f"model cannot score the inputs of {dataset.name}, a tensor of shape "
             f"{tuple(probe[:2].shape)}: {error!r:.300}"
         ) from error
-    if isinstance(answer, Tensor) and answer.ndim == 2:
+    if all(isinstance(answer, Tensor) and answer.ndim == 2 for answer in answers):
         return lambda: private_copy(own), ""
-    return lambda: Unwrapped(private_copy(own)), ""
+    return lambda: Unwrapped(private_copy(own), caller.read), ""
 
 
 def _own_scale(model: Any, dataset: Dataset, scores: Tensor) -> str:
     """A NaN is left for the game to report, since that names the input."""
     scores = scores[scores.isfinite().all(1)]
     in_range = bool(((scores >= 0) & (scores <= 1)).all())
-    owner = getattr(model, "__self__", model)
+    owner = owner_of(model)
     classifier = hasattr(owner, "classes_")
     regressor = hasattr(owner, "n_features_in_") and not classifier
     if scores.shape[1] == 1:

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.hashing import derive
+from captum_gefa.models import borrowing
 from shapley_bench.explainer import Explainer, name_of
 from shapley_bench.identity import explainer_key
 from shapley_bench.machine import machine
@@ -88,7 +89,7 @@ class Runner:
         task, own_seed = copied(self.task[part]), derive(seed, self.name, part.start) % 2**31
         budget = None if level is None else level * task.n_players
         self.n_run += 1
-        with _failing(in_fit=False):
+        with _failing(in_fit=False), borrowing():
             entry = self._timed(
                 lambda: _values(explainer.explain(task, budget, own_seed), task), own_seed
             )

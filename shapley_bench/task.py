@@ -122,7 +122,7 @@ class Task:
         if self.kind != "text":
             assert self.feature_mask is not None
             groups = self.feature_mask.numpy()
-            game = _Masking(self._box.own, part.inputs, self.background, groups=groups)
+            game = _Masking(self._box.caller, part.inputs, self.background, groups=groups)
             game.first_row = part._first
             return game, part.targets
         if len(part) > 1:

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from captum_gefa.engine.checks import settle
 from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.base import ModelGame
 from captum_gefa.games.text_classifier import ClassifierGame
 from captum_gefa.games.text_function import FunctionGame
-from captum_gefa.games.token_models import TokenModel, unwrapped
+from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import tokenize
-from shapley_bench.calling import Counter, private_copy, scoring_function
+from captum_gefa.models import Model
+from captum_gefa.models.pipelines import IMAGE, TEXT, Pipeline
+from shapley_bench.adapters import Counter
 from shapley_bench.explainer import name_of
 
 
@@ -21,21 +24,29 @@ class TextModel:
     """A (model, tokenizer) pair, a pipeline, or a function from a list of strings to scores."""
 
     def __init__(self, model: Any) -> None:
-        model, tokenizer = model if isinstance(model, tuple) else unwrapped(model, None)
-        self.source, self.name = model, getattr(model, "name_or_path", "") or name_of(model)
+        model, tokenizer = model if isinstance(model, tuple) else (model, None)
+        pipeline = Pipeline.of(model)
+        self.source = model if pipeline is None else pipeline.network
+        self.name = getattr(self.source, "name_or_path", "") or name_of(self.source)
         self.tokens: TokenModel | None = None
         self.own_scale, self.multi_label = "", False
-        if tokenizer is None:
-            if hasattr(model, "get_input_embeddings"):
-                raise ValueError("model reads token ids; pass model=(model, tokenizer)")
-            self.function = scoring_function(model)
-            return
-        if isinstance(model, nn.Module) and any(layer.training for layer in model.modules()):
-            model = private_copy(model)
-        self.tokens = TokenModel(model, tokenizer, "remove", None)
-        problem = self.tokens.setting("problem_type")
-        self.own_scale = "value" if problem == "regression" else "logit"
-        self.multi_label = problem == "multi_label_classification"
+        #: The scale on which the user's model reports its classes.
+        self.reported_scale = "logit"
+        if pipeline is not None and pipeline.kind == IMAGE:
+            raise pipeline.refusal()
+        if pipeline is not None and pipeline.kind == TEXT and pipeline.reads_plainly:
+            self._read_tokens(tokenizer or pipeline.source.tokenizer, pipeline)
+        elif pipeline is None and tokenizer is not None:
+            self._read_tokens(tokenizer, None)
+        elif hasattr(model, "get_input_embeddings"):
+            raise ValueError("model reads token ids; pass model=(model, tokenizer)")
+        else:
+            self.function = Model(model, stochastic=False)
+
+    def settle(self, text: str) -> None:
+        """Check padding and the other shortcuts once, uncounted, for all explainers alike."""
+        if self.tokens is not None:
+            settle(self._game(text))
 
     def game(self, text: str, counter: Counter) -> ModelGame:
         """The game of all the model's own outputs."""
@@ -53,14 +64,24 @@ class TextModel:
         rows = [ask(game, Queries.of(masks)) for game, masks in zip(games, whole, strict=True)]
         return torch.cat(rows).cpu().reshape(len(texts), -1)
 
+    def _read_tokens(self, tokenizer: Any, pipeline: Pipeline | None) -> None:
+        self.tokens = TokenModel(self.source, tokenizer, "remove", None)
+        problem, self._limit = self.tokens.setting("problem_type"), self.tokens.limit
+        self.own_scale = "value" if problem == "regression" else "logit"
+        if pipeline is not None:
+            problem = pipeline.problem_type
+            self._limit = min(filter(None, (pipeline.cut_length, self._limit)), default=None)
+            if problem != "regression":
+                self.own_scale, self.reported_scale = "logit", "probability"
+        self.multi_label = problem == "multi_label_classification"
+
     def _game(self, text: str) -> ModelGame:
         name = f"the text {text!r:.40}"
         if self.tokens is None:
-            # Without a cache, every query costs what it would cost any other method.
-            settings: dict[str, Any] = {"answers": {}, "stochastic": True, "name": name}
-            return FunctionGame(self.function, text, None, "words", **settings)
-        limit = self.tokens.limit
-        tokens = tokenize(self.tokens.tokenizer, text, "tokens", limit=limit, truncation=True)
+            game = FunctionGame(self.function, text, None, "words", answers={}, name=name)
+            game.stochastic = True  # no cache: a query costs what it would cost any other method
+            return game
+        tokens = tokenize(self.tokens.tokenizer, text, "tokens", limit=self._limit, truncation=True)
         return ClassifierGame(self.tokens, tokens, scale="logit", name=name)
 
 
@@ -68,6 +89,7 @@ class _Counted(ModelGame):
     def __init__(self, game: ModelGame, counter: Counter) -> None:
         self.game, self.counter = game, counter
         self.n_players, self.device = game.n_players, game.device
+        self.assumptions = game.assumptions
 
     def evaluate(self, queries: Queries) -> Tensor:
         self.counter.rows += len(queries)

@@ -3,16 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from captum_gefa.engine.options import one_of, whole_number
-from captum_gefa.games.batching import device_of
 from shap_adapters import learned
 from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.vit_import import imported
 from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.shared import network_device
 from shapley_bench.task import Task
 
 _FILE = "explainer.safetensors"
@@ -59,7 +58,7 @@ class _Trained(Explainer):
         self._explainer.save(folder / _FILE)
 
     def load(self, task: Task, folder: Path) -> None:
-        self._explainer = self._kind.load(folder / _FILE, task.model, device=_device(task))
+        self._explainer = self._kind.load(folder / _FILE, task.model, device=network_device(task))
 
     def _values(self, task: Task) -> Tensor:
         if self._explainer is None:
@@ -95,7 +94,9 @@ class FastSHAP(_Trained):
         if task.kind == "image":
             game["groups"] = task.feature_mask
             short = {**_IMAGE, "coalitions": 2, "validation_coalitions": 4, "width": 8}
-        self._train(learned.FastSHAP(task.model, device=_device(task), **game), task, seed, short)
+        self._train(
+            learned.FastSHAP(task.model, device=network_device(task), **game), task, seed, short
+        )
 
     def explain(self, task: Task, budget: int | None, seed: int) -> Tensor:
         return self._values(task)
@@ -130,7 +131,7 @@ class ViTShapley(_Trained):
         # The model is on the game's scale already, and a second log-softmax changes nothing.
         link = "log_softmax" if task.scale == "log_probability" else "identity"
         made = learned.ViTShapley(
-            task.model, backbone=task.network, link=link, device=_device(task)
+            task.model, backbone=task.network, link=link, device=network_device(task)
         )
         self._train(made, task, seed, short)
 
@@ -142,10 +143,6 @@ class ViTShapley(_Trained):
 
 def _depth(task: Task) -> int:
     return imported(task.network, tuple(task.inputs.shape[1:]), "model")[0].shape.depth
-
-
-def _device(task: Task) -> torch.device:
-    return device_of(task.network)
 
 
 def _rows(task: Task, count: int, settings: dict[str, Any]) -> Any:

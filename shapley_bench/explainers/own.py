@@ -11,7 +11,7 @@ from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.solve import solve
 from shap_adapters import classical
 from shap_adapters.classical.moments import layers_of
-from shapley_bench.calling import Unwrapped
+from shapley_bench.adapters import Unwrapped
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shared import tensors, training_sample, without_network, without_path
 from shapley_bench.task import Task
@@ -52,7 +52,10 @@ class GEFA(Explainer):
             self.name = "GEFA" if control_variate == "auto" else f"GEFA {control_variate}"
 
     def explain(self, task: Task, budget: int | None, seed: int) -> Tensor:
-        return solve(task.game(), Options(budget, seed, self.control_variate, self.sampling)).values
+        game = task.game()
+        if self.sampling != "bernoulli":
+            game.stochastic = None  # as in the default call, whose budget pays for a check
+        return solve(game, Options(budget, seed, self.control_variate, self.sampling)).values
 
 
 class UnbiasedKernelSHAP(Explainer):

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from captum_gefa.games.batching import auto_batch_size, device_of, row_size_of
 from captum_gefa.games.containers import as_pandas
+from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.modules import device_of
 from shapley_bench.task import Task
 
 #: Training rows that a column's spread or the columns' correlations are taken from.
@@ -52,10 +53,18 @@ def without_network(task: Task) -> str | None:
     return without_path(task)
 
 
+def network_device(task: Task) -> torch.device:
+    return device_of(_networks(task))
+
+
+def _networks(task: Task) -> list[nn.Module]:
+    return [] if task.network is None else [task.network]
+
+
 def tensors(task: Task) -> tuple[Tensor, Tensor, Tensor]:
     """Copies of the inputs, the targets and the background, beside the network's weights."""
     assert task.background is not None
-    device = device_of(task.network)
+    device = network_device(task)
     inputs, targets, background = (
         own.to(device, copy=True) for own in (task.inputs, task.targets, task.background)
     )
@@ -64,7 +73,7 @@ def tensors(task: Task) -> tuple[Tensor, Tensor, Tensor]:
 
 def gradient_rows(task: Task) -> int:
     """Rows in one backward pass, which keeps every layer's activations."""
-    rows = auto_batch_size(device_of(task.network), row_size_of(task.inputs), task.network)
+    rows = auto_batch_size(network_device(task), row_size_of(task.inputs), _networks(task))
     return max(rows // 4, 1)
 
 

@@ -13,9 +13,9 @@ from captum_gefa import GEEX, explain_image
 from captum_gefa._extras import require
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
-from captum_gefa.games.batching import auto_batch_size
 from captum_gefa.games.image_players import find_segments
 from captum_gefa.games.images import ImageGame, ImageModel
+from captum_gefa.models.devices import auto_batch_size
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.pixels_literal import literal_gefa
 from shapley_bench.paper.pixels_models import BlackBox
@@ -57,7 +57,7 @@ def vanilla_gradient(case: Case) -> dict[str, Tensor]:
 
 
 def integrated_gradients(case: Case) -> dict[str, Tensor]:
-    rows = auto_batch_size(case.model.device, case.image.numel(), case.model)
+    rows = auto_batch_size(case.model.device, case.image.numel(), [case.model])
     values = IntegratedGradients(case.model.probabilities).attribute(
         case.image[None],
         case.baseline[None],

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from captum_gefa import deletion_ranking, shapley_values
 from captum_gefa._extras import require
-from captum_gefa.games.batching import device_of
 from captum_gefa.games.tokens import FIXED
+from captum_gefa.models import Model
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.text_review import Counted, Review
 
@@ -78,6 +78,12 @@ def gefa(game: Counted, queries: int, seed: int, **options: Any) -> Tensor:
     return shapley_values(game, game.review.n_players, queries, seed, **options).values[0]
 
 
+def literal(game: Counted, queries: int, seed: int, control_variate: str) -> Tensor:
+    """The paper spends no query on a check."""
+    settings = {"sampling": "bernoulli", "control_variate": control_variate, "stochastic": False}
+    return gefa(game, queries, seed, **settings)
+
+
 def gefa_ranking(game: Counted, queries: int, seed: int) -> Tensor:
     return deletion_ranking(game, game.review.n_players, queries, seed).values[0]
 
@@ -92,8 +98,8 @@ METHODS = {
     "IG": Method(integrated_gradients),
     "KernelSHAP": Method(kernel_shap),
     "PartitionSHAP": Method(partition_shap),
-    "GEFA literal": Method(partial(gefa, sampling="bernoulli", control_variate="none")),
-    "GEFA literal cv": Method(partial(gefa, sampling="bernoulli", control_variate="size")),
+    "GEFA literal": Method(partial(literal, control_variate="none")),
+    "GEFA literal cv": Method(partial(literal, control_variate="size")),
     "GEFA default": Method(gefa),
     "GEFA on logits": Method(gefa, "logit"),
     "PartitionSHAP on logits": Method(partition_shap, "logit"),
@@ -104,10 +110,10 @@ METHODS = {
 
 def _on_embeddings(review: Review) -> tuple[Callable[[Tensor], Tensor], Tensor]:
     """The target's probability as a function of the token embeddings, and the review's own."""
-    model, target = review.model, review.target
-    ids = review.tokens.ids[None].to(device_of(model))
+    model, target = Model(review.model), review.target
+    ids = review.tokens.ids[None].to(model.device())
 
     def forward(vectors: Tensor) -> Tensor:
-        return model(inputs_embeds=vectors).logits.softmax(1)[:, target]
+        return model.by_name(len(vectors), inputs_embeds=vectors).softmax(1)[:, target]
 
-    return forward, model.get_input_embeddings()(ids).detach()
+    return forward, review.model.get_input_embeddings()(ids).detach()

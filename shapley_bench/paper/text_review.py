@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.checks import settle
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
-from captum_gefa.games.scales import scaled
 from captum_gefa.games.text_classifier import ClassifierGame
 from captum_gefa.games.token_models import TokenModel
 from captum_gefa.games.tokens import FIXED, tokenize
+from captum_gefa.models import borrowing
+from captum_gefa.models.scales import scaled
 from quantus_metrics.ranking import rank
 
 #: The paper's two kinds of deletion, and the absence that each is.
@@ -43,7 +45,10 @@ class Review:
         game, known = self._games[absence], self._answers[absence]
         keys = [row.tobytes() for row in np.packbits(masks.numpy(), axis=1)]
         if new := {key: row for row, key in enumerate(keys) if key not in known}:
-            outputs = ask(game, Queries.of(masks[list(new.values())].to(game.device)))
+            with borrowing():
+                if game.assumptions.untried:
+                    settle(game)
+                outputs = ask(game, Queries.of(masks[list(new.values())].to(game.device)))
             known.update(zip(new, outputs.cpu(), strict=True))
         return torch.stack([known[key] for key in keys])
 

@@ -263,8 +263,11 @@ def test_bad_input_fails_before_any_model_call(settings, call, message):
 def test_nothing_of_the_users_changes():
     model = nn.Sequential(nn.BatchNorm1d(4), nn.ReLU(inplace=True), nn.Linear(4, 2))
     x, a, state = normal(3, 4), normal(3, 4), torch.get_rng_state()
-    with pytest.warns(UserWarning, match="training mode"):
-        NAOPC(abs=True)(model, x, [0, 1, 0], a)
+    scores = NAOPC(abs=True)(model, x, [0, 1, 0], a)
+    assert all(layer.training for layer in model.modules())
+    assert scores == pytest.approx(
+        looped_batch(model.eval(), x, [0, 1, 0], abs(a), np.arange(4)), abs=1e-5
+    )
     assert (x == normal(3, 4)).all()
     assert (a == x).all()
     assert not model[0].running_mean.any()

@@ -1,4 +1,4 @@
-"""Any model of a table or of images, as a module from a tensor of inputs to (rows, outputs)."""
+"""Any model of a table or of images, as the module that explainers are handed."""
 
 import copy
 from collections.abc import Callable
@@ -10,12 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from captum_gefa.engine.game import as_sums
 from captum_gefa.games.containers import as_pandas
-from captum_gefa.games.outputs import as_logits, with_rows
-from captum_gefa.games.tables import as_outputs
+from captum_gefa.models import Model
+from captum_gefa.models.answers import Reader, with_rows
+from captum_gefa.models.estimators import owner_of
+from captum_gefa.models.forms import as_given, as_tensor
+from captum_gefa.models.pipelines import IMAGE, Pipeline
 from shapley_bench.datasets import Dataset
 
-_METHODS = ("predict_proba", "decision_function", "predict")
+_TENSOR = "a tensor"
 
 
 @dataclass
@@ -26,47 +30,34 @@ class Counter:
 
 
 class Adapter(nn.Module):
-    """A function, with the form of input that it wants."""
+    """A model that can only be queried, with what turns the dataset's rows into its inputs."""
 
-    def __init__(self, function: Callable[[Any], Any], form: Callable[[Tensor], Any]) -> None:
+    def __init__(self, model: Model, form: Callable[[Tensor], Any]) -> None:
         super().__init__()
-        self.call = lambda rows: function(form(rows.detach().cpu()))
+        self.call = lambda rows: model(form(rows.detach().cpu()))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return as_table(as_outputs(self.call(rows)), len(rows))
+        return as_table(as_sums(self.call(rows).detach(), torch.device("cpu")))
 
 
 class Unwrapped(nn.Module):
     """A network whose answer is no table of scores yet, such as one from Hugging Face."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, read: Reader) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.read = network, read
 
     def forward(self, rows: Tensor) -> Tensor:
-        return as_table(as_logits(self.network(rows)), len(rows))
+        return as_table(with_rows(self.read(self.network(rows), len(rows)), len(rows)))
 
 
-def as_table(scores: Tensor, n_rows: int) -> Tensor:
-    if with_rows(scores, n_rows).ndim > 2:
+def as_table(scores: Tensor) -> Tensor:
+    if scores.ndim > 2:
         raise ValueError(
             f"the model returned shape {tuple(scores.shape)}, not one score or one row of scores "
             "for each input"
         )
-    return scores.reshape(n_rows, -1)
-
-
-def scoring_function(model: Any) -> Callable[[Any], Any]:
-    """The model itself, or an estimator's method that gives scores."""
-    if isinstance(model, type):
-        raise TypeError(f"model must be trained and loaded, but it is the class {model.__name__}")
-    for function in (model, *(getattr(model, name, None) for name in _METHODS)):
-        if callable(function):
-            return function
-    raise TypeError(
-        "model must be a torch module, a fitted estimator or a function, not "
-        f"{type(model).__name__}"
-    )
+    return scores.reshape(len(scores), -1)
 
 
 def private_copy(network: nn.Module) -> nn.Module:
@@ -96,9 +87,13 @@ def like_weights(rows: Tensor, module: nn.Module) -> Tensor:
 
 def adapted(model: Any, dataset: Dataset, rows: Tensor) -> tuple[Callable[[], Adapter], str]:
     """A maker of adapters for the first form of input that the model takes, and that form."""
-    function, errors, with_nan = scoring_function(model), [], []
+    if (pipeline := Pipeline.of(model)) is not None:
+        pipeline.require(*[IMAGE] * (dataset.kind == "image"))
+    errors, with_nan = [], []
     for name, form in _forms(model, dataset):
-        found = (partial(Adapter, function, form), name)
+        # Only a tensor may still be converted: to the device and dtype of the weights.
+        caller = Model(model, False, as_tensor if name == _TENSOR else as_given, name != _TENSOR)
+        found = (partial(Adapter, caller, form), name)
         try:
             if found[0]()(rows).isfinite().all():
                 return found
@@ -113,8 +108,10 @@ def adapted(model: Any, dataset: Dataset, rows: Tensor) -> tuple[Callable[[], Ad
 
 def _forms(model: Any, dataset: Dataset) -> list[tuple[str, Callable[[Tensor], Any]]]:
     """The data's own values come first: a user's model is unlikely to know our codes."""
-    owner = getattr(model, "__self__", model)
-    raw = [("a float32 array", lambda rows: rows.numpy().copy()), ("a tensor", Tensor.clone)]
+    owner = owner_of(model)
+    raw = [("a float32 array", lambda rows: rows.numpy().copy()), (_TENSOR, Tensor.clone)]
+    if Pipeline.of(model) is not None:
+        return [("pictures", lambda rows: rows.mul(255).round().clamp(0, 255).byte().movedim(1, 3))]
     if dataset.kind == "image":
         last = ("an array, channels last", lambda rows: rows.permute(0, 2, 3, 1).numpy().copy())
         keras = getattr(owner, "input_shape", ())[-1:] == (3,)
