@@ -77,10 +77,10 @@ def explain_func(
     ndarray
         Shaped like `inputs`. A group's value is repeated on each of its elements.
     """
-    x = as_rows("inputs", inputs := settled(inputs))
     explainer = chosen(method, explainer)
     source = _own_model(explainer) if model is None else model
     classifier = Classifier(source, device, options.get("stochastic"))
+    x = as_rows("inputs", inputs := settled(inputs))
     classifier.check_columns("inputs", inputs)
     targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
     if targets is not None and not np.ndim(targets):

@@ -14,7 +14,7 @@ from captum_gefa.engine.game import as_sums
 from captum_gefa.games.containers import as_pandas
 from captum_gefa.models import Model
 from captum_gefa.models.answers import Reader, with_rows
-from captum_gefa.models.estimators import owner_of
+from captum_gefa.models.estimators import owner_of, scoring_function
 from captum_gefa.models.forms import as_given, as_tensor
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from shapley_bench.datasets import Dataset
@@ -89,10 +89,11 @@ def adapted(model: Any, dataset: Dataset, rows: Tensor) -> tuple[Callable[[], Ad
     """A maker of adapters for the first form of input that the model takes, and that form."""
     if (pipeline := Pipeline.of(model)) is not None:
         pipeline.require(*[IMAGE] * (dataset.kind == "image"))
-    errors, with_nan = [], []
+    function, errors, with_nan = scoring_function(model), [], []
     for name, form in _forms(model, dataset):
         # Only a tensor may still be converted: to the device and dtype of the weights.
-        caller = Model(model, False, as_tensor if name == _TENSOR else as_given, name != _TENSOR)
+        first = as_tensor if name == _TENSOR else as_given
+        caller = Model(function, stochastic=False, first=first, strict=first is as_given)
         found = (partial(Adapter, caller, form), name)
         try:
             if found[0]()(rows).isfinite().all():

@@ -1,5 +1,8 @@
 """Users' models, of tables, images and text."""
 
+import copy
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +17,7 @@ from torch import nn
 
 from shapley_bench import datasets
 from shapley_bench.datasets import Dataset, Split
+from tests import text_models
 from tests.reference import exact_shapley
 
 
@@ -90,6 +94,58 @@ def test_a_lone_output_stands_for_the_second_class(bench, form):
 
         np.testing.assert_allclose(found, exact_shapley(value, 7), atol=1e-6)
     assert own.cells[0].scores["queries"].mean == 128
+
+
+class Answering(nn.Module):
+    def __init__(self, network, shape):
+        super().__init__()
+        self.network, self.shape = network, shape
+
+    def forward(self, rows):
+        return self.shape(self.network(rows))
+
+
+@pytest.mark.parametrize("is_module", [True, False])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda y: {"logits": y},
+        lambda y: SimpleNamespace(logits=y),
+        lambda y: (y, y.repeat(1, 3)),
+        lambda y: y.unbind(1),
+        lambda y: list(y.split(1, 1)),
+        torch.squeeze,
+    ],
+)
+def test_ordinary_answers(bench, network, shape, is_module):
+    module, names = Answering(network, shape), ["GEFA", "Vanilla gradient"][: 1 + is_module]
+    own = bench(names, model=module if is_module else lambda x: module(x), num_samples=1).run()[0]
+    plain = bench(names, num_samples=1).run()[0]
+    np.testing.assert_allclose(own.truth.values, plain.truth.values, atol=1e-6)
+    for cell, expected in zip(own.cells, plain.cells, strict=True):
+        np.testing.assert_allclose(cell.values, expected.values, atol=1e-4)
+
+
+class Service:
+    def __init__(self, network):
+        self.parts = [network]
+
+    def predict(self, rows):
+        return self.parts[0](rows)
+
+
+@pytest.mark.parametrize("hold", [lambda n: n, Service, lambda n: Service(n).predict])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_model_in_training_mode_is_evaluated_and_left_alone(bench, network, hold, dtype):
+    model = nn.Sequential(nn.BatchNorm1d(7), nn.Dropout(), network).train().to(dtype)
+    before = copy.deepcopy(model).eval()
+    own = bench(model=hold(model)).run()[0]
+    np.testing.assert_allclose(
+        own.truth.values, bench(model=before).run()[0].truth.values, atol=1e-6
+    )
+    assert not own.notes
+    assert all(layer.training for layer in model.modules())
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
 
 
 def test_a_model_that_cannot_be_used_is_refused_at_once(bench):
@@ -173,6 +229,70 @@ def test_a_hub_classifier_plays_on_tokens(bench, pretrained):
     assert "".join(own.player_names[0]) == "unwatchablemess"
     assert own.n_players > 2
     assert own.truth.values.sum() == pytest.approx(chances[0] - chances[1], abs=1e-4)
+
+
+def reported(answers, label):
+    return [next(own["score"] for own in row if own["label"] == label) for row in answers]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"function_to_apply": "sigmoid"},
+        {"function_to_apply": "none"},
+        {"truncation": True, "max_length": 5},
+        {"padding": "max_length", "max_length": 12},
+    ],
+)
+def test_a_text_pipeline_is_scored_as_it_answers(bench, settings):
+    from transformers import pipeline
+
+    model, tokenizer = text_models.classifier()
+    model = pipeline("text-classification", model, tokenizer=tokenizer, top_k=None, **settings)
+    own = bench(dataset=texts("the film was not good"), model=model).run()[0]
+    answers = model(["the film was not good", ""])
+    whole, empty = reported(answers, answers[0][0]["label"])
+    assert own.truth.values.sum() == pytest.approx(whole - empty, abs=1e-5)
+
+
+def test_an_image_pipeline_is_scored_as_it_answers(bench, pictures):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.ViTConfig(image_size=8, patch_size=4, initializer_range=0.5, **sizes)
+    model = transformers.pipeline(
+        "image-classification",
+        transformers.ViTForImageClassification(config),
+        image_processor=transformers.ViTImageProcessor(size={"height": 8, "width": 8}),
+    )
+    made = bench(dataset=pictures, model=model, patch=4, num_samples=1)
+    own, task = made.run()[0], made.tasks()[0]
+    ends = torch.cat([task.inputs, task.background]).mul(255).round().byte().movedim(1, 3)
+    answers = model([Image.fromarray(end.numpy()) for end in ends])
+    whole, empty = reported(answers, answers[0][0]["label"])
+    assert own.truth.values.sum() == pytest.approx(whole - empty, abs=1e-5)
+    for data in ({}, {"dataset": texts("a film")}):
+        with pytest.raises(TypeError, match="explain_image"):
+            bench(model=model, **data).run()
+
+
+@pytest.mark.parametrize("hides_padding", [True, False])
+def test_texts_are_padded_only_if_that_changes_nothing(bench, hides_padding):
+    def before(_, args, kwargs):
+        padded.append(not kwargs["attention_mask"].all())
+        return None if hides_padding else (args, {"input_ids": kwargs["input_ids"]})
+
+    model, tokenizer = text_models.classifier()
+    model, padded = copy.deepcopy(model).train(), []
+    model.register_forward_pre_hook(before, with_kwargs=True)
+    task = bench(dataset=texts("the film was not good"), model=(model, tokenizer)).tasks()[0]
+    game, masks = task.game(0), torch.ones(5, 5, dtype=torch.bool).tril()
+    alone = torch.cat([game(mask[None]) for mask in masks])
+    padded.clear()
+    torch.testing.assert_close(game(masks), alone, rtol=0, atol=1e-4)
+    assert any(padded) == hides_padding
+    assert model.training
 
 
 def test_a_category_that_the_model_never_saw_is_pointed_out(bench, frame):
