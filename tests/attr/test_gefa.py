@@ -250,6 +250,28 @@ def test_auto_halves_when_memory_runs_out_and_a_number_does_not():
         GEFA(forward).attribute(x, perturbations_per_eval=11)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "MPS backend out of memory (MPS allocated: 8.9 GB, max allowed: 9.07 GB)",
+        "Invalid buffer size: 14.40 GB",
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "Unable to find a valid cuDNN algorithm to run convolution",
+        "GET was unable to find an engine to execute this computation",
+    ],
+)
+def test_auto_knows_each_backends_words_for_a_lack_of_memory(message):
+    def forward(x):
+        if len(x) > 20:
+            raise RuntimeError(message)
+        return x.sum(1)
+
+    x = randn(2, 12)
+    assert_close(GEFA(forward).attribute(x, seed=0, perturbations_per_eval="auto"), x)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_models_give_float32(dtype):
     net, x = network(5), randn(2, 5)
