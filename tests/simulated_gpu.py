@@ -83,6 +83,12 @@ def new_parameter(cls, data=None, requires_grad=True, plain=torch.nn.Parameter._
     return parameter if data is None else labelled(parameter, label(data))
 
 
+def vmap(function, *settings, plain=torch.vmap, **more):
+    """The real one wraps its tensors out of the simulation's sight."""
+    mapped = plain(function, *settings, **more)
+    return lambda *args: labelled(mapped(*args), label(tensors_in(args)[0]))
+
+
 class SimulatedGPU(TorchFunctionMode):
     def __init__(self):
         super().__init__()
@@ -216,9 +222,8 @@ def simulated_gpus(memory=2**30):
             get_rng_state=lambda _=None: torch.get_rng_state(),
             set_rng_state=lambda state, _=None: torch.set_rng_state(state),
         ),
-        mock.patch.object(torch, "Generator", Generator),
+        mock.patch.multiple(torch, Generator=Generator, Event=mock.DEFAULT, vmap=vmap),
         mock.patch.object(torch.nn.Parameter, "__new__", new_parameter),
-        mock.patch.object(torch, "Event"),
         SimulatedGPU() as simulation,
     ):
         yield simulation

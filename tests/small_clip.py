@@ -1,6 +1,9 @@
 """CLIP and SigLIP with random weights, small enough to enumerate."""
 
+import json
 import string
+import tempfile
+from pathlib import Path
 
 import torch
 import transformers
@@ -13,11 +16,18 @@ _TOWER = {
 }
 
 
+def _tokenizer(tokens):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "vocab.json").write_text(json.dumps({t: i for i, t in enumerate(tokens)}))
+        Path(folder, "merges.txt").write_text("#version: 0.2\n")
+        return transformers.AutoTokenizer.from_pretrained(folder, tokenizer_type="clip")
+
+
 def small_clip(family="CLIP"):
     """A model and its processor. Each letter is a token, and images are 16 pixels wide."""
     characters = string.ascii_lowercase + ".,"
     tokens = [*characters, *(f"{c}</w>" for c in characters), "<|startoftext|>", "<|endoftext|>"]
-    tokenizer = transformers.CLIPTokenizer(vocab={t: i for i, t in enumerate(tokens)}, merges=[])
+    tokenizer = _tokenizer(tokens)
     ids = {
         f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
     }

@@ -116,7 +116,7 @@ def test_the_command_runs(tmp_path, capsys):
 def test_the_peers_and_ours_get_the_same_image_and_text():
     timm = pytest.importorskip("timm")
     torch.manual_seed(0)
-    model = timm.create_model("test_resnet").eval()
+    model = timm.create_model("resnet10t").eval()
     text = text_case(*classifier(), "not a bad film")
     for case in (image_case(model, 5 * torch.randn(3, 32, 32), 16), text):
         truth = exact_shapley(case.forward, case.n_players)

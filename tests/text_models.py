@@ -13,6 +13,7 @@ CHAT = (
     "{% for m in messages %}<|start|>{{ m['role'] }}\n{{ m['content'] | trim }}<|end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+_UNTYPED = {"model_input_names": ["input_ids", "attention_mask"]}
 
 
 def wordpiece(limit=LIMIT):
@@ -47,7 +48,7 @@ def byte_level(markers=False):
     if markers:
         core.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), True, False)
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=CHAT
+        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=CHAT, **_UNTYPED
     )
 
 
@@ -60,7 +61,7 @@ def unigram():
     core.decoder = decoders.Metaspace()
     core.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", 1)])
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
+        tokenizer_object=core, pad_token="<pad>", eos_token="</s>", unk_token="<unk>", **_UNTYPED
     )
 
 

@@ -63,7 +63,7 @@ def test_a_model_without_its_processor_or_head_says_so(vit):
 
 
 def test_timm():
-    model = timm.create_model("test_resnet").eval()
+    model = timm.create_model("resnet10t").eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     logits = model(transform(CAT)[None])
     assert_explains(explain_image(model, CAT, n_samples=4), logits)
@@ -77,7 +77,8 @@ def test_timm():
 
 
 def test_a_timm_model_with_its_own_size_channels_and_classes():
-    model = timm.create_model("test_vit", img_size=32, in_chans=1, num_classes=3).eval()
+    sizes = {"img_size": 32, "in_chans": 1, "num_classes": 3, "depth": 1}
+    model = timm.create_model("vit_tiny_patch16_224", **sizes).eval()
     result = explain_image(model, CAT, target=2, n_samples=4)
     assert (result.attributions.shape, result.output_names) == ((1, 1, 32, 32), ["class 2"])
 
@@ -93,7 +94,7 @@ def test_torchvision():
 
 
 def test_training_mode_warns_and_leaves_the_model_unchanged():
-    model = timm.create_model("test_resnet")
+    model = timm.create_model("resnet10t")
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     with pytest.warns(UserWarning, match="training mode"):
         explain_image(model, CAT, n_samples=4)
@@ -107,8 +108,8 @@ def test_only_a_stock_convolutional_network_gets_channels_last(change):
             return x.view(len(x), -1).view_as(x)
 
     torch.manual_seed(0)
-    model, image = timm.create_model("test_resnet").eval(), torch.rand(3, 64, 64)
-    options = {"preprocess": False, "patch_size": 32, "scale": "logit", "target": 1}
+    model, image = timm.create_model("resnet10t").eval(), torch.rand(3, 192, 192)
+    options = {"preprocess": False, "patch_size": 96, "scale": "logit", "target": 1}
     plain = explain_image(lambda x: model(x), image, **options)
     if change == "layer":
         model.act1 = torch.nn.Sequential(model.act1, Viewing()).eval()

@@ -178,7 +178,7 @@ AB = pd.DataFrame({"a": [1.0], "b": [2.0]})
         (np.ones((1, 3)), AB, {}, r"rows of X have shape \(3,\)"),
         ([[1], [1, 2]], AB, {}, "same shape"),
         (AB, AB.rename(columns={"b": "c"}), {}, r"only in X: \['b'\], only in the backg.*'c'"),
-        (AB, AB.assign(b="two"), {}, "column 'b' is float64"),
+        (AB, AB.assign(b=pd.array(["two"], "string")), {}, "column 'b' is float64"),
         (AB, AB, {"weights": [-1]}, "weights must be finite"),
         (AB, AB, {"weights": [1, 1]}, "1 rows but weights"),
         (AB, AB, {"groups": {"g": ["c"]}}, "'c', which is no column"),

@@ -1,5 +1,7 @@
 """Small models, and a second, plain writing of the papers' networks."""
 
+from unittest import mock
+
 import torch
 from torch import nn
 
@@ -65,7 +67,13 @@ def attention_masked(vit, images, masks):
     """A timm ViT's last tokens, with absent patches at minus infinity as keys in every layer."""
     present = torch.cat([torch.ones(len(masks), vit.num_prefix_tokens).bool(), masks], 1)
     bias = torch.zeros(present.shape).masked_fill(~present, -torch.inf)
-    return vit.forward_features(images, attn_mask=bias[:, None, None])
+    attend = nn.functional.scaled_dot_product_attention
+
+    def masked(query, key, value, **_):
+        return attend(query, key, value, bias[:, None, None])
+
+    with mock.patch.object(nn.functional, "scaled_dot_product_attention", masked):
+        return vit.forward_features(images)
 
 
 class MaskLayer(nn.Module):

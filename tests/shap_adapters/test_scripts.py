@@ -64,7 +64,7 @@ def test_the_census_file_as_spreadsheets_save_it(tmp_path, text):
     [
         (PEOPLE.replace("58", "about 58"), "row 2 has 'about 58' for age"),
         ("Census" + "," * 14 + "\n" + PEOPLE, "row 1 has 'Census' for age"),
-        (PEOPLE[:-20], "row 2 has nan for income"),
+        (PEOPLE[:-20], "row 2 has (nan|None) for income"),
         (PEOPLE.replace("\n", ", 7\n"), "16 columns, not 15"),
     ],
 )

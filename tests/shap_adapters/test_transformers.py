@@ -56,6 +56,7 @@ def test_a_language_model_is_explained_on_each_token_of_its_answer(pretrained):
     assert "Paris" in shap.plots.text(ours[0], display=False)
 
     model.config.task_specific_params["text-generation"] = {"max_new_tokens": 2, "do_sample": False}
+    model.config.is_decoder = True  # or under transformers 4, SHAP takes the prompt for an output
     generator = transformers.pipeline("text-generation", model, tokenizer=tokenizer, device="cpu")
     model.generation_config.update(max_new_tokens=2, do_sample=False)
     ids = model.generate(**tokenizer("Two dogs", return_tensors="pt"))[0, 2:]
