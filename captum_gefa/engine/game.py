@@ -86,6 +86,11 @@ class Game(ABC):
         """`batch_size`, unless the model must get each row, or copy of the batch, alone."""
         return self.batch_size if self.assumptions.holds(BATCHES) else 1
 
+    @property
+    def repeatable(self) -> bool:
+        """As far as is known, an answer stands for every later one to its question."""
+        return self.assumptions.holds(BATCHES) and not (self.stochastic or self.assumptions.noisy)
+
     @abstractmethod
     def evaluate(self, queries: Queries) -> Tensor:
         """Run the model on one batch and return (n, *outputs), in any real dtype."""

@@ -37,21 +37,15 @@ class Link:
             )
         return linked.reshape(outputs.shape)
 
-    def average(self, weights: Tensor, empty: Tensor) -> Callable[[Tensor], Tensor]:
-        """The map from (n, references, *outputs) to (n, *outputs).
-
-        `empty` is (references, *outputs): the outputs of the empty coalition.
-        """
+    def linearized(self, weights: Tensor, empty: Tensor) -> Tensor:
+        """Weights for the linked outputs, given the empty coalition's (references, *outputs)."""
         weights = weights.reshape(-1, *[1] * (empty.ndim - 1))
-        if not self.linearize or len(weights) == 1:
-            return lambda outputs: self((outputs * weights).sum(1))
         mean = (empty * weights).sum(0)
         # Secants of the inverse link; at the mean itself, a very short one.
         step = 1e-7 * mean.abs().clamp(min=1e-12)
         ends = torch.where((empty - mean).abs() < step, mean - step, empty)
         weights = weights * (ends - mean) / (self(ends) - self(mean))
-        weights = weights / weights.sum(0)
-        return lambda outputs: (self(outputs) * weights).sum(1)
+        return weights / weights.sum(0)
 
     def fingerprint(self) -> str:
         """A hash of what the link does to a few probabilities."""
@@ -89,7 +83,8 @@ class AveragedGame(ModelGame):
         return torch.stack(rows)[inverse]
 
     def background_outputs(self) -> tuple[Tensor, int]:
-        return self._average(self._empty[None])[None], self.rows_per_query
+        outputs, cost = self._empty if self.repeatable else self._game.background_outputs()
+        return self._average(outputs)[None], cost
 
     def example_name(self, example: int) -> str:
         return self._game.example_name(example)
@@ -100,10 +95,16 @@ class AveragedGame(ModelGame):
     def describe(self) -> Description:
         return self._game.describe()
 
-    @cached_property
-    def _empty(self) -> Tensor:
-        return self._game.background_outputs()[0][0]
+    def _average(self, outputs: Tensor) -> Tensor:
+        """From (n, references, *outputs) to (n, *outputs)."""
+        if self._link.linearize and len(self._weights) > 1:
+            return (self._link(outputs) * self._linearized).sum(1)
+        return self._link((outputs * self._weights.reshape(-1, *[1] * (outputs.ndim - 2))).sum(1))
 
     @cached_property
-    def _average(self) -> Callable[[Tensor], Tensor]:
-        return self._link.average(self._weights, self._empty)
+    def _empty(self) -> tuple[Tensor, int]:
+        return self._game.background_outputs()
+
+    @cached_property
+    def _linearized(self) -> Tensor:
+        return self._link.linearized(self._weights, self._empty[0][0])

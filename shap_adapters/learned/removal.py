@@ -145,7 +145,7 @@ class MarginalRemoval(Removal):
 
     def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
         pool = _PoolGame(self, rows, batch_size)
-        return pool if self.is_mean else _LinkedGame(pool, _RowLink(self._linked))
+        return pool if self.is_mean else AveragedGame(pool, _RowLink(self._linked))
 
     def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
         if not self.is_mean:
@@ -219,22 +219,10 @@ class _PoolGame(_ModelGame):
         self.known = as_sums(removal.empty, self.device)
 
     def background_outputs(self) -> tuple[Tensor, int]:
-        if self.assumptions.holds(BATCHES) and not (self.stochastic or self.assumptions.noisy):
+        if self.repeatable:
             return self.known[None], 0
         nobody, pool = torch.zeros(1, 1, self.n_players).bool(), torch.arange(len(self.known))
         return _on_masks(self, nobody, pool.view(1, 1, -1))[0], len(pool)
-
-
-class _LinkedGame(AveragedGame):
-    """Its base value costs what the pool's does, and is drawn anew from a random model."""
-
-    def __init__(self, pool: _PoolGame, link: Link) -> None:
-        super().__init__(pool, link)
-        self._empty = pool.known
-
-    def background_outputs(self) -> tuple[Tensor, int]:
-        outputs, cost = self._game.background_outputs()
-        return self._average(outputs)[None], cost
 
 
 class _SurrogateGame(ModelGame):

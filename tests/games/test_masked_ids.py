@@ -1,11 +1,11 @@
 import pytest
 import torch
+from captum_gefa.games.embeddings import token_embeddings
 from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
-from captum_gefa.games.embeddings import token_embeddings
 from captum_gefa.games.masked_ids import MaskedIds
 from captum_gefa.games.token_game import TokenGame
 
