@@ -65,8 +65,7 @@ class Batched:
             self._checked = True
 
     def plan(self, seed: int, row: Block) -> Plan:
-        """The job's choices, after an `attempt`. None depends on the number of rows."""
-        self.check(row, seed)
+        """The job's choices, after a `check`. None depends on the number of rows."""
         weights = sum(w.numel() for net in networks(self.model) for w in net.parameters())
         explained = self._n_explained(row, self._n_outputs)
         control = self.settings.options.control_variate

@@ -1,8 +1,10 @@
 """What holds the model and turns blocks into shards, in this process or in one of Ray's."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -71,38 +73,35 @@ class Worker:
 
     def try_out(self, rows: list[Block], seed: int, plan: Plan | None) -> Trial:
         """Check that the model works, and plan the job unless it has its `plan`."""
-        failures: list[tuple[int, str, Exception | None]] = []
+        failures: list[Any] = []
         steady = True
         with self._querying():
-            answered = self._attempts(rows, _ENDS_ONLY, failures)
-            good = [pair for _, pair in zip(range(_N_WITNESSES), answered, strict=False)]
-            if not good:
+            answered = list(islice(self._attempts(rows, self._ends, failures), _N_WITNESSES))
+            if not answered:
                 raise _nothing_works(failures)
+            good, answers = [row for row, _ in answered], {r.start: own for r, own in answered}
+            good_row = self._first(good, partial(self._check, seed))
             if plan is None:
-                plan = self._for(good[0][0]).plan(seed, good[0][0])
-                failures.clear()
-                whole = self._attempts([row for row, _ in good], self._options(plan), failures)
-                if next(whole, None) is None:
-                    raise _nothing_works(failures)
+                plan = self._for(good_row).plan(seed, good_row)
+                options = self._options(plan)
+                self._first(good, lambda row: self._for(row).attempt(row, options))
             elif self.settings.stochastic is None:
-                again = self._attempts([good[0][0]], _ENDS_ONLY, failures)
-                steady = all(np.allclose(numbers, good[0][1], atol=0) for _, numbers in again)
-        answers = {row.start: numbers for row, numbers in good}
-        return Trial(plan, weights_digest(self.model), answers, good[0][0], steady)
+                again = self._attempts([good_row], self._ends, failures)
+                steady = all(np.allclose(own, answers[good_row.start], atol=0) for _, own in again)
+        return Trial(plan, weights_digest(self.model), answers, good_row, steady)
 
     def explain(self, block: Block, plan: Plan, good_row: Block) -> Shard:
         explainer = self._for(good_row)
 
         def check_model() -> None:
             try:
-                explainer.attempt(good_row, _ENDS_ONLY)
+                self._ends(good_row)
             except Exception as error:
                 raise stopped("the model", good_row.start, cause_of(error)) from error
 
         digest, tables, errors = block.digest(), [], dict(block.errors)
         with self._querying():
-            if isinstance(explainer, Batched):
-                explainer.check(good_row, plan.seed)
+            self._check(plan.seed, good_row)
             for table, causes in explainer.explain(block, plan, self._options(plan), check_model):
                 tables += [] if table is None else [table]
                 errors |= causes
@@ -112,16 +111,30 @@ class Worker:
     def explain_all(self, blocks: Iterable[Block], plan: Plan, good_row: Block) -> Iterator[Shard]:
         return (self.explain(block, plan, good_row) for block in blocks)
 
+    def _ends(self, row: Block) -> list[float]:
+        return self._for(row).attempt(row, _ENDS_ONLY)
+
+    def _check(self, seed: int, row: Block) -> None:
+        if isinstance(explainer := self._for(row), Batched):
+            explainer.check(row, seed)
+
+    def _first(self, rows: list[Block], attempt: Callable[[Block], Any]) -> Block:
+        """The first row on which the attempt works."""
+        failures: list[Any] = []
+        for row, _ in self._attempts(rows, attempt, failures):
+            return row
+        raise _nothing_works(failures)
+
     def _attempts(
-        self, rows: list[Block], options: Options, failures: list[Any]
-    ) -> Iterator[tuple[Block, list[float]]]:
+        self, rows: list[Block], attempt: Callable[[Block], Any], failures: list[Any]
+    ) -> Iterator[tuple[Block, Any]]:
         for row in rows:
             if row.errors:
                 failures.append((row.start, row.errors[row.start], None))
                 continue
-            explainer = self._for(row)
+            self._for(row)  # a bad argument is no fault of the row's
             try:
-                yield row, explainer.attempt(row, options)
+                yield row, attempt(row)
             except Exception as error:
                 failures.append((row.start, cause_of(error), _bare(error)))
 

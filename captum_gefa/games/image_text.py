@@ -60,7 +60,7 @@ class TokenCaption:
     def __init__(
         self, reader: TokenModel, assumptions: Assumptions, text: str, players: Players, name: str
     ) -> None:
-        tokenizer, self._encoder = reader.tokenizer, Model(reader.model.get_text_features)  # type: ignore[attr-defined]
+        tokenizer, self._encoder = reader.tokenizer, Model(reader.model.get_text_features)  # type: ignore[union-attr]
         try:
             tokens = tokenize(tokenizer, text, players, limit=reader.limit, name=name)
         except TooLong as error:

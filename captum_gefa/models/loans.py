@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeGuard
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
@@ -122,5 +123,5 @@ def _keeps_statistics(layer: nn.Module) -> bool:
     return bool(getattr(layer, "track_running_stats", False))
 
 
-def _is_plain(buffer: Tensor | None) -> bool:
+def _is_plain(buffer: Tensor | None) -> TypeGuard[Tensor]:
     return type(buffer) is Tensor and buffer.layout == torch.strided and not buffer.is_meta

@@ -156,8 +156,8 @@ class Model:
             except Exception as error:
                 failures[kinds], last = error, given[0]
         (_, first), *others = failures.items()
-        for kinds, error in others:
-            first.add_note(f"Given a {kinds[0][0].__name__} instead, the model raised {error!r}")
+        for kinds, other in others:
+            first.add_note(f"Given a {kinds[0][0].__name__} instead, the model raised {other!r}")
         raise first
 
 

@@ -55,7 +55,7 @@ class Watch:
         with borrowing() as loan, ExitStack() as stack:
             self.borrow(loan)
             stack.callback(loan.undo_swaps)
-            # torch warns of a global hook beside a compiled module.
+            # Beside compiled code, a global hook makes torch warn, or compile it for each call.
             if (first or self.root is None) and not self._compiled:
                 stack.enter_context(register_module_forward_pre_hook(self._hook(loan)))
                 if first:
@@ -70,10 +70,13 @@ class Watch:
         thread = threading.get_ident()
 
         def entered(module: nn.Module, _: Any) -> None:
-            if torch.compiler.is_compiling() or threading.get_ident() != thread:
+            if torch.compiler.is_compiling():
+                self._compiled = True
+                return
+            if threading.get_ident() != thread:
                 return
             if module not in self._layers:
-                module = _outermost(module)
+                module = self._outermost(module)
                 self._know(module)
             elif not (self.evaluating and is_training(module)):
                 return
@@ -85,18 +88,18 @@ class Watch:
         layers = list(module.modules())
         self._modules[module] = None
         self._layers.update(layers)
-        self._compiled |= any("_orig_mod" in layer._modules for layer in layers)
+        self._compiled |= any(map(_is_compiled, layers))
 
-
-def _outermost(module: nn.Module) -> nn.Module:
-    """No hook runs for a module that was entered by a method, such as `forward` or `encode`."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not Watch.run.__code__:
-        owner = frame.f_locals.get("self")
-        if isinstance(owner, nn.Module) and any(part is module for part in owner.modules()):
-            module = owner
-        frame = frame.f_back
-    return module
+    def _outermost(self, module: nn.Module) -> nn.Module:
+        """No hook runs for a module that was entered by a method, such as `forward` or `encode`."""
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_code is not Watch.run.__code__:
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, nn.Module) and any(part is module for part in owner.modules()):
+                module = owner
+            self._compiled |= frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+            frame = frame.f_back
+        return module
 
 
 @contextmanager
@@ -128,14 +131,14 @@ def unwrapped(model: Any) -> Any:
 def takes_hooks(model: Any) -> bool:
     """Compiled code ignores a new hook, and keeps one that it was compiled with."""
     layers = list(model.modules()) if isinstance(model, nn.Module) else []
-    return bool(layers) and not any(map(_is_compiled, layers))
+    sealed = (_is_compiled(own) or isinstance(own, torch.jit.ScriptModule) for own in layers)
+    return bool(layers) and not any(sealed)
 
 
 def _is_compiled(layer: nn.Module) -> bool:
     own = vars(layer)
-    scripted = isinstance(layer, torch.jit.ScriptModule)
     wrapped = hasattr(own.get("forward"), "_torchdynamo_orig_callable")
-    return scripted or wrapped or own.get("_compiled_call_impl") is not None
+    return wrapped or "_orig_mod" in layer._modules or own.get("_compiled_call_impl") is not None
 
 
 def weights_of(modules: Iterable[nn.Module]) -> Iterator[Tensor]:

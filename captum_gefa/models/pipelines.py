@@ -17,7 +17,7 @@ ANSWERS, ENTITIES, EMBEDDING = "QuestionAnswering", "TokenClassification", "Feat
 GENERATION = "TextGeneration"
 
 #: By the name of a pipeline's class: its kind, and the call that explains it.
-_KINDS = {
+_KINDS: dict[str, tuple[str | None, str | None]] = {
     **{kind: (kind, "explain_text") for kind in (TEXT, ZERO_SHOT, ANSWERS, ENTITIES, EMBEDDING)},
     IMAGE: (IMAGE, "explain_image"),
     GENERATION: (GENERATION, "explain_generation"),

@@ -122,7 +122,8 @@ def test_an_evaluator_in_training_mode_is_evaluated():
         metric = InclusionAUC(evaluator=lambda rows, present: network(rows * present))
         return metric(mlp(4, 2), X, Y, X)
 
-    assert score(network := in_training()) == score(in_training().eval())
+    network = in_training()
+    assert score(network) == score(in_training().eval())
     assert_untouched(network)
 
 
