@@ -24,6 +24,7 @@ plugins:
 nav:
   - index.md
   - Explaining:
+      - models.md
       - captum.md
       - shap.md
       - text.md
