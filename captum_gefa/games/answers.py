@@ -52,7 +52,11 @@ def generated_answer(
     ends = end if isinstance(end, list) else [end]
     pad_id = model.pad_id if settings.pad_token_id is None else settings.pad_token_id
     fixed: dict[str, Any] = dict.fromkeys(("temperature", "top_p", "top_k"))
-    fixed |= {"max_new_tokens": max_new_tokens, "return_dict_in_generate": False, "do_sample": False}
+    fixed |= {
+        "max_new_tokens": max_new_tokens,
+        "return_dict_in_generate": False,
+        "do_sample": False,
+    }
     written = model.caller.run(
         generator.generate,
         input_ids=input_ids,

@@ -9,7 +9,6 @@ import torch
 from captum.attr import ProductBaselines, ShapleyValueSampling
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 from torch.testing import assert_close
 
 from captum_gefa import GEFA
@@ -83,11 +82,13 @@ def test_every_larger_budget_is_a_hard_cap_and_complete(budget, n_features, n_ex
     assert gap(result) < 1e-9
 
 
-def test_three_features_take_eight_calls():
-    net, x = network(3), randn(1, 3)
-    counter = Counter(net)
-    result = GEFA(counter).explain(x, n_samples=2000)
-    assert counter.calls == [1] * 8
+@pytest.mark.parametrize(("stochastic", "repeats"), [(None, 2), (False, 0)])
+def test_three_features_take_eight_coalitions(stochastic, repeats):
+    net, x, asked = network(3), randn(1, 3), []
+    method = GEFA(lambda rows: asked.append(rows) or net(rows))
+    result = method.explain(x, n_samples=2000, stochastic=stochastic)
+    assert [len(rows) for rows in asked] == [1] * (8 + repeats)
+    assert len(torch.cat(asked).unique(dim=0)) == 8
     assert result.exact.all()
     assert not result.std_error.any()
     assert_close(result.values, truth(net, x, torch.zeros(1, 3)), atol=1e-6, rtol=0)
@@ -193,7 +194,7 @@ def test_bad_arguments_fail_before_the_first_call(arguments, message):
         (lambda x: x[:1], 0, "perturbations_per_eval must be 1"),
         (lambda x: x, (0, 1), "a list gives one target per example"),
         (lambda x: x[:2], None, "given 6 rows.*perturbations_per_eval=1"),
-        (lambda x: {"logits": x}, None, "must return a tensor, not dict"),
+        (lambda x: {"a": x, "b": x}, None, "returned a, b and no logits"),
         (lambda x: x.sum(), None, "perturbations_per_eval must be 1"),
         (lambda x: (x.sum(1) - 4).log(), None, "(NaN|infinite value) for example 0"),
     ],
@@ -210,7 +211,7 @@ def test_a_closure_over_the_batch_stays_aligned_when_one_example_is_at_its_basel
     values = GEFA(counter).attribute(x, perturbations_per_eval=4)
     assert_close(values, weights * x)
     assert not values[x == 0].any()
-    assert counter.rows == 3 * 2**4
+    assert counter.rows == 3 * (2**4 + 4)
 
 
 def test_masks_that_differ_by_example_cover_the_union_of_ids():
@@ -322,21 +323,6 @@ class TestWarnings:
             warnings.simplefilter("always")
             GEFA(network(n_features)).attribute(randn(1, n_features), None, 0, None, None, budget)
         assert len(caught) == warns
-
-    def test_dropout(self):
-        model, x = nn.Sequential(nn.Dropout(), network(4)), randn(1, 4)
-        with pytest.warns(UserWarning, match="dropout.*stochastic=True"):
-            GEFA(model).attribute(x)
-        GEFA(model).attribute(x, stochastic=True)
-        GEFA(model.eval()).attribute(x)
-
-    def test_batch_norm_warns_and_keeps_its_statistics(self):
-        model = nn.BatchNorm1d(4)
-        with pytest.warns(UserWarning, match="batch norm"):
-            GEFA(lambda x: model(x)).attribute(randn(3, 4))
-        assert model.training
-        assert model.num_batches_tracked == 0
-        assert not model.running_mean.any()
 
 
 @pytest.mark.gpu

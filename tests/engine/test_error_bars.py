@@ -3,6 +3,7 @@ import torch
 
 from captum_gefa import shapley_values
 from captum_gefa.engine.options import Options
+from captum_gefa.models.assumptions import REGROUPING
 from captum_gefa.solve import solve
 from tests.engine.games import Rows, conjunctions, coverage, network, randn
 from tests.reference import exact_shapley
@@ -93,6 +94,8 @@ class TestPrecision:
     @pytest.mark.parametrize("aligned", [False, True])
     def test_each_example_stops_on_its_own_and_keeps_its_coverage(self, aligned):
         game = Rows(200, 12, 1, aligned=aligned)
+        if aligned:
+            game.assumptions.offer(REGROUPING)
         result = solve(game, Options(700, 0, precision=0.015))
         share = result.std_error.amax(1) / result.values.abs().amax(1)
         assert torch.equal(result.converged, share < 0.015)

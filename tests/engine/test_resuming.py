@@ -51,7 +51,7 @@ def test_a_result_can_be_resumed_twice_and_up_to_exact():
     for _ in range(2):
         value = Counted(network(8))
         assert shapley_values(value, 8, 1000, resume=first).exact
-        assert len(value) == 256 - 50
+        assert len(value) == 256 - 48  # two of the 50 were a check
 
 
 @settings(max_examples=60)
@@ -135,11 +135,11 @@ def test_a_partial_result_is_an_estimate_and_can_be_saved(error, tmp_path):
     with pytest.raises(error, match="partial_result") as caught:
         shapley_values(value, 12, 1000, 0, batch_size=25)
     partial = caught.value.partial_result
-    assert partial.n_queries.item() == len(value) == 202
+    assert partial.n_queries.item() == len(value) == 204
     assert relative_error(partial.values[0], exact_shapley(network(12), 12)) < 0.01
     partial.save(tmp_path / "partial.gefa")
     shapley_values(value, 12, 400, resume=Result.load(tmp_path / "partial.gefa"))
-    assert len(value) == len(value.masks.unique(dim=0)) == 400
+    assert len(value) == len(value.masks.unique(dim=0)) + 2 == 400
 
 
 def test_an_interruption_among_several_games():

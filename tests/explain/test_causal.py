@@ -41,7 +41,7 @@ def over_allowed_orders(value, ranks):
 def test_asymmetric_values_match_enumeration_of_orders(ranks):
     order = [[i for i, rank in enumerate(ranks) if rank == own] for own in sorted(set(ranks))]
     value = Network(len(ranks))
-    result = asymmetric_shapley_values(value, len(ranks), order, 1000)
+    result = asymmetric_shapley_values(value, len(ranks), order, 1000, stochastic=False)
     assert value.rows == result.n_queries == 1 + sum(2 ** len(group) - 1 for group in order)
     assert (result.kind, bool(result.exact)) == ("asymmetric", True)
     torch.testing.assert_close(result.values[0], over_allowed_orders(value, ranks))

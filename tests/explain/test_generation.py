@@ -36,8 +36,9 @@ def token_by_token(model, prompt, answer, keep=None):
 def asked(model, tokenizer, prompt, **arguments):
     """The Result, and the texts that the model read with a one-token answer."""
     calls, hook = recorded_calls(model)
+    unchecked = {"answer": [9], "batch_size": 1, "stochastic": False}
     with hook:
-        result = explain_generation(model, prompt, tokenizer, answer=[9], batch_size=1, **arguments)
+        result = explain_generation(model, prompt, tokenizer, **unchecked | arguments)
     return result, {tokenizer.decode(ids[0]) for ids in calls}
 
 
@@ -79,7 +80,7 @@ def test_a_200_token_prompt_and_a_20_token_answer():
     assert result.values.shape == (1, 21, 200)
     assert sum(map(len, calls)) == result.n_queries.item() == 300
     assert len(calls) < 60
-    assert {shape[1] for shape in shapes} == {20}
+    assert sum(shape[0] for shape in shapes if shape[1] != 20) == 3  # the check's plain calls
     assert_close(result.values[0, 1:].sum(0), result.values[0, 0], atol=1e-10, rtol=0)
     assert_close(result.values.sum(2), result.output - result.base_value)
     assert not model.lm_head._forward_pre_hooks

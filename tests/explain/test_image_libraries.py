@@ -93,16 +93,17 @@ def test_torchvision():
         assert result.output_names == [weights.meta["categories"][logits.argmax()]]
 
 
-def test_training_mode_warns_and_leaves_the_model_unchanged():
+def test_a_model_in_training_mode_is_evaluated_and_left_unchanged():
     model = timm.create_model("resnet10t")
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    with pytest.warns(UserWarning, match="training mode"):
-        explain_image(model, CAT, n_samples=4)
+    result = explain_image(model, CAT, n_samples=4)
+    assert model.training
     torch.testing.assert_close(dict(model.state_dict()), before)
+    torch.testing.assert_close(result.output, explain_image(model.eval(), CAT, n_samples=4).output)
 
 
 @pytest.mark.parametrize("change", [None, "layer", "hook", "forward"])
-def test_only_a_stock_convolutional_network_gets_channels_last(change):
+def test_only_a_network_that_takes_channels_last_goes_on_getting_them(change):
     class Viewing(torch.nn.Module):
         def forward(self, x):
             return x.view(len(x), -1).view_as(x)
@@ -122,11 +123,11 @@ def test_only_a_stock_convolutional_network_gets_channels_last(change):
     torch.testing.assert_close(
         explain_image(model, image, **options).values, plain.values, atol=1e-5, rtol=0
     )
-    assert set(contiguous) == {change is not None}
+    assert contiguous[-1] == (change is not None)
 
 
 @pytest.mark.parametrize("wrapper", ["none", "sequential", "traced"])
-def test_the_captum_face_gives_channels_last_only_to_stock_layers(wrapper):
+def test_the_captum_face_gives_channels_last_after_plain_calls(wrapper):
     network = torchvision.models.shufflenet_v2_x0_5(num_classes=3).eval()
     x = torch.rand(2, 3, 32, 32)
     options = {"feature_mask": torch.arange(32) // 11, "perturbations_per_eval": 4, "target": 1}
@@ -136,10 +137,10 @@ def test_the_captum_face_gives_channels_last_only_to_stock_layers(wrapper):
         "sequential": lambda: torch.nn.Sequential(network, torch.nn.Identity()),
         "traced": lambda: torch.nn.Sequential(torch.fx.symbolic_trace(network)),
     }
-    model, contiguous = wrappers[wrapper](), set()
-    model.register_forward_pre_hook(lambda _, args: contiguous.add(args[0].is_contiguous()))
+    model, contiguous = wrappers[wrapper](), []
+    model.register_forward_pre_hook(lambda _, args: contiguous.append(args[0].is_contiguous()))
     torch.testing.assert_close(GEFA(model).attribute(x, **options), plain, atol=1e-5, rtol=0)
-    assert contiguous == {wrapper == "traced"}
+    assert (contiguous[0], contiguous[-1]) == (True, False)
 
 
 @pytest.mark.parametrize("converted", [False, True])
@@ -150,6 +151,6 @@ def test_a_small_batch_does_not_make_a_network_convert_its_kernels(converted):
     model.register_forward_pre_hook(
         lambda _, args: contiguous.update({len(args[0]): args[0].is_contiguous()})
     )
-    options = {"feature_mask": torch.arange(112) // 28, "perturbations_per_eval": 14, "target": 1}
+    options = {"feature_mask": torch.arange(112) // 28, "perturbations_per_eval": 13, "target": 1}
     GEFA(model).attribute(torch.rand(1, 3, 112, 112), **options)
-    assert contiguous == {2: not converted, 14: False}
+    assert (contiguous[1], contiguous[13]) == (not converted, False)

@@ -68,18 +68,21 @@ class MeanHead(torch.nn.Module):
 )
 def test_a_stock_encoder_works_only_on_positions_that_are_read(architecture):
     model, tokenizer = copy.deepcopy(classifier(architecture))
-    masks, counts = [], {}
+    masks, counts = [], []
     model.register_forward_pre_hook(
         lambda _, __, given: masks.append(given["attention_mask"]), with_kwargs=True
     )
-    widening = [m for m in model.modules() if getattr(m, "out_features", 0) == 32]
-    for layer in widening:
-        counts[layer] = []
-        layer.register_forward_hook(lambda m, _, out: counts[m].append(out.shape[:-1].numel()))
-    explain_text(model, " the film was dull", tokenizer)
-    assert not all(mask.all() for mask in masks)
-    assert counts[widening[0]] == [int(mask.sum()) for mask in masks]
-    assert counts[widening[-1]] == [len(mask) for mask in masks]
+
+    class Widening(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is torch.nn.functional.linear and len(args[1]) == 32:
+                counts.append(args[0].shape[:-1].numel())
+            return func(*args, **kwargs or {})
+
+    with Widening():
+        explain_text(model, " the film was dull", tokenizer)
+    assert not masks[-1].all()
+    assert counts[-2:] == [int(masks[-1].sum()), len(masks[-1])]
 
 
 def own_head(model):
@@ -249,12 +252,6 @@ def test_a_model_without_an_attention_mask_is_never_padded():
     table = torch.arange(len(tokenizer), dtype=torch.float64) + 1
     result = explain_text(lambda ids: table[ids].sum(1), "not good", tokenizer, scale="logit")
     assert_close(result.values[0], table[tokenizer.convert_tokens_to_ids(["not", "good"])])
-
-
-def test_training_mode_warns():
-    model, tokenizer = classifier()
-    with pytest.warns(UserWarning, match="training mode"):
-        explain_text(copy.deepcopy(model).train(), "good", tokenizer)
 
 
 @pytest.mark.parametrize(

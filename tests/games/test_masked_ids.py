@@ -1,6 +1,5 @@
 import pytest
 import torch
-from captum_gefa.games.embeddings import token_embeddings
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -8,6 +7,8 @@ from captum_gefa.engine.game import Queries
 from captum_gefa.engine.querying import ask
 from captum_gefa.games.masked_ids import MaskedIds
 from captum_gefa.games.token_game import TokenGame
+from captum_gefa.models.assumptions import PADDING
+from captum_gefa.models.embeddings import unused_id
 
 
 class Recording(TokenGame):
@@ -16,6 +17,8 @@ class Recording(TokenGame):
     def __init__(self, tokens, n_players):
         super().__init__(tokens, n_players)
         self.seen = []
+        if tokens.pad_id is not None:
+            self.assumptions.trusted.add(PADDING)
 
     def score(self, inputs, queries):
         ids, mask = inputs["input_ids"], inputs["attention_mask"]
@@ -79,7 +82,7 @@ def test_a_fixed_width_keeps_its_padding_side(row, expected):
 def test_zeroing_serves_a_plain_module_and_leaves_no_hook():
     model = torch.nn.Sequential(torch.nn.Embedding(4, 3))
     ids = torch.tensor([[0, 1, 2, 3]])
-    tokens = MaskedIds(ids, ids, "zero", embeddings=token_embeddings(model))
+    tokens = MaskedIds(ids, ids, "zero", zero_id=unused_id(model))
     present = torch.tensor([[True, False, True, False]])
     with tokens.zeroing():
         vectors = model(tokens.inputs(Queries.of(present))["input_ids"])
@@ -87,4 +90,4 @@ def test_zeroing_serves_a_plain_module_and_leaves_no_hook():
     assert not model[0]._forward_hooks
     assert not model[0]._forward_pre_hooks
     with pytest.raises(ValueError, match="token embedding"):
-        token_embeddings(torch.nn.Linear(2, 2))
+        unused_id(torch.nn.Linear(2, 2))

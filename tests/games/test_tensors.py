@@ -1,7 +1,5 @@
 """The tensor game against a plain loop, and the choice of batch size."""
 
-import functools
-
 import pytest
 import torch
 from hypothesis import given
@@ -12,8 +10,8 @@ from torch.testing import assert_close
 from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.querying import ask
-from captum_gefa.games.batching import auto_batch_size, device_of, row_size_of, warn_if_training
 from captum_gefa.games.tensors import TensorGame
+from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.solve import solve
 from tests.attr.models import Counter, network, randn, truth
 
@@ -110,8 +108,8 @@ def test_everything_frozen_leaves_no_player():
 
 
 def test_auto_batches_shrink_with_the_cost_of_a_row():
-    def rows(x, model=None):
-        return auto_batch_size(CPU, row_size_of(x), model)
+    def rows(x, *modules):
+        return auto_batch_size(CPU, row_size_of(x), modules)
 
     assert rows(torch.empty(1, 30)) >= 4096
     assert 2 <= rows(torch.empty(1, 3, 224, 224)) <= 32
@@ -130,19 +128,8 @@ def test_auto_batches_follow_free_gpu_memory(monkeypatch):
     assert sizes[1] == 8 * sizes[0] > 8
 
 
-def test_device_of():
-    layer = nn.Linear(1, 1)
-    assert device_of(layer, "meta") == device_of(layer.forward, "meta") == CPU
-    assert device_of(nn.ReLU(), "meta").type == device_of(abs, "meta").type == "meta"
-
-
-@pytest.mark.filterwarnings("error")
-def test_training_mode_is_found_behind_functions():
-    model = nn.Sequential(nn.Dropout(0.1))
-    attention = nn.MultiheadAttention(2, 1, dropout=0.1)
-    wrapped = (model, model.forward, lambda x: model(x), functools.partial(model), attention)
-    for forward in wrapped:
-        with pytest.warns(UserWarning, match="dropout"):
-            warn_if_training(forward)
-    for harmless in (nn.Dropout(0.0), nn.Linear(1, 1), model.eval(), abs):
-        warn_if_training(harmless)
+def test_a_small_model_never_gets_more_rows_than_fused_attention_takes(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 0)
+    monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 0)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (2**37, 2**37))
+    assert 2**14 <= auto_batch_size(torch.device("cuda"), 1) <= 65_535

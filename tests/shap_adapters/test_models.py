@@ -1,4 +1,3 @@
-import warnings
 from functools import partial
 
 import lightgbm
@@ -129,7 +128,7 @@ def test_rows_are_moved_to_the_module():
 
     module = Elsewhere(2, 1, dtype=torch.float16)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shap_adapters.models.device_of", lambda _: torch.device("meta"))
+        patch.setattr("captum_gefa.models.forms.device_of", lambda *_: torch.device("meta"))
         assert not GEFAExplainer(module, table(2, 2))(table(1, 2, seed=1)).values.any()
 
 
@@ -143,16 +142,6 @@ def test_whole_numbers_become_floats_for_a_layer_that_needs_them():
     module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(2, 1))
     weights = module[1].weight.detach().numpy()
     close(GEFAExplainer(module, [[0, 0]])([[3, 4]]).values, weights * [3, 4])
-
-
-def test_a_module_in_training_mode_is_warned_of_and_left_unchanged():
-    norm = torch.nn.BatchNorm1d(3)
-    with pytest.warns(UserWarning, match="training mode"):
-        GEFAExplainer(norm, table(4, 3))(table(2, 3, seed=1))
-    assert not norm.running_mean.any()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        GEFAExplainer(norm.eval(), table(4, 3))(table(2, 3, seed=1))
 
 
 @pytest.mark.parametrize(

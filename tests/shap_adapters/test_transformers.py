@@ -22,7 +22,7 @@ def classifier(pretrained):
 def test_a_text_pipeline_scores_every_class_and_keeps_our_options(classifier):
     explainer = GEFAExplainer(classifier, seed=3, max_evals=16)
     ours = explainer(["not bad at all", "dreadful"])
-    assert (explainer.result.seed, explainer.result.n_queries.tolist()) == (3, [16, 2])
+    assert (explainer.result.seed, explainer.result.n_queries.tolist()) == (3, [16, 4])
     assert ours.output_names == ["NEGATIVE", "POSITIVE"]
     assert list(ours[0].data) == ["", "not ", "bad ", "at ", "all", ""]
     assert not ours[0].values[[0, -1]].any()
@@ -47,7 +47,7 @@ def test_a_language_model_is_explained_on_each_token_of_its_answer(pretrained):
     assert isinstance(explainer.masker, shap.maskers.OutputComposite)
     prompts, answers = ["Capital of France", "Two dogs"], [" is Paris", " ran far away"]
     ours = explainer(prompts, answers)
-    assert explainer.result.n_queries.tolist() == [8, 4]
+    assert explainer.result.n_queries.tolist() == [10, 4]
     for i, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
         assert list(ours[i].output_names) == answer.split()
         scores = explainer.model(np.array([prompt]), np.array([answer]))[0]
