@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,7 @@ from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.models.loans import Loan
 from captum_gefa.models.modules import unwrapped
 from captum_gefa.models.pipelines import IMAGE, Pipeline
+from captum_gefa.models.scales import ends_in_sigmoid
 from quantus_metrics.arrays import as_numpy
 
 # Metrics are given ids, not texts, so a TokenModel learns nothing from a tokenizer.
@@ -48,6 +49,8 @@ class Classifier:
         #: From an array to the container that the model gets, if that is sparse or polars.
         self._restore: Any = None
         self._warned = False
+        #: Whether a sigmoid makes its scores; None until it has answered.
+        self._sigmoid: bool | None = None
 
     def __call__(self, inputs: Tensor, *args: Any, **keywords: Any) -> Tensor:
         """The model's scores. The other tensors go where the inputs do."""
@@ -152,7 +155,7 @@ class Classifier:
 
     @property
     def ends_in_probabilities(self) -> bool:
-        """Whether the model's structure shows that it returns probabilities."""
+        """Whether the model's last step shows that it returns probabilities."""
         if self._pipeline is not None:
             last_step = self._pipeline.answering.get("function_to_apply")
             return getattr(last_step, "value", last_step) != "none"
@@ -160,7 +163,9 @@ class Classifier:
         while isinstance(layer, nn.Sequential) and len(layer):
             layer = layer[-1]
         squashes = isinstance(layer, nn.Softmax | nn.Sigmoid)
-        return squashes or estimators.gives_probabilities(self.model.function)
+        return (
+            squashes or bool(self._sigmoid) or estimators.gives_probabilities(self.model.function)
+        )
 
     @property
     def ends_in_logits(self) -> bool:
@@ -177,7 +182,20 @@ class Classifier:
         restores = self._restore is not None and not inputs.requires_grad
         rows = self._restore(as_numpy(inputs)) if restores else self.place(inputs)
         keywords = {name: beside(value) for name, value in keywords.items()}
-        return self.model(rows, extra=[*map(beside, args)], **keywords)
+        ask = partial(self.model, rows, extra=[*map(beside, args)], **keywords)
+        scores = ask()
+        if self._sigmoid is None:
+            self._sigmoid = self._may_be_sigmoids(scores) and ends_in_sigmoid(ask)
+        return scores
+
+    def _may_be_sigmoids(self, scores: Tensor) -> bool:
+        """Only then is one more call worth its cost."""
+        known = self.ends_in_logits or self.ends_in_probabilities
+        if known or estimators.is_estimator(self.model.function):
+            return False
+        table = scores.reshape(len(scores), -1)
+        adds_up = table.shape[1] > 1 and is_distribution(table).all()
+        return not adds_up and bool(in_unit_range(table).all())
 
 
 def as_table(scores: Tensor) -> Tensor:

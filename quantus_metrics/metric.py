@@ -130,8 +130,8 @@ class RemovalMetric(quantus.Metric):
         model_predict_kwargs : dict, optional
             Keywords for the model. An array with a row per example goes with its example.
         softmax : bool, optional
-            True: the model returns logits, unless its last layer is a Softmax, or it is a
-            Sequential that ends in Sigmoid. False: it returns probabilities. By default, rows
+            True: the model returns logits, unless it ends in a Softmax layer or a
+            sigmoid. False: it returns probabilities. By default, rows
             that add up to 1 are probabilities, and others are logits.
         device : str, optional
             Where inputs go. By default, to the model's weights.

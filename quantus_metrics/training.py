@@ -22,7 +22,6 @@ from quantus_metrics.games import row_keywords
 _LEAST_EPOCHS, _LEAST_STEPS = 10, 400
 #: Fewer validation rows than this would choose an epoch by chance.
 _LEAST_VALIDATION = 10
-_RESHAPES = ("View", "Squeeze", "Unsqueeze", "Select", "Slice", "Reshape", "Clone", "ToCopy")
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class _Loss:
         scores = self._scores(torch.arange(min(len(inputs), 8)))
         check_classes("y", classes, scores.shape[1])
         several = scores.shape[1] > 1 and bool(is_distribution(scores).all())
-        self.probabilities = several or _ends_in_sigmoid(scores)
+        self.probabilities = several or self.classifier.ends_in_probabilities
 
     def __call__(self, rows: Tensor) -> Tensor:
         scores = self._scores(rows).float()
@@ -153,14 +152,6 @@ class _Loss:
     def _scores(self, rows: Tensor) -> Tensor:
         keywords = row_keywords(self.examples, rows, self.classifier)
         return as_table(self.classifier(self.examples.inputs[rows], **keywords))
-
-
-def _ends_in_sigmoid(scores: Tensor) -> bool:
-    """A fresh network's logits may lie between 0 and 1 too, so this asks the autograd graph."""
-    node: Any = scores.grad_fn
-    while node is not None and node.name().removeprefix("Unsafe").startswith(_RESHAPES):
-        node = node.next_functions[0][0]
-    return node is not None and node.name().startswith("Sigmoid")
 
 
 def _pace(step: int, steps: int) -> float:

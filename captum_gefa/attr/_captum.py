@@ -30,12 +30,16 @@ def game_arguments(
     """Keywords for `TensorGame`."""
     owner = _language_attribution(forward_func)
     is_local = owner is not None and forward_func == owner._forward_func
+    args = _format_additional_forward_args(additional_forward_args) or ()
+    model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
+    if owner and stochastic is None and callable(getattr(args[0], "baselines", None)):
+        model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
     return {
-        "model": Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given),
+        "model": model,
         "inputs": _tensors(inputs),
         "baselines": baselines,
         "target": target,
-        "args": _format_additional_forward_args(additional_forward_args) or (),
+        "args": args,
         "feature_mask": feature_mask,
         "batch_size": _one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
         "batch_name": "perturbations_per_eval",

@@ -80,7 +80,7 @@ class GEFA(ShapleyValueSampling):
             A group id for each element; broadcast to the input. Elements with one id are one
             player, also across inputs. By default every element is a player.
         n_samples : int, optional
-            The most rows that the model is asked about per example, both end points included.
+            The most rows that the model is asked about per example, with end points and checks.
             These are queries, not permutations. By default about 20 per player.
         perturbations_per_eval : int or "auto", default 1
             Copies of the batch in one call. "auto" suits the device, and halves the number when

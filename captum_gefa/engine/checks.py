@@ -68,7 +68,7 @@ class Checks:
         """Plan a check of `cost` queries, or of up to `unneeded` if the answers may be labels."""
         n_inner = (cost - len(ends)) // 2
         if self._seeks_noise and torch.equal(ends, ends.round()):
-            wanted = min(_LABELS, 2 ** min(self._run_oracle.n_relevant, 6) // 8)
+            wanted = self._n_labels(binary=bool(ends.abs().max() <= 1))
             n_inner = max(n_inner, min(wanted, (unneeded - len(ends)) // 2))
         self.plan = {"masks": self._coalitions(n_inner), "start": self.cost}
         self.plan |= {"names": self.assumptions.untried, "noise": self._seeks_noise}
@@ -107,6 +107,12 @@ class Checks:
     @property
     def _n_ends(self) -> int:
         return 2 if self.game.background_weights is None else 1
+
+    def _n_labels(self, binary: bool) -> int:
+        """A yes or no repeats by chance most often. Other whole numbers are more often counts."""
+        n_players = self._run_oracle.n_relevant
+        wanted = _LABELS if binary else max(2 ** min(n_players, 6) // _LABELS, 2)
+        return wanted if n_players else 0
 
     def _coalitions(self, n_inner: int) -> Tensor:
         """The end points, then random halves of the players that can matter."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
-from captum_gefa.engine.checks import Checks
+from captum_gefa.engine.checks import CHECK_ROOM, Checks
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
 from captum_gefa.engine.game import Game, as_sums
@@ -74,7 +74,7 @@ class Run:
         needed = self._ceiling() - self.ends.pooled
         exact = self.allowed >= needed
         if exact and self.options.n_samples is None:
-            self.allowed = max(self.allowed, needed + checks.cost + checks.costs()[0])
+            self.allowed = max(self.allowed, needed + checks.cost + CHECK_ROOM)
         most = self.allowed - max(self.least_total(), 2)
         spare = min(self.allowed - needed, most) if exact else most
         if checks.plan is None:

@@ -24,6 +24,7 @@ def deletion_ranking(
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
     show_progress: bool = False,
+    stochastic: bool | None = None,
 ) -> Result:
     """Rank a game's players so that deleting them in order lowers its output fastest.
 
@@ -42,6 +43,8 @@ def deletion_ranking(
         2**n_players gives the best order there is.
     seed, resume, batch_size, device, player_names, show_progress
         As in `shapley_values`.
+    stochastic : bool, optional
+        False skips the check for noise. A random model's order is never `exact`; True is refused.
 
     Returns
     -------
@@ -51,6 +54,11 @@ def deletion_ranking(
     """
     options = Options(n_samples, seed, show_progress=show_progress)
     game = FunctionGame(
-        value, n_players, batch_size=batch_size, device=device, player_names=player_names
+        value,
+        n_players,
+        batch_size=batch_size,
+        device=device,
+        stochastic=stochastic,
+        player_names=player_names,
     )
     return solve(game, options, resume, run_type(True, resume))

@@ -42,7 +42,8 @@ class GenerationGame(TokenGame):
         self.generating = generating or {}
         self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
         self.set_batching(batch_size)
-        model.offer_padding()
+        if self.batch_size > 1:
+            model.offer_padding()
         self._head = getattr(model.model, "get_output_embeddings", lambda: None)()
         if self._head is not None and takes_hooks(model.model):
             self.assumptions.offer(SKIPPING)

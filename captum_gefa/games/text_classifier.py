@@ -80,7 +80,7 @@ class ClassifierGame(TokenGame):
         self.encoder = Encoder(model.model)
         if model.setting("model_type") and model.setting("pad_token_id") is None:
             self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
-        else:
+        if self.batch_size > 1:
             model.offer_padding()
         if self.encoder.on_first:
             self.assumptions.offer(SKIPPING)

@@ -87,6 +87,8 @@ class Assumptions:
             kept += names
         else:
             kept = self._one_by_one(expected, repeat, kept, names)
+            if noise and BATCHES not in kept and self._batches_vary(repeat, answers, names):
+                noisy, kept = True, [BATCHES]
         self.trusted, self.tried = set(kept), self.tried | set(names)
         self.noisy = noisy if noise else self.noisy
 
@@ -121,6 +123,13 @@ class Assumptions:
             return repeat(True)
         finally:
             self._on_trial = None
+
+    def _batches_vary(self, repeat: Repeat, before: Tensor | None, names: list[str]) -> bool:
+        """Random labels may repeat by chance, and so put the blame on their batch."""
+        if before is None or not before.isfinite().all():
+            return False
+        again = self._trial(names, repeat)
+        return again is not None and not self.agree(before, again)
 
     def _one_by_one(
         self, expected: Tensor, repeat: Repeat, kept: list[str], names: list[str]

@@ -211,7 +211,7 @@ def test_a_closure_over_the_batch_stays_aligned_when_one_example_is_at_its_basel
     values = GEFA(counter).attribute(x, perturbations_per_eval=4)
     assert_close(values, weights * x)
     assert not values[x == 0].any()
-    assert counter.rows == 3 * (2**4 + 4)
+    assert counter.rows == 3 * (2**4 + 2)
 
 
 def test_masks_that_differ_by_example_cover_the_union_of_ids():

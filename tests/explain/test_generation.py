@@ -80,7 +80,7 @@ def test_a_200_token_prompt_and_a_20_token_answer():
     assert result.values.shape == (1, 21, 200)
     assert sum(map(len, calls)) == result.n_queries.item() == 300
     assert len(calls) < 60
-    assert sum(shape[0] for shape in shapes if shape[1] != 20) == 3  # the check's plain calls
+    assert sum(shape[0] for shape in shapes if shape[1] != 20) == 2  # the check's plain calls
     assert_close(result.values[0, 1:].sum(0), result.values[0, 0], atol=1e-10, rtol=0)
     assert_close(result.values.sum(2), result.output - result.base_value)
     assert not model.lm_head._forward_pre_hooks
@@ -190,7 +190,7 @@ def test_an_empty_document_gets_zero_at_no_cost():
     )
     assert result.player_names == [["", "film", ""]]
     assert (result.values[0, 0] != 0).tolist() == [False, True, False]
-    assert result.n_queries.item() == 2
+    assert result.n_queries.item() == 2 + 2  # the end points, and their check
 
 
 def test_a_begun_answer_is_continued_and_a_rewriting_template_is_refused():

@@ -89,7 +89,7 @@ def test_other_tensor_arguments_are_tiled_and_sparse_ones_work():
 
     args = (torch.ones(3), torch.ones(1), sparse)
     solve(TensorGame(forward, randn(2, 3), args=args, batch_size=2), Options())
-    assert set(seen) == {(4, 6, 1, 4)}
+    assert set(seen) == {(2, 3, 1, 2), (4, 6, 1, 4)}
 
 
 @pytest.mark.parametrize(

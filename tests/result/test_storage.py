@@ -9,7 +9,6 @@ from captum_gefa import GEFA, Result, _files, shapley_values
 from captum_gefa.result import storage
 from captum_gefa.result.result import PER_EXAMPLE
 
-VERSION_1 = Path(__file__).with_name("result-v1.gefa")
 WEIGHTS = torch.arange(1.0, 61, dtype=torch.float64)
 
 
@@ -34,9 +33,10 @@ def test_everything_survives_a_round_trip(tmp_path):
     assert (loaded.seed, loaded.player_names) == (0, result.player_names)
 
 
-def test_version_1_opens_and_resumes():
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_every_version_opens_and_resumes(version):
     """The old outputs only give exact values if the seed still gives the same masks."""
-    old = Result.load(VERSION_1)
+    old = Result.load(Path(__file__).with_name(f"result-v{version}.gefa"))
     assert old.n_queries.item() == 600
     assert old.player_names[0][:2] == ["p0", "p1"]
     torch.testing.assert_close(old.values[0], WEIGHTS)
