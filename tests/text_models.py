@@ -75,7 +75,15 @@ _BART = {"d_model": 16, "init_std": 0.4, "max_position_embeddings": LIMIT} | {
     for name, size in (("layers", 1), ("attention_heads", 2), ("ffn_dim", 32))
 }
 _T5 = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 1, "num_heads": 2}
+_GEMMA = {**_ENCODER, **_MARKS, "head_dim": 8, "num_key_value_heads": 2, "num_kv_shared_layers": 0}
+_GEMMA |= {"hidden_size_per_layer_input": 4, "pad_token_id": 1}
+_XLNET = {"d_model": 16, "n_layer": 2, "n_head": 2, "d_inner": 32, "initializer_range": 0.4}
 ARCHITECTURES = {
+    "big_bird": (wordpiece, {**_ENCODER, "sep_token_id": 3}),
+    "fnet": (wordpiece, {**_ENCODER, "pad_token_id": 0}),
+    "gemma3n_text": (byte_level, {**_GEMMA, "activation_sparsity_pattern": [0.0, 0.0]}),
+    "gemma4_text": (byte_level, _GEMMA),
+    "xlnet": (wordpiece, {**_XLNET, "pad_token_id": 0}),
     "bert": (wordpiece, _ENCODER),
     "distilbert": (wordpiece, {**_COMMON, "hidden_dim": 32}),
     "convbert": (wordpiece, {**_ENCODER, "embedding_size": 16, "pad_token_id": 0}),

@@ -9,6 +9,7 @@ from captum.attr import (
     LLMAttribution,
     NoiseTunnel,
     PerturbationAttribution,
+    ProductBaselines,
     ShapleyValueSampling,
     TextTemplateInput,
     TextTokenInput,
@@ -202,6 +203,7 @@ class TestLLMAttribution:
     @pytest.mark.parametrize(
         "mode",
         [
+            {},
             {"forward_in_tokens": False},
             {"use_cached_outputs": False, "perturbations_per_eval": "auto"},
         ],
@@ -246,6 +248,32 @@ class TestLLMAttribution:
             return ["the", "cat" if present[0] else "dog", "sat" if present[1] else "ran", "on"]
 
         assert_close(result.token_attr, answer_values(model, prompt_of, 2, "a log"))
+
+    def test_by_default_one_pass_scores_the_answer(self, gpt2):
+        model, tokenizer = gpt2
+        calls, prompt = [], TextTokenInput("the cat sat on", tokenizer)
+        with model.register_forward_pre_hook(lambda *_: calls.append(1)):
+            LLMAttribution(GEFA(model), tokenizer).attribute(prompt, target="a mat ran")
+        assert len(calls) == 2**4 + 2 + 3  # the check, and one query token by token
+
+    def test_drawn_baselines_are_averaged_over(self, gpt2):
+        model, tokenizer = gpt2
+        drawn = ProductBaselines([["dog", "log"], ["ran"]])
+        template = TextTemplateInput("the {} {} on", ["cat", "sat"], baselines=drawn)
+        result = LLMAttribution(GEFA(model), tokenizer).attribute(template, "a", n_samples=600)
+
+        def values(noun):
+            words = [(noun, "cat"), ("ran", "sat")]
+            return answer_values(
+                model, lambda z: ["the", words[0][int(z[0])], words[1][int(z[1])], "on"], 2, "a"
+            )
+
+        mean = (values("dog") + values("log")) / 2
+        assert relative_error(result.token_attr, mean) < relative_error(values("dog"), mean) / 5
+
+    def test_its_input_given_to_gefa_names_it(self, gpt2):
+        with pytest.raises(TypeError, match="pass it to LLMAttribution"):
+            GEFA(gpt2[0]).attribute(TextTokenInput("the cat", gpt2[1]))
 
     def test_a_batch_of_coalitions_is_refused(self, gpt2):
         model, tokenizer = gpt2

@@ -23,7 +23,7 @@ CORE_TESTS = [f"tests/{name}" for name in ("engine", "attr", "result", "plots", 
 README_TEST = "tests/test_docs.py::test_examples_run[README.md]"
 #: name: (extras, tests)
 LOWEST = {
-    "lowest": (["all"], [*CORE_TESTS, "tests/games", "tests/explain", README_TEST]),
+    "lowest": (["all"], [*CORE_TESTS, "tests/models", "tests/games", "tests/explain", README_TEST]),
     "lowest-core": (["datasets", "demo"], CORE_TESTS),
 }
 TEST_TOOLS = ("pytest", "hypothesis", "peft", "polars")

@@ -219,3 +219,16 @@ def test_padding_that_changes_the_answer_is_not_used():
     for call in (functools.partial(NAOPC(1, "remove"), a_batch=normal(2, 7)), explain_func):
         alone = {"perturbations_per_eval": 1} if call is explain_func else {"batch_size": 1}
         assert call(model, ids, [0, 1]) == close(call(model, ids, [0, 1], **alone))
+
+
+def test_sigmoids_behind_a_function_are_probabilities():
+    network = mlp(4, 3)
+    expected = NAOPC()(lambda rows: network(rows.float()).sigmoid(), X, Y, X, softmax=False)
+    assert NAOPC()(lambda rows: network(rows.float()).sigmoid(), X, Y, X) == close(expected)
+
+
+def test_logits_between_0_and_1_stay_logits():
+    def gated(rows):
+        return rows[:, :3].sigmoid() / 2
+
+    assert NAOPC()(gated, X, Y, X) == close(NAOPC()(gated, X, Y, X, softmax=True))

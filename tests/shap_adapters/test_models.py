@@ -8,7 +8,7 @@ import shap
 import torch
 import xgboost
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -180,3 +180,35 @@ def test_names_values_and_data_stay_together_in_any_order_of_columns():
     for ours in (direct, to_explanation(explainer.result, frame)):
         close(ours[:, "age"].values, frame.age - frame.age.mean())
         close(ours[:, "age"].data, frame.age)
+
+
+def test_an_outlier_detector_is_explained_on_its_score():
+    rows = table(200, 3)
+    forest, unusual = IsolationForest(random_state=0).fit(rows), np.array([[1.2, 0, 0]])
+    inliers = rows[forest.predict(rows) == 1][:10]
+    assert forest.predict(unusual) == 1
+    ours = GEFAExplainer(forest, inliers)(unusual)
+    close(ours.values.sum(1) + ours.base_values, forest.decision_function(unusual))
+    assert ours.values[0].argmin() == 0
+
+
+def test_two_heads_are_not_two_rows():
+    explainer = GEFAExplainer(lambda z: (z.sum(1), 10 * z.sum(1)), np.zeros((2, 2)))
+    close(explainer(np.ones((2, 2)), batch_size=2).values, np.full((2, 2, 2), [1, 10]))
+
+
+@pytest.mark.parametrize("link", [shap.links.identity, shap.links.logit])
+def test_a_noisy_model_is_noticed(link):
+    rng = np.random.default_rng(0)
+
+    def clean(x):
+        return 1 / (1 + np.exp(-x.sum(1) / 4))
+
+    def noisy(x):
+        return clean(x) + rng.uniform(-0.05, 0.05, len(x))
+
+    rows, background = table(20, 3, seed=1), table(5, 3)
+    ours = GEFAExplainer(noisy, background, link=link, seed=0)(rows)
+    expected = GEFAExplainer(clean, background, link=link)(rows).values
+    assert ours.error_std.min() > 0
+    assert np.mean(abs(ours.values - expected) < 1.96 * ours.error_std) >= 0.85
