@@ -254,7 +254,7 @@ def test_autocast_reaches_the_model_and_not_the_estimator(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("n_examples", [1, 3])
-def test_a_compiled_model_sees_three_batch_shapes(device, n_examples):
+def test_a_compiled_model_sees_four_batch_shapes(device, n_examples):
     graphs = []
 
     def backend(graph, _):
@@ -266,5 +266,5 @@ def test_a_compiled_model_sees_three_batch_shapes(device, n_examples):
     compiled = torch.compile(lambda x: model(x), backend=backend, dynamic=False)
     options = {"n_samples": 25_000, "perturbations_per_eval": 96, "control_variate": "size"}
     values = GEFA(compiled).attribute(x, target=1, seed=0, **options)
-    assert len(graphs) <= 3  # the end points, whole batches, and the last one
+    assert len(graphs) <= 4  # the end points, their check, whole batches, and the last one
     assert_close(values, GEFA(model).attribute(x, target=1, seed=0, **options))

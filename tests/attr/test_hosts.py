@@ -252,7 +252,7 @@ class TestLLMAttribution:
     def test_by_default_one_pass_scores_the_answer(self, gpt2):
         model, tokenizer = gpt2
         calls, prompt = [], TextTokenInput("the cat sat on", tokenizer)
-        with model.register_forward_pre_hook(lambda *_: calls.append(1)):
+        with model.lm_head.register_forward_pre_hook(lambda *_: calls.append(1)):
             LLMAttribution(GEFA(model), tokenizer).attribute(prompt, target="a mat ran")
         assert len(calls) == 2**4 + 2 + 3  # the check, and one query token by token
 

@@ -197,7 +197,7 @@ def test_two_heads_are_not_two_rows():
     close(explainer(np.ones((2, 2)), batch_size=2).values, np.full((2, 2, 2), [1, 10]))
 
 
-@pytest.mark.parametrize("link", [shap.links.identity, shap.links.logit])
+@pytest.mark.parametrize("link", ["identity", "logit"])
 def test_a_noisy_model_is_noticed(link):
     rng = np.random.default_rng(0)
 

@@ -96,8 +96,11 @@ def test_kernel_shap_with_every_coalition_is_exact():
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("GEFA literal", {"sampling": "bernoulli", "control_variate": "none"}),
-        ("GEFA literal cv", {"sampling": "bernoulli", "control_variate": "size"}),
+        ("GEFA literal", {"sampling": "bernoulli", "control_variate": "none", "stochastic": False}),
+        (
+            "GEFA literal cv",
+            {"sampling": "bernoulli", "control_variate": "size", "stochastic": False},
+        ),
         ("GEFA default", {}),
         ("GEFA on logits", {"scale": "logit"}),
         ("GEFA ranking", {"ranking": True}),
