@@ -32,7 +32,7 @@ def game_arguments(
     is_local = owner is not None and forward_func == owner._forward_func
     args = _format_additional_forward_args(additional_forward_args) or ()
     model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
-    if owner and stochastic is None and callable(getattr(args[0], "baselines", None)):
+    if owner and args and stochastic is None and callable(getattr(args[0], "baselines", None)):
         model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
     return {
         "model": model,

@@ -1,5 +1,6 @@
 """The end points: each example's output with all players and with none."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,9 @@ from captum_gefa.engine.game import as_sums
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.querying import same_shape
+
+#: A random model's background is asked until its noise has this many degrees of freedom.
+_FREEDOM = 16
 
 
 class Ends:
@@ -45,7 +49,7 @@ class Ends:
         if not self.ready:
             self.plain(live)
         self.ledger.fill(self.cost(budget), live, self._masks)
-        while self.pooled and len(self.background) < (2 if self.oracle.game.stochastic else 1):
+        while self.pooled and len(self.background) < self._n_backgrounds:
             self._ask_background()
 
     @property
@@ -77,8 +81,8 @@ class Ends:
             return self._variance(0) + self._variance(1)
         if len(self.background) < 2:
             return torch.full_like(self.full(), torch.inf)
-        half_gap = (self.background[0] - self.background[1]) / 2
-        return self._variance(0) + self.oracle.weights.square() @ half_gap.square()
+        of_means = torch.stack(self.background).var(0) / len(self.background)
+        return self._variance(0) + self.oracle.weights.square() @ of_means
 
     def state(self) -> dict[str, Any]:
         ledger, rows = self.ledger.state(), self.background_rows
@@ -87,6 +91,11 @@ class Ends:
     def restore(self, state: dict[str, Any]) -> None:
         self.ledger = Ledger.restore(self.oracle, state["ledger"])
         self.background, self.background_rows = state["background"], state["background_rows"]
+
+    @property
+    def _n_backgrounds(self) -> int:
+        random = self.oracle.game.stochastic
+        return 1 + math.ceil(_FREEDOM / self.oracle.n_references) if random else 1
 
     def _masks(self, start: int, stop: int) -> Tensor:
         game = self.oracle.game

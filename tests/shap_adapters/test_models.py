@@ -207,8 +207,8 @@ def test_a_noisy_model_is_noticed(link):
     def noisy(x):
         return clean(x) + rng.uniform(-0.05, 0.05, len(x))
 
-    rows, background = table(20, 3, seed=1), table(5, 3)
-    ours = GEFAExplainer(noisy, background, link=link, seed=0)(rows)
+    rows, background = table(2, 3, seed=1), table(5, 3)
+    runs = [GEFAExplainer(noisy, background, link=link, seed=seed)(rows) for seed in range(20)]
     expected = GEFAExplainer(clean, background, link=link)(rows).values
-    assert ours.error_std.min() > 0
-    assert np.mean(abs(ours.values - expected) < 1.96 * ours.error_std) >= 0.85
+    assert all(ours.error_std.min() > 0 for ours in runs)
+    assert np.mean([abs(own.values - expected) < 1.96 * own.error_std for own in runs]) >= 0.85

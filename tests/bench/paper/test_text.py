@@ -99,7 +99,7 @@ def test_kernel_shap_with_every_coalition_is_exact():
         ("GEFA literal", {"sampling": "bernoulli", "control_variate": "none", "stochastic": False}),
         (
             "GEFA literal cv",
-            {"sampling": "bernoulli", "control_variate": "size", "stochastic": False},
+            {"sampling": "bernoulli", "control_variate": "size"},
         ),
         ("GEFA default", {}),
         ("GEFA on logits", {"scale": "logit"}),
@@ -108,11 +108,12 @@ def test_kernel_shap_with_every_coalition_is_exact():
 )
 def test_our_columns_are_what_a_user_gets(review, name, options):
     model, tokenizer = classifier()
-    shared = {"players": "tokens", "target": review.target, "n_samples": 60, "seed": 3}
+    check = 2 if "literal" in name else 0  # which the paper does not pay for
+    shared = {"players": "tokens", "target": review.target, "n_samples": 60 + check, "seed": 3}
     result = explain_text(model, TEXT, tokenizer, **shared, **options)
     scores, queries = scores_of(name, review)
     torch.testing.assert_close(scores, result.values[0], atol=1e-5, rtol=0)
-    assert queries == int(result.n_queries)
+    assert queries + check == int(result.n_queries)
 
 
 def test_gradients(review):
