@@ -29,13 +29,14 @@ class CaptumGame(TensorGame):
     _answered = False
 
     def read(self, answer: Any, queries: Queries) -> Tensor:
-        output = self.model.read(answer, len(queries))
-        first = not self._answered and len(queries) == self.n_examples > 1
+        n_rows = len(queries)
+        output = self.model.read(answer, n_rows)
+        first = not self._answered and n_rows == self.n_examples > 1
         if first and self.background_weights is None and self.forward.target.is_one_number(output):
             raise OneNumberForBatch(queries, output)
         self._answered = True
-        hint = _HINT if len(queries) > self.n_examples else ""
-        return self.forward.target.select(with_rows(output, len(queries), hint), queries.examples)
+        hint = _HINT if n_rows > self.n_examples else ""
+        return self.forward.target.select(with_rows(output, n_rows, hint), queries.examples)
 
 
 class WholeBatchGame(ModelGame):

@@ -100,7 +100,7 @@ class Ends:
     def _masks(self, start: int, stop: int) -> Tensor:
         game = self.oracle.game
         full = torch.arange(start, stop, device=self.oracle.device) % self.period == 0
-        return full[:, None, None].repeat(1, game.n_examples, game.n_players)
+        return full[:, None, None].expand(-1, game.n_examples, game.n_players).contiguous()
 
     def _mean(self, end: int) -> Tensor:
         """The mean of one end's repeats."""

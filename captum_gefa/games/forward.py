@@ -35,11 +35,13 @@ class Forward:
         args = [self._argument(arg, examples) for arg in self.args]
         inputs = tuple(map(self._formatted, inputs))
         try:
-            return self.model.answer(*inputs, extra=args)
+            answer = self.model.answer(*inputs, extra=args)
         except Exception as error:
             for note in self._reshapings(args, examples):
                 error.add_note(note)
             raise
+        self.model.watch.n_rows += examples.shape[0]
+        return answer
 
     def fingerprint(self) -> dict[str, str]:
         args = [_dense_parts(arg) for arg in self.args]

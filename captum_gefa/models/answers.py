@@ -23,11 +23,7 @@ class Reader:
 
     def __call__(self, answer: Any, n_rows: int) -> Tensor:
         """The answer's numbers, in whatever shape they have."""
-        answer = _scores_in(answer.wait() if isinstance(answer, Future) else answer)
-        if isinstance(answer, list | tuple) and answer:
-            scores = self._of_entries(answer, n_rows)
-        else:
-            scores = _as_tensor(answer)
+        scores = answer if isinstance(answer, Tensor) else self._numbers_in(answer, n_rows)
         if scores.is_floating_point():
             self.eps = torch.finfo(scores.dtype).eps
         return scores
@@ -37,6 +33,12 @@ class Reader:
         if self.lists_rows is not None or n_rows < 2 or not isinstance(answer, list):
             return False
         return _could_be(answer, n_rows) == (True, True) and hasattr(answer[0], "shape")
+
+    def _numbers_in(self, answer: Any, n_rows: int) -> Tensor:
+        answer = _scores_in(answer.wait() if isinstance(answer, Future) else answer)
+        if isinstance(answer, list | tuple) and answer:
+            return self._of_entries(answer, n_rows)
+        return _as_tensor(answer)
 
     def _of_entries(self, entries: Sequence[Any], n_rows: int) -> Tensor:
         rows, heads = _could_be(entries, n_rows)
@@ -57,7 +59,7 @@ def with_rows(output: Tensor, n_rows: int, hint: str = "") -> Tensor:
     """Refuse an output without a row for each row of input. A lone row may have been squeezed."""
     if n_rows == 1 and output.shape[:1] != (1,) and output.numel():
         return output[None]
-    if output.ndim == 0 or len(output) != n_rows:
+    if output.shape[:1] != (n_rows,):
         raise ValueError(
             f"the model was given {n_rows} rows and returned shape {tuple(output.shape)}; "
             f"it must return one row of outputs for each{hint}"

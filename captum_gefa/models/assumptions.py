@@ -79,11 +79,11 @@ class Assumptions:
         kept = [name for name in self.trusted if name != BATCHES]
         names = list(dict.fromkeys([BATCHES, *names]))
         answers = self._trial([*kept, *names], repeat)
-        noisy = noise and not self.agree(expected, answers, _NOISE)
-        noisy = noisy and not self.agree(expected, repeat(False), _NOISE)
+        same = self.agree(expected, answers, _NOISE)
+        noisy = noise and not same and not self.agree(expected, repeat(False), _NOISE)
         if noisy:  # nothing can be compared, but a batch is what the user asked for
             kept = [BATCHES] if answers is not None and answers.isfinite().all() else []
-        elif self.agree(expected, answers):
+        elif same or self.agree(expected, answers):
             kept += names
         else:
             kept = self._one_by_one(expected, repeat, kept, names)
@@ -98,6 +98,8 @@ class Assumptions:
         """Whether two sets of answers differ only by the model's rounding."""
         if answers is None or answers.shape != expected.shape:
             return False
+        if torch.equal(answers, expected):
+            return True
         eps = torch.finfo(torch.float32).eps if self.model is None else self.model.eps
         eps = max(eps, torch.finfo(expected.dtype).eps)
         spread = (expected.amax(0) - expected.amin(0)).max()

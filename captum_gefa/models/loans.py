@@ -62,7 +62,7 @@ class Loan:
 @contextmanager
 def borrowing() -> Iterator[Loan]:
     """Every `Model` called inside keeps its modules until the outermost such block ends."""
-    if (loan := getattr(_OPEN, "loan", None)) is not None:
+    if (loan := open_loan()) is not None:
         yield loan
         return
     loan = _OPEN.loan = Loan()
@@ -71,6 +71,11 @@ def borrowing() -> Iterator[Loan]:
     finally:
         _OPEN.loan = None
         loan.give_back()
+
+
+def open_loan() -> Loan | None:
+    """That of the `borrowing` block that this thread is in."""
+    return getattr(_OPEN, "loan", None)
 
 
 def is_training(layer: nn.Module) -> bool:

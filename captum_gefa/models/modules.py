@@ -4,7 +4,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -13,10 +13,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from captum_gefa.models.loans import Loan, borrowing, is_training
+from captum_gefa.models.loans import Loan, borrowing, is_training, open_loan
 
 #: The calls that are surely watched: with all players, and with none.
 _FIRST_CALLS = 2
+#: Watching slows a small network, so it ends once this many rows have met none in training mode.
+_WATCHED_ROWS = 4096
 
 _EAGER_LOCK, _EAGER_STANCE = threading.Lock(), ExitStack()
 _EAGER_USERS: list[None] = []
@@ -28,6 +30,9 @@ class Watch:
     def __init__(self, root: nn.Module | None, evaluating: bool) -> None:
         self.root, self.evaluating = root, evaluating
         self.n_calls = 0
+        #: The rows that have been answered, as far as the caller counts them.
+        self.n_rows = 0
+        self._wary = False
         #: Called once, when the first call has shown the modules.
         self.listeners: list[Callable[[], None]] = []
         self._modules: WeakKeyDictionary[nn.Module, None] = WeakKeyDictionary()
@@ -51,20 +56,32 @@ class Watch:
                 loan.take(module, self.evaluating)
 
     def run(self, function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        loan = open_loan()
+        if loan is not None and self in loan.borrowers and self.n_calls >= _FIRST_CALLS:
+            watched = self.root is None and (self._wary or self.n_rows < _WATCHED_ROWS)
+            return self._call(loan, watched, function, args, keywords)
         first = self.n_calls < _FIRST_CALLS
-        with borrowing() as loan, ExitStack() as stack:
+        with borrowing() as loan, eager() if first and not self._compiled else nullcontext():
             self.borrow(loan)
-            stack.callback(loan.undo_swaps)
-            # Beside compiled code, a global hook makes torch warn, or compile it for each call.
-            if (first or self.root is None) and not self._compiled:
-                stack.enter_context(register_module_forward_pre_hook(self._hook(loan)))
-                if first:
-                    stack.enter_context(eager())
-            answer = function(*args, **keywords)
+            answer = self._call(loan, first or self.root is None, function, args, keywords)
         self.n_calls += 1
         while self.listeners:
             self.listeners.pop()()
         return answer
+
+    def _call(
+        self, loan: Loan, watched: bool, function: Callable[..., Any], args: Any, keywords: Any
+    ) -> Any:
+        """Beside compiled code, a global hook makes torch warn, or compile it for each call."""
+        hook = None
+        try:
+            if watched and not self._compiled:
+                hook = register_module_forward_pre_hook(self._hook(loan))
+            return function(*args, **keywords)
+        finally:
+            if hook is not None:
+                hook.remove()
+            loan.undo_swaps()
 
     def _hook(self, loan: Loan) -> Callable[[nn.Module, Any], None]:
         thread = threading.get_ident()
@@ -80,6 +97,7 @@ class Watch:
                 self._know(module)
             elif not (self.evaluating and is_training(module)):
                 return
+            self._wary |= any(map(is_training, module.modules()))
             loan.take(module, self.evaluating)
 
         return entered

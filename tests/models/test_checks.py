@@ -151,3 +151,18 @@ def test_a_closure_over_a_label_for_each_example_with_a_background(n_references,
 def test_inputs_of_another_call_name_it(inputs, advice):
     with pytest.raises(TypeError, match=advice):
         GEFA(Counter(None, fail_at=0)).attribute(inputs)
+
+
+def test_a_module_that_only_some_coalitions_reach_is_found():
+    usual, fallback = network(6), nn.Sequential(nn.BatchNorm1d(6), nn.Dropout(), network(6, seed=1))
+
+    def cascade(rows):
+        return fallback(rows) if rows.count_nonzero(1).eq(5).any() else usual(rows)
+
+    x = randn(1, 6)
+    result = GEFA(cascade).explain(x)
+    assert fallback.training
+    assert not fallback[0].running_mean.any()
+    fallback.eval()
+    expected = exact_shapley(lambda z: torch.cat([cascade(x * mask) for mask in z]).double(), 6)
+    assert_close(result.values[0], expected, atol=1e-6, rtol=0)
