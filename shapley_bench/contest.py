@@ -60,10 +60,11 @@ class Contest:
         self.machines: set[str] = set()
         # Also without a folder: a model that cannot take masked inputs should say so at once.
         answers = game_answers(task)
-        if not alike(answers[:2], game_answers(task[:2])):
+        self.noisy = not alike(answers[:2], game_answers(task[:2]))
+        if self.noisy:
             results.notes.append(
-                "The model answers the same question differently each time, so even an exact "
-                "ground truth is noisy."
+                "The model answers the same question differently each time, so the ground truth "
+                "is sampled, and judges its mean answer."
             )
         for note in results.notes:
             progress.say(note)
@@ -85,7 +86,9 @@ class Contest:
     def _find_truth(self) -> None:
         reference, rules = self.rules.reference, self.rules
         if reference is None:
-            self.results.truth = rules.truth.compute(self.task, self.store, self.progress)
+            self.results.truth = rules.truth.compute(
+                self.task, self.store, self.progress, self.noisy
+            )
         else:
             runner = Runner(reference, self.task, self.store, self.progress)
             level = math.ceil((rules.truth.queries or 0) / self.task.n_players) or rules.budgets[-1]

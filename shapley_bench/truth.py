@@ -44,14 +44,15 @@ class TruthPlan:
                 f'the limit is {MAX_EXACT_PLAYERS}; use "auto", which samples where it must'
             )
 
-    def compute(self, task: Task, store: Store, progress: Progress) -> Truth:
+    def compute(self, task: Task, store: Store, progress: Progress, noisy: bool = False) -> Truth:
         entries = []
         for row in progress.over(range(len(task)), "ground truth"):
             p = len(task.player_names[row])
             cap = self.cap(task, p)
             enumerate_all = self.method == "exact" or (self.method == "auto" and 2**p <= cap)
-            plan = None if enumerate_all else cap
-            make = partial(_one, task.game(row), plan, derive(0, "ground truth", row))
+            plan, game = None if enumerate_all and not noisy else cap, task.game(row)
+            game.stochastic = noisy
+            make = partial(_one, game, plan, derive(0, "ground truth", row))
             entries.append(store.fetch("truth", (row, plan), make))
         return _truth(entries, task)
 

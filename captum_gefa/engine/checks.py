@@ -19,8 +19,8 @@ from captum_gefa.models.assumptions import BATCHES, PADDING, REGROUPING, SKIPPIN
 
 #: The end points alone would hardly put these to the test.
 _NEED_A_COALITION = {PADDING, REGROUPING, SKIPPING}
-#: Random labels may come out the same twice, so up to this many more of them are repeated.
-_LABELS = 8
+#: The most coalitions that are repeated besides the end points.
+_MOST_INNER = 8
 #: A check takes at most one query in this many; more often if it spares a background's rows.
 _SHARE, _REGROUPING_SHARE = 16, 4
 #: Queries that are enough for any check of noise and batches.
@@ -65,11 +65,8 @@ class Checks:
         return [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
 
     def begin(self, ends: Tensor, cost: int, unneeded: int) -> None:
-        """Plan a check of `cost` queries, or of up to `unneeded` if the answers may be labels."""
-        n_inner = (cost - len(ends)) // 2
-        if self._seeks_noise and torch.equal(ends, ends.round()):
-            wanted = self._n_labels(binary=bool(ends.abs().max() <= 1))
-            n_inner = max(n_inner, min(wanted, (unneeded - len(ends)) // 2))
+        """Plan a check of `cost` queries, or of up to `unneeded` where values would be exact."""
+        n_inner = max((cost - len(ends)) // 2, min(self._wanted(ends), (unneeded - len(ends)) // 2))
         self.plan = {"masks": self._coalitions(n_inner), "start": self.cost}
         self.plan |= {"names": self.assumptions.untried, "noise": self._seeks_noise}
 
@@ -108,20 +105,24 @@ class Checks:
     def _n_ends(self) -> int:
         return 2 if self.game.background_weights is None else 1
 
-    def _n_labels(self, binary: bool) -> int:
-        """A yes or no repeats by chance most often. Other whole numbers are more often counts."""
+    def _wanted(self, ends: Tensor) -> int:
+        """Coalitions to repeat: a model that is sure at both ends may be random between them."""
         n_players = self._run_oracle.n_relevant
-        wanted = _LABELS if binary else max(2 ** min(n_players, 6) // _LABELS, 2)
-        return wanted if n_players else 0
+        if not (self._seeks_noise and n_players):
+            return 0
+        if ((ends == 0) | (ends.abs() == 1)).all():  # a yes or no often repeats by chance
+            return _MOST_INNER
+        return 0 if n_players < 2 else max(2 ** min(n_players, 6) // _MOST_INNER, 2)
 
     def _coalitions(self, n_inner: int) -> Tensor:
-        """The end points, then random halves of the players that can matter."""
+        """The end points, then random halves of the players that can matter, in opposite pairs."""
         relevant, n_ends = self._run_oracle.relevant, self._n_ends
         masks = relevant.new_ones(n_ends + n_inner, self.game.n_players)
         masks[1:n_ends] = False
         if n_inner:
             players = relevant.any(0).nonzero()[:, 0]
             draws = bits(self.seed, np.arange(n_inner * len(players))).reshape(n_inner, -1)
+            draws[1::2] = ~draws[: n_inner - 1 : 2]
             absent = torch.from_numpy(draws.argsort(1)[:, : len(players) // 2])
             masks[n_ends:].scatter_(1, players[absent.to(players.device)], False)
         return masks

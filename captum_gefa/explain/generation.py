@@ -1,5 +1,6 @@
 """Explaining a language model's answer in one call."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -86,8 +87,6 @@ def explain_generation(
     if pipeline := Pipeline.of(model):
         model, tokenizer = pipeline.bare_network(GENERATION), tokenizer or pipeline.source.tokenizer
         reading, generating = pipeline.prompting, pipeline.generating
-    if answer is None and max_new_tokens is None:
-        max_new_tokens = generating.get("max_new_tokens")
     token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
     built = build_prompt(tokenizer, prompt, fields, players).after(reading.get("prefix") or "")
     tokens = tokenize(
@@ -97,11 +96,25 @@ def explain_generation(
         regions=built.regions,
         add_special_tokens=not built.is_chat and reading.get("add_special_tokens") is not False,
     )
+    if reading.get("truncation") and len(tokens.ids) > (reading.get("max_length") or math.inf):
+        raise ValueError(
+            f"prompt has {len(tokens.ids)} tokens, and the pipeline would cut it to "
+            f"{reading['max_length']}; shorten it, or pass the pipeline's .model and tokenizer"
+        )
+    whole = generating.pop("max_length", None)
+    if answer is None and max_new_tokens is None:
+        max_new_tokens = generating.get("max_new_tokens") or _rest_of(whole, token_model, tokens)
     request = _request(token_model, tokens, answer, max_new_tokens)
     game = GenerationGame(token_model, tokens, request, batch_size, generating)
     if isinstance(resume, Result):
         game.remember(resume._parts[0].description)
     return solve_and_finish([game], options, resume, adding_up)
+
+
+def _rest_of(max_length: int | None, model: TokenModel, prompt: TokenizedText) -> int | None:
+    """The new tokens that a pipeline's `max_length` leaves."""
+    used = 1 if model.setting("is_encoder_decoder") else len(prompt.ids)
+    return max_length - used if max_length and max_length > used else None
 
 
 def _request(

@@ -102,9 +102,12 @@ class Assumptions:
             return True
         eps = torch.finfo(torch.float32).eps if self.model is None else self.model.eps
         eps = max(eps, torch.finfo(expected.dtype).eps)
-        spread = (expected.amax(0) - expected.amin(0)).max()
-        rounding = shares[0] * spread + max(4 * eps, shares[1]) * expected.abs().max()
-        return bool((answers - expected).abs().max() <= rounding)
+        spread = (expected.amax(0) - expected.amin(0)).reshape(-1, expected.shape[-1]).amax(0)
+        size = expected.abs().reshape(-1, expected.shape[-1]).amax(0)
+        rounding = shares[0] * spread + max(4 * eps, shares[1]) * size
+        # A large output must not hide a small one's noise, but a shortcut may round as it does.
+        least = rounding.median() if shares is _NOISE else rounding.max()
+        return bool(((answers - expected).abs() <= rounding.clamp(min=least)).all())
 
     def state(self) -> dict[str, Any]:
         """Batches that were not on offer may have held one copy each, and so stay presumed."""

@@ -58,9 +58,14 @@ def class_names(function: Any) -> list[str] | None:
 
 def _is_clustering(model: Any) -> bool:
     """Its `transform` gives the distances that its labels come from."""
-    last = model.steps[-1][1] if hasattr(model, "named_steps") else model
-    return hasattr(last, "cluster_centers_")
+    if hasattr(model, "named_steps"):
+        return _is_clustering(model.steps[-1][1])
+    if hasattr(model, "best_estimator_"):
+        return _is_clustering(model.best_estimator_)
+    return hasattr(model, "cluster_centers_")
 
 
 def _run_booster(booster: Any, rows: Any) -> Any:
-    return booster.predict(sys.modules["xgboost"].DMatrix(rows, enable_categorical=True))
+    names = None if hasattr(rows, "columns") else booster.feature_names
+    matrix = sys.modules["xgboost"].DMatrix(rows, feature_names=names, enable_categorical=True)
+    return booster.predict(matrix)

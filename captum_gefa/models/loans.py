@@ -23,19 +23,31 @@ class Loan:
 
     def __init__(self) -> None:
         self.borrowers: WeakSet[object] = WeakSet()
+        #: Layers whose mode the user's function sets.
+        self.self_switching: WeakSet[nn.Module] = WeakSet()
         self._layers: WeakKeyDictionary[nn.Module, _Snapshot] = WeakKeyDictionary()
         self._parents: WeakKeyDictionary[nn.Module, _Snapshot] = WeakKeyDictionary()
 
-    def take(self, module: nn.Module, evaluating: bool) -> None:
-        """Note a module's state, and set its mode. Statistics never follow a masked batch."""
+    def take(self, module: nn.Module, evaluating: bool, midway: bool = False) -> None:
+        """Note a module's state, and set its mode. Statistics never follow a masked batch.
+
+        `midway` through a call, the mode may be one that the user's function has set for a moment.
+        """
         layers = list(module.modules())
         with _LOCK:
             for layer in layers:
                 if layer not in self._layers:
-                    self._note(layer)
-            for layer in layers:
-                if is_training(layer) and (evaluating or _keeps_statistics(layer)):
+                    self._note(layer, midway)
+                if is_training(layer) and (evaluating or keeps_statistics(layer)):
                     layer.training = False  # not `eval()`, which may merge weights
+                    self._layers[layer].switched = True
+
+    def leave_mode(self, module: nn.Module) -> None:
+        """The user's function sets this module's mode, so what was seen midway says nothing."""
+        for layer in module.modules():
+            self.self_switching.add(layer)
+            if layer in self._layers:
+                self._layers[layer].switched = False
 
     def undo_swaps(self) -> None:
         """A model may replace its own layers to suit one input, as BigBird does for a short one."""
@@ -50,9 +62,9 @@ class Loan:
                 if not then.loans:
                     _SNAPSHOTS.pop(layer).restore(layer)
 
-    def _note(self, layer: nn.Module) -> None:
+    def _note(self, layer: nn.Module, midway: bool) -> None:
         if layer not in _SNAPSHOTS:
-            _SNAPSHOTS[layer] = _Snapshot(layer)
+            _SNAPSHOTS[layer] = _Snapshot(layer, midway)
         then = self._layers[layer] = _SNAPSHOTS[layer]
         then.loans += 1
         if then.children:
@@ -86,8 +98,9 @@ def is_training(layer: nn.Module) -> bool:
 class _Snapshot:
     """One layer's mode, settings, children and buffers. Counters and logs are the user's own."""
 
-    def __init__(self, layer: nn.Module) -> None:
+    def __init__(self, layer: nn.Module, midway: bool) -> None:
         self.loans, self.training = 0, is_training(layer)
+        self.midway, self.switched = midway, False
         scripted = isinstance(layer, torch.jit.ScriptModule)
         self.attributes = {} if scripted else dict(vars(layer))
         self.attributes.pop("training", None)
@@ -112,7 +125,7 @@ class _Snapshot:
 
     def restore(self, layer: nn.Module) -> None:
         self.restore_settings(layer)
-        if is_training(layer) != self.training:
+        if is_training(layer) != self.training and (self.switched or not self.midway):
             layer.training = self.training
         now = dict(layer._buffers.items())
         for name in [name for name, then in self.buffers.items() if now.get(name) is not then]:
@@ -124,7 +137,7 @@ class _Snapshot:
                     own.copy_(then)
 
 
-def _keeps_statistics(layer: nn.Module) -> bool:
+def keeps_statistics(layer: nn.Module) -> bool:
     return bool(getattr(layer, "track_running_stats", False))
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from captum_gefa.models.loans import Loan, borrowing, is_training, open_loan
+from captum_gefa.models.loans import Loan, borrowing, is_training, keeps_statistics, open_loan
 
 #: The calls that are surely watched: with all players, and with none.
 _FIRST_CALLS = 2
@@ -95,12 +95,22 @@ class Watch:
             if module not in self._layers:
                 module = self._outermost(module)
                 self._know(module)
-            elif not (self.evaluating and is_training(module)):
-                return
-            self._wary |= any(map(is_training, module.modules()))
-            loan.take(module, self.evaluating)
+                self._wary |= any(map(is_training, module.modules()))
+                loan.take(module, self.evaluating, midway=True)
+            elif is_training(module) and (self.evaluating or keeps_statistics(module)):
+                self._respect(module, loan)
 
         return entered
+
+    def _respect(self, layer: nn.Module, loan: Loan) -> None:
+        """The function has switched training mode on again, as Monte Carlo dropout does."""
+        self._wary = True
+        if layer not in loan.self_switching:
+            for module in self.modules:
+                if any(own is layer for own in module.modules()):
+                    loan.leave_mode(module)
+        if keeps_statistics(layer):
+            layer.training = False
 
     def _know(self, module: nn.Module) -> None:
         layers = list(module.modules())

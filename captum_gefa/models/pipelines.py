@@ -25,7 +25,7 @@ _KINDS: dict[str, tuple[str | None, str | None]] = {
     "ZeroShotImageClassification": (None, "explain_image_text(pipeline.model, image, text)"),
 }
 _NOT_FOR_GENERATE = {
-    *("generation_config", "prefix_length", "max_length", "num_return_sequences"),
+    *("generation_config", "prefix_length", "num_return_sequences"),
     *("transformers_version", "_from_model_config"),
 }
 
@@ -48,9 +48,9 @@ class Pipeline:
         keywords = {}
         if isinstance(model, partial) and not model.args:
             model, keywords = model.func, model.keywords
-        is_pipeline = hasattr(model, "_sanitize_parameters") and hasattr(
-            model, "_preprocess_params"
-        )
+        if getattr(model, "__name__", None) in ("__call__", "predict", "transform"):
+            model = getattr(model, "__self__", model)
+        is_pipeline = all(hasattr(model, n) for n in ("_sanitize_parameters", "_preprocess_params"))
         return Pipeline(model, keywords) if is_pipeline else None
 
     @property

@@ -166,3 +166,48 @@ def test_a_module_that_only_some_coalitions_reach_is_found():
     fallback.eval()
     expected = exact_shapley(lambda z: torch.cat([cascade(x * mask) for mask in z]).double(), 6)
     assert_close(result.values[0], expected, atol=1e-6, rtol=0)
+
+
+def test_noise_that_shows_only_between_the_end_points():
+    def sure(rows):
+        return (12 * rows.sum(1) - 30 + torch.randn(len(rows))).sigmoid()
+
+    assert not any(GEFA(sure).explain(torch.ones(1, 5), **LINEAR).exact for _ in range(5))
+
+
+def test_a_large_output_does_not_hide_a_small_ones_noise():
+    def heads(masks):
+        return 1e5 * masks.sum(1), 0.01 * torch.rand(len(masks))
+
+    assert not shapley_values(heads, 4, **LINEAR).exact
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mixing_that_the_end_points_hide(seed):
+    x, weights = torch.arange(1.0, 5), randn(4)
+
+    def scaled(masks):
+        return masks * x / ((masks * x).max() + 1e-6) @ weights
+
+    with pytest.warns(UserWarning, match="other rows of its batch"):
+        result = shapley_values(scaled, 4, seed=seed)
+    alone = exact_shapley(lambda masks: torch.cat([*map(scaled, masks[:, None])]), 4)
+    assert_close(result.values[0], alone, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("stochastic", [None, True])
+@pytest.mark.parametrize("outside", [False, True])
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_function_that_sets_the_mode_itself(inside, outside, stochastic):
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(), network(4)).train(outside)
+
+    def predict(rows):
+        was = model.training
+        scores = model.train(inside)(rows)
+        model.train(was)
+        return scores
+
+    result = GEFA(predict).explain(randn(2, 4), stochastic=stochastic, **LINEAR)
+    assert {layer.training for layer in model.modules()} == {outside}
+    assert not model[0].running_mean.any()
+    assert (result.std_error.max() > 1e-3) == inside or stochastic

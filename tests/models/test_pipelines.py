@@ -152,6 +152,18 @@ def test_a_generators_prefix_and_settings():
     close(result.values, plain.values)
 
 
+def test_a_generators_lengths():
+    short = made("text-generation", language_model("llama"), do_sample=False, max_length=6)
+    assert explain_generation(short, " who is").values.shape == (1, 1 + 4, 2)
+    with pytest.raises(ValueError, match="would cut it to 1"):
+        explain_generation(partial(short, truncation=True, max_length=1), " who is")
+
+
+def test_a_pipelines_method_stands_for_it():
+    pipeline = made("text-classification", classifier())
+    close(explain_text(pipeline.predict, TEXT).values, explain_text(pipeline, TEXT).values)
+
+
 def test_another_calls_pipeline_is_refused_with_that_calls_name():
     reader, writer = made("text-classification", classifier()), language_model()
     with pytest.raises(TypeError, match="explain it with explain_generation"):

@@ -7,9 +7,11 @@ import pytest
 import shap
 import torch
 import xgboost
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -212,3 +214,19 @@ def test_a_noisy_model_is_noticed(link):
     expected = GEFAExplainer(clean, background, link=link)(rows).values
     assert all(ours.error_std.min() > 0 for ours in runs)
     assert np.mean([abs(own.values - expected) < 1.96 * own.error_std for own in runs]) >= 0.85
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: m, lambda m: make_pipeline(make_pipeline(m)), lambda m: GridSearchCV(m, {})]
+)
+def test_k_means_is_explained_on_its_distances(wrap):
+    rows = table(30, 3)
+    model = wrap(KMeans(2, random_state=0)).fit(rows)
+    close(totals(GEFAExplainer(model, rows[:3])(rows[3:5])), model.transform(rows[3:5]))
+
+
+def test_a_booster_of_frames_takes_arrays():
+    frame = pd.DataFrame(table(30, 3), columns=list("abc"))
+    matrix = xgboost.DMatrix(frame, frame.a)
+    booster, rows = xgboost.train({}, matrix, 3), frame.to_numpy()
+    close(totals(GEFAExplainer(booster, rows[-3:])(rows[:2])), booster.predict(matrix)[:2])
