@@ -145,6 +145,7 @@ def test_zeros_for_a_compiled_model_that_has_run(in_place):
     assert_close(result.values[0], expected, atol=1e-6, rtol=0)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="transformers runs T5Gemma from torch 2.6")
 def test_t5_gemma_with_a_given_answer():
     tokenizer = language_model("t5")[1]
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 8}
