@@ -8,7 +8,7 @@ demo: .venv/demo.installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -137,13 +137,13 @@ class TestFutures:
             assert released.wait(20)
             waiting.append((Future(), NET(x)))
             future = waiting[-1][0]
-            if len(waiting) in (1, 2, 4, 18):  # the end points, their check, the rest
+            if len(waiting) in (1, 2, 16):  # each end point, then the rest
                 for each, output in waiting:
                     if not each.done():
                         each.set_result(output)
             return future
 
-        future = GEFA(forward).attribute_future(X)
+        future = GEFA(forward).attribute_future(X, stochastic=False)
         assert not future.done()
         released.set()
         assert_close(future.wait(), WANT)
