@@ -47,5 +47,5 @@ def test_resnet_patches(pretrained, tmp_path, capsys):
     main(["--grid", "2", "--output", str(tmp_path / "cat.png")])
     headline = capsys.readouterr().out.splitlines()[0]
     assert "cat" in headline or "tabby" in headline
-    assert headline.endswith("18 queries")
+    assert headline.endswith("22 queries")
     assert imread(tmp_path / "cat.png").std() > 0.1

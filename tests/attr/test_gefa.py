@@ -82,7 +82,7 @@ def test_every_larger_budget_is_a_hard_cap_and_complete(budget, n_features, n_ex
     assert gap(result) < 1e-9
 
 
-@pytest.mark.parametrize(("stochastic", "repeats"), [(None, 2), (False, 0)])
+@pytest.mark.parametrize(("stochastic", "repeats"), [(None, 6), (False, 0)])
 def test_three_features_take_eight_coalitions(stochastic, repeats):
     net, x, asked = network(3), randn(1, 3), []
     method = GEFA(lambda rows: asked.append(rows) or net(rows))
@@ -211,7 +211,7 @@ def test_a_closure_over_the_batch_stays_aligned_when_one_example_is_at_its_basel
     values = GEFA(counter).attribute(x, perturbations_per_eval=4)
     assert_close(values, weights * x)
     assert not values[x == 0].any()
-    assert counter.rows == 3 * (2**4 + 2)
+    assert counter.rows == 3 * (2**4 + 6)
 
 
 def test_masks_that_differ_by_example_cover_the_union_of_ids():

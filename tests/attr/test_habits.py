@@ -60,7 +60,7 @@ def test_a_target_may_pick_the_one_number_for_the_whole_batch(target):
     counter = Counter(pooled)
     got = GEFA(counter).attribute(X, target=target)
     assert_close(got, ShapleyValues(pooled).attribute(X, target=target))
-    assert counter.calls == [3] * (16 + 2)
+    assert counter.calls == [3] * (16 + 6)
     picked = GEEX(lambda x: pooled(x)[0, 1]).attribute(X, n_samples=10, seed=0)
     got = GEEX(pooled).attribute(X, target=target, n_samples=10, seed=0)
     assert_close(got.flatten(), picked.flatten())
@@ -94,7 +94,7 @@ def test_resuming_takes_another_spelling_of_an_argument_but_not_another_value(na
     first = GEFA(counter).explain(X, **{name: short})
     again = GEFA(counter).explain(X, resume=first, **{name: full})
     assert_close(again.values, first.values)
-    assert counter.rows == 3 * (16 + 2)
+    assert counter.rows == 3 * (16 + 6)
     changed = full.clone()
     changed[2, 3] = 1
     with pytest.raises(ValueError, match=f"different {name}"):

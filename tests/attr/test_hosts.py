@@ -254,7 +254,7 @@ class TestLLMAttribution:
         calls, prompt = [], TextTokenInput("the cat sat on", tokenizer)
         with model.lm_head.register_forward_pre_hook(lambda *_: calls.append(1)):
             LLMAttribution(GEFA(model), tokenizer).attribute(prompt, target="a mat ran")
-        assert len(calls) == 2**4 + 2 + 3  # the check, and one query token by token
+        assert len(calls) == 2**4 + 6 + 3  # the check, and one query token by token
 
     def test_drawn_baselines_are_averaged_over(self, gpt2):
         model, tokenizer = gpt2

@@ -223,7 +223,7 @@ class TestFaultsNotInherited:
     def test_gaps_cost_nothing(self):
         counter = Counter(self.net)
         result = GEFA(counter).explain(self.x[:1], feature_mask=torch.tensor([7, 2, 2, 7]))
-        assert counter.rows == 4 + 2
+        assert counter.rows == 4 + 6
         assert result.player_names == [["2", "7"]]
         assert_close(result.attributions[..., [1, 0]], result.values.float())
 

@@ -67,7 +67,7 @@ def test_exact_is_the_definition(p, seed, outputs):
 def test_the_check_of_an_enumeration_is_counted():
     game = Table(5)
     result = exact(game, 5)
-    assert sum(map(len, game.calls)) == result.n_queries.item() == 2**5 + 4
+    assert sum(map(len, game.calls)) == result.n_queries.item() == 2**5 + 12
     assert result.exact.all()
     assert torch.equal(result.values, exact(game, 5, stochastic=False).values)
 

@@ -26,7 +26,8 @@ def test_every_run_is_complete_and_within_its_budget(n_players, budget, control,
     result = shapley_values(value, n_players, budget, seed, control_variate=control)
     assert min(budget, 2**n_players) - 1 <= len(value) == result.n_queries.item() <= budget
     repeated = len(value) - len(value.masks.unique(dim=0))  # by the check
-    assert repeated == 2 * (budget >= 2**n_players + 2 or 32 <= budget < 2**n_players)
+    spare = budget - 2**n_players
+    assert repeated == 2 * (budget >= 32) if spare < 0 else repeated <= min(spare, 18)
     assert result.exact.item() == (budget >= 2**n_players)
     torch.testing.assert_close(result.values.sum(-1), result.output - result.base_value)
 

@@ -139,7 +139,7 @@ def test_parts_that_equal_the_baseline_cost_nothing():
     other = PHOTO.copy()
     other[0, 0] = other[-1, -1] = 0
     result = explain_image(total, PHOTO, baseline=other)
-    assert (int(result.n_queries), int(result.values.count_nonzero())) == (4 + 2, 2)
+    assert (int(result.n_queries), int(result.values.count_nonzero())) == (4 + 6, 2)
 
 
 def test_superpixels_follow_an_edge():
@@ -166,7 +166,7 @@ def test_a_segmentation_is_resized_and_cropped_with_the_image(side):
     assert result.player_names == [["segment 3", "segment 7", "segment 50"]]
     shares = result.values[0] / result.output[0, :, None]
     torch.testing.assert_close(shares, torch.eye(3)[1:].double(), atol=0.08, rtol=0)
-    assert result.n_queries == 4 + 2  # the crop removed segment 3
+    assert result.n_queries == 4 + 6  # the crop removed segment 3
 
 
 def test_a_segmentation_file_is_read_as_ids_not_colours(tmp_path):

@@ -230,7 +230,7 @@ def test_tokens_of_a_model_against_a_plain_loop():
     texts = [" ".join(words), "", "bad"]
     result = explain_text(model, texts, tokenizer, target="glad", ranking=True)
     assert area(value, result[0].values) == pytest.approx(least_area(value, 5))
-    assert (result.kind, result.n_queries.tolist()) == ("deletion_ranking", [36, 1, 2])
+    assert (result.kind, result.n_queries.tolist()) == ("deletion_ranking", [42, 1, 2])
     assert result[0].plot(ax=Figure().add_subplot()).texts
 
 

@@ -42,9 +42,9 @@ def test_a_result_prints_as_a_table():
         lambda masks: masks.float() @ weights + 1, 2, player_names=["年齢", "b"]
     )
     assert repr(result).splitlines() == [
-        "Result: Shapley value ± standard error; 1 example, 6 queries",
+        "Result: Shapley value ± standard error; 1 example, 10 queries",
         "",
-        "Example 0: 2 players, 6 queries, exact",
+        "Example 0: 2 players, 10 queries, exact",
         "  player          output",
         "  年齢            +2.000",
         "  b              -0.5000",

@@ -117,7 +117,7 @@ def test_each_patch_shares_its_value_among_its_pixels(fill):
 
     model = Counted(model)
     ours = GEFAExplainer(model, image_masker(fill, (4, 6, 3)), groups=3)(images)
-    assert model.rows == 3 * 2**4 + 2
+    assert model.rows == 3 * 2**4 + 6
     assert ours.values.shape == ours.error_std.shape == ours.data.shape == images.shape
     for image, values in zip(images, ours.values, strict=True):
         exact = definition(model, image_masker(fill, (4, 6, 3)), image, patches.ravel())

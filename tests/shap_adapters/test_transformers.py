@@ -47,7 +47,7 @@ def test_a_language_model_is_explained_on_each_token_of_its_answer(pretrained):
     assert isinstance(explainer.masker, shap.maskers.OutputComposite)
     prompts, answers = ["Capital of France", "Two dogs"], [" is Paris", " ran far away"]
     ours = explainer(prompts, answers)
-    assert explainer.result.n_queries.tolist() == [10, 4]
+    assert explainer.result.n_queries.tolist() == [14, 4]
     for i, (prompt, answer) in enumerate(zip(prompts, answers, strict=True)):
         assert list(ours[i].output_names) == answer.split()
         scores = explainer.model(np.array([prompt]), np.array([answer]))[0]

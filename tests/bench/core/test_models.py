@@ -323,3 +323,12 @@ def test_a_regression_of_several_outputs_is_refused(bench, frame):
     x = frame[list("abc")].to_numpy()
     with pytest.raises(ValueError, match="3 outputs for a regression"):
         bench(dataset=(x, x[:, 0]), model=LinearRegression().fit(x, x)).run()
+
+
+def test_a_noisy_model_has_no_exact_ground_truth(bench):
+    def noisy(rows):
+        return torch.as_tensor(rows)[:, :2] + 0.3 * torch.randn(len(rows), 2)
+
+    truth = bench(model=noisy, metrics=["l2"], truth_queries=400).run()[0].truth
+    assert truth.kind != "exact"
+    assert truth.std_error.min() > 0
