@@ -205,7 +205,7 @@ def test_an_interrupted_run_goes_on(tmp_path):
     assert (run(spy := Spy(), tmp_path) == whole).all()
     assert (len(spy.trained), rows) == (2, [])
     run(spy := Spy(), tmp_path, baselines=1.0)  # other attributions, the same control
-    assert (len(spy.trained), sum(rows)) == (3, 100 * (16 + 2))  # and a check
+    assert (len(spy.trained), sum(rows)) == (3, 100 * (16 + 6))  # and a check
 
 
 def test_two_lambdas_do_not_share_attributions(tmp_path):
