@@ -130,9 +130,9 @@ class RemovalMetric(quantus.Metric):
         model_predict_kwargs : dict, optional
             Keywords for the model. An array with a row per example goes with its example.
         softmax : bool, optional
-            True: the model returns logits, unless it ends in a Softmax layer or a
-            sigmoid. False: it returns probabilities. By default, rows
-            that add up to 1 are probabilities, and others are logits.
+            True: the model returns logits, unless it ends in a Softmax layer or a sigmoid.
+            False: it returns probabilities. By default, rows that add up to 1 or come from a
+            sigmoid are probabilities, and others are logits.
         device : str, optional
             Where inputs go. By default, to the model's weights.
         batch_size : int, optional

@@ -69,8 +69,6 @@ def with_rows(output: Tensor, n_rows: int, hint: str = "") -> Tensor:
 
 def _scores_in(answer: Any) -> Any:
     """The logits of a dict or an object, or a dict's only entry."""
-    if isinstance(answer, Tensor):
-        return answer
     if not isinstance(answer, Mapping):
         return getattr(answer, "logits", answer)
     if "logits" in answer:

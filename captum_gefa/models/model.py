@@ -73,14 +73,14 @@ class Model:
     def answer(self, *inputs: Any, extra: Sequence[Any] = (), **keywords: Any) -> Any:
         """What the model returns, unread."""
 
+        def call(given: Sequence[Any]) -> Any:
+            return self.watch.run(self.function, *given, *extra, **keywords)
+
         kinds = tuple(map(forms.kind_of, inputs))
         if (form := self._taken.get(kinds)) is None:
-            self._taken[kinds], answer = self._find_form(
-                lambda given: self.watch.run(self.function, *given, *extra, **keywords), inputs
-            )
+            self._taken[kinds], answer = self._find_form(call, inputs)
             return answer
-        given = inputs if form is forms.as_given else self._in_form(form, inputs)
-        return self.watch.run(self.function, *given, *extra, **keywords)
+        return call(inputs if form is forms.as_given else self._in_form(form, inputs))
 
     def by_name(self, n_rows: int, **inputs: Any) -> Tensor:
         """The scores of a model that takes its inputs as keywords."""
