@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shapley_bench import Benchmark, datasets, explainers
-from shapley_bench.intervals import score
+from shapley_bench.run.intervals import score
 
 TABLES = ["monks", "wbc", "magic", "census", "credit"]
 RIVALS = ("KernelSHAP", "DASP", "FastSHAP")

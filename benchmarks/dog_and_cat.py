@@ -20,7 +20,7 @@ from PIL import Image, ImageOps
 from torchvision.transforms.functional import normalize, to_tensor
 
 from captum_gefa import GEEX, explain_image, plots
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 
 SIDE, PATCH = 160, 40
 #: ImageNet's breeds of dog and of house cat.

@@ -17,7 +17,7 @@ import torch
 from torch import nn
 
 from captum_gefa import GEFA
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 
 
 def resnet_problem(side, device="cpu"):

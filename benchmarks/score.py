@@ -18,10 +18,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 import captum_gefa
-from captum_gefa._digest import digest
-from captum_gefa._files import atomic, read_tree, write_tree
 from captum_gefa.engine.options import CONTROL_VARIATES
 from captum_gefa.plots import error_curves
+from captum_gefa.storage.files import atomic, read_tree, write_tree
+from captum_gefa.storage.fingerprints import digest
 
 PER_PLAYER = (4, 16, 64)
 FLOOR = 1e-7

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls import CHEAPEST_FIRST
-from captum_gefa.engine.game import moved
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.estimators.controls import CHEAPEST_FIRST
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.queries.game import moved
 from captum_gefa.engine.run import Outcome, Run, check_assumptions
+from captum_gefa.engine.seeds import derive
 from captum_gefa.engine.stopping import noise_share, run_to_cap, run_to_precision
 from captum_gefa.games.base import ModelGame
 from captum_gefa.models import borrowing

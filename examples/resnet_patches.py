@@ -15,7 +15,7 @@ from skimage import data
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
 
 from captum_gefa import GEFA
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 from captum_gefa.plots import overlay
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.games.containers import as_pandas, is_sparse
-from captum_gefa.games.table_rows import as_array
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.models.containers import as_pandas, is_sparse
 
 
 def as_tensor(name: str, value: Any) -> Tensor:

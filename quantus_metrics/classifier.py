@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._warn import warn
-from captum_gefa.engine.game import moved
-from captum_gefa.games.containers import column_names, is_sparse, restorer
-from captum_gefa.games.token_models import TokenModel
+from captum_gefa.engine.queries.game import moved
+from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.models import Model, estimators
+from captum_gefa.models.containers import column_names, is_sparse, restorer
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.models.loans import Loan
 from captum_gefa.models.modules import unwrapped

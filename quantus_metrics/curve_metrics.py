@@ -5,12 +5,12 @@ from abc import abstractmethod
 from typing import Any, ClassVar
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.curves import Curve, Ranked, area, naopc
 from quantus_metrics.metric import Call, RemovalMetric, enums
 from quantus_metrics.plots import plot_curves
-from quantus_metrics.store import Store
 
 #: Those of BONES.
 SHARES = (0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99)

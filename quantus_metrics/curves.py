@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries, sum_dtype
-from captum_gefa.engine.querying import ask
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries, sum_dtype
 from captum_gefa.models import borrowing
 from captum_gefa.models.scales import scaled
 from quantus_metrics.arrays import chunks

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import one_of, whole_number
-from captum_gefa.games import tensor_arguments as arguments
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
+from captum_gefa.games.tensor import arguments
 from quantus_metrics.arrays import as_rows, as_tensor, rows_of
 from quantus_metrics.classifier import Classifier
 

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries, moved
-from captum_gefa.games.batching import set_batch_size
-from captum_gefa.games.masked_ids import MaskedIds
-from captum_gefa.games.tensors import TensorGame
-from captum_gefa.games.token_game import TokenGame
+from captum_gefa.engine.queries.game import Queries, moved
+from captum_gefa.games.base import set_batch_size
+from captum_gefa.games.tensor.game import TensorGame
+from captum_gefa.games.text.masked_ids import MaskedIds
+from captum_gefa.games.text.token_game import TokenGame
 from captum_gefa.models.assumptions import PADDING, Assumptions
 from captum_gefa.models.devices import row_size_of
 from captum_gefa.models.embeddings import unused_id
+from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.arrays import rows_of
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples

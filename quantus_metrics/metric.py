@@ -16,17 +16,16 @@ import numpy as np
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from captum_gefa._digest import digest
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.containers import column_names, in_order, is_sparse, restorer, settled
+from captum_gefa.models.containers import column_names, in_order, is_sparse, restorer, settled
+from captum_gefa.storage.fingerprints import describe, digest
+from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.explaining import explain_func as own_explain_func
-from quantus_metrics.identity import describe
 from quantus_metrics.ranking import check_attributions, feature_scores
-from quantus_metrics.store import Store
 
 if TYPE_CHECKING:
     import quantus

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.models import borrowing
 from quantus_metrics.arrays import chunks
 from quantus_metrics.classifier import Classifier, as_table

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
 from quantus_metrics.arrays import as_tensor, rows_of
 from quantus_metrics.examples import Examples
 

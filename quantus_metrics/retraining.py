@@ -12,20 +12,19 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from captum_gefa._digest import digest
 from captum_gefa._warn import warn
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model, borrowing
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.loans import is_training
+from captum_gefa.storage.fingerprints import architecture, describe, digest
+from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, in_unit_range
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.games import edited, row_keywords
-from quantus_metrics.identity import architecture, describe
 from quantus_metrics.ranking import count_features, random_scores, rank, share_of
 from quantus_metrics.report import Report
-from quantus_metrics.store import Store
 from quantus_metrics.training import Trainer
 
 Train = Callable[[np.ndarray, np.ndarray, int], Any]

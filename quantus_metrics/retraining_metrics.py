@@ -7,18 +7,17 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from captum_gefa._digest import digest
-from captum_gefa._files import PathLike
 from captum_gefa.engine.options import whole_number
+from captum_gefa.storage.files import PathLike
+from captum_gefa.storage.fingerprints import describe, digest, weights
+from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
-from quantus_metrics.identity import describe, weights
 from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
 from quantus_metrics.predictions import explained_by, predicted_classes
 from quantus_metrics.report import Report
 from quantus_metrics.retraining import Retraining, Train, split
-from quantus_metrics.store import Store
 from quantus_metrics.training import Trainer
 
 

@@ -9,8 +9,8 @@ import pandas as pd
 import shap
 from shap.utils._legacy import Data
 
-from captum_gefa.games.containers import in_order, is_frame, is_sparse, settled
-from captum_gefa.games.table_rows import as_array, check_shapes
+from captum_gefa.games.table.rows import as_array, check_shapes
+from captum_gefa.models.containers import in_order, is_frame, is_sparse, settled
 
 
 @dataclass(frozen=True)

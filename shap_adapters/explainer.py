@@ -13,9 +13,9 @@ import torch
 
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of
-from captum_gefa.games.containers import take_rows
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.containers import take_rows
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
 from shap_adapters import budgets, legacy, saving

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.games.base import Description, Layout
-from captum_gefa.games.containers import as_pandas
-from captum_gefa.games.table_rows import Array, as_array
+from captum_gefa.games.table.rows import Array, as_array
+from captum_gefa.models.containers import as_pandas
 from captum_gefa.result import Result
 from shap_adapters.row_names import named_explanation
 

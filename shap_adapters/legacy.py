@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from captum_gefa.games.containers import column_names, in_order, is_sparse, settled
-from captum_gefa.games.table_rows import as_array
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.models.containers import column_names, in_order, is_sparse, settled
 from captum_gefa.result import Result
 from shap_adapters.backgrounds import Background, one_row
 from shap_adapters.explanation import to_explanation

@@ -8,7 +8,7 @@ from shap.utils._legacy import IdentityLink, convert_to_link
 from shap.utils._legacy import Link as LegacyLink
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.averaged import Link
+from captum_gefa.games.table.averaged import Link
 
 NAMES = ("identity", "logit")
 

@@ -14,16 +14,15 @@ import shap
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.batching import set_batch_size
-from captum_gefa.games.containers import as_pandas, is_frame, is_polars
-from captum_gefa.games.table_players import Players, find_players, pixel_shape
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.table.players import Players, find_players, pixel_shape
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.containers import as_pandas, is_frame, is_polars
 from captum_gefa.models.devices import EMBEDDING_WIDTH
+from captum_gefa.storage.fingerprints import digest
 
 #: An image with more elements than this is cut into about GRID by GRID patches, unless grouped.
 MAX_UNGROUPED, GRID = 256, 8

@@ -11,11 +11,11 @@ import torch
 from shap.utils import OpChain
 from torch import Tensor
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.result import Result
+from captum_gefa.storage.fingerprints import digest
 
 Names = list[str] | None
 

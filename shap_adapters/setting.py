@@ -8,13 +8,13 @@ import numpy as np
 import shap
 import torch
 
-from captum_gefa.games.averaged import AveragedGame, Link
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.containers import as_pandas, is_frame, is_sparse, settled, take_rows
-from captum_gefa.games.table_rows import as_array
-from captum_gefa.games.tables import TableGame
+from captum_gefa.games.table.averaged import AveragedGame, Link
+from captum_gefa.games.table.game import TableGame
+from captum_gefa.games.table.rows import as_array
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.containers import as_pandas, is_frame, is_sparse, settled, take_rows
 from shap_adapters.backgrounds import Background
 from shap_adapters.masker_game import MaskerGame
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from shapley_bench.explainer import Explainer
     from shapley_bench.metrics import Metric
     from shapley_bench.results import Results
-    from shapley_bench.task import Task
+    from shapley_bench.setup.task import Task
 
 __all__ = ["Benchmark", "Explainer", "Metric", "Results", "Task"]
 
@@ -21,6 +21,6 @@ __getattr__, __dir__ = lazy_names(
         "Explainer": "explainer",
         "Metric": "metrics",
         "Results": "results",
-        "Task": "task",
+        "Task": "setup.task",
     },
 )

@@ -5,22 +5,22 @@ from numbers import Integral
 from typing import Any
 
 from captum_gefa._extras import require
-from captum_gefa._files import PathLike
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.models.scales import SCALES
-from shapley_bench import arguments
-from shapley_bench.contest import Contest, Rules
+from captum_gefa.storage.files import PathLike
 from shapley_bench.datasets import Dataset
-from shapley_bench.default_models import is_name, named_model
-from shapley_bench.describing import described
-from shapley_bench.machine import machine
 from shapley_bench.metrics import COLUMNS, OF_THE_GAME
-from shapley_bench.progress import Progress
 from shapley_bench.results import Column, Results
-from shapley_bench.store import Store
-from shapley_bench.task import Task
-from shapley_bench.tasks import background_of, make_task
-from shapley_bench.truth import TruthPlan
+from shapley_bench.run.contest import Contest, Rules
+from shapley_bench.run.machine import machine
+from shapley_bench.run.progress import Progress
+from shapley_bench.run.store import Store
+from shapley_bench.run.truth import TruthPlan
+from shapley_bench.setup import arguments
+from shapley_bench.setup.default_models import is_name, named_model
+from shapley_bench.setup.describing import described
+from shapley_bench.setup.task import Task
+from shapley_bench.setup.tasks import background_of, make_task
 
 #: Perceptrons of other seeds, which join ours for interval Shapley values.
 _OTHER_SEEDS = (1, 2)

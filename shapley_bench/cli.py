@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from shapley_bench.plugins import resolved
+from shapley_bench.setup.plugins import resolved
 
 _CELLS = "shapley-bench-cells"
 _LOADING = ("target", "drop", "task", "image_size", "header", "sheet", "separator", "decimal")

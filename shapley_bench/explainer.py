@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from captum_gefa.engine.hashing import derive
-from shapley_bench.game import Game
-from shapley_bench.task import Task
+from captum_gefa.engine.seeds import derive
+from shapley_bench.setup.game import Game
+from shapley_bench.setup.task import Task
 
 
 class Explainer:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from captum_gefa._files import PathLike
+from captum_gefa.storage.files import PathLike
 
 
 class Score(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from captum_gefa._files import PathLike, atomic
+from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench.results import Cell, Column, Curve, DatasetResults, Results, Score, Truth
 
 FORMAT, VERSION = "shapley-bench results", 1

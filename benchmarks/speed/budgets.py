@@ -14,7 +14,7 @@ import captum_gefa
 from benchmarks.speed.memory import Notebook, Recall
 from benchmarks.speed.peers import STANDARD
 from benchmarks.speed.works import ATTRIBUTE
-from captum_gefa._digest import digest
+from captum_gefa.storage.fingerprints import digest
 
 #: The errors to reach are those of ShapleyValueSampling with this many permutations.
 PERMUTATIONS = (8, 32)

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import torch
 
-from captum_gefa._files import read_tree, write_tree
+from captum_gefa.storage.files import read_tree, write_tree
 
 KIND, VERSION = "speed benchmark", 1
 

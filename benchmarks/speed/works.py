@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.learned_images import DEVIATION, MEAN, black_box, read_images
 from captum_gefa import GEFA, explain_text
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 
 RESNET = "resnet18.a1_in1k"
 VIT = "google/vit-base-patch16-224"

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa.attr.games import CaptumGame
-from captum_gefa.engine.game import Queries, copy_length
+from captum_gefa.engine.queries.game import Queries, copy_length
 
 T = TypeVar("T")
 

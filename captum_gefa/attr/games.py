@@ -1,16 +1,23 @@
-"""Tensor games that follow Captum's two kinds of output: per example, or per batch."""
+"""Captum's call as a game. Only this module uses Captum's private helpers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from captum._utils.common import _format_additional_forward_args
+from captum.attr import InterpretableInput, LLMAttribution
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries
+from captum_gefa.engine.options import whole_number
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.games.tensor.game import TensorGame
+from captum_gefa.models import Model
 from captum_gefa.models.answers import with_rows
 from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.forms import as_given
 
 _HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"
 
@@ -92,3 +99,107 @@ class WholeBatchGame(ModelGame):
 
 def _same(one: Queries, other: Queries) -> bool:
     return torch.equal(one.masks, other.masks) and torch.equal(one.references, other.references)
+
+
+_ONE_PASS = "one pass"
+
+
+def game_arguments(
+    forward_func: Callable[..., Any],
+    inputs: Any,
+    baselines: Any,
+    target: Any,
+    additional_forward_args: Any,
+    feature_mask: Any,
+    perturbations_per_eval: int | str,
+    stochastic: bool | None = None,
+) -> dict[str, Any]:
+    """Keywords for `TensorGame`."""
+    owner = _language_attribution(forward_func)
+    is_local = owner is not None and forward_func == owner._forward_func
+    args = _format_additional_forward_args(additional_forward_args) or ()
+    model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
+    if owner and args and stochastic is None and callable(getattr(args[0], "baselines", None)):
+        model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
+    return {
+        "model": model,
+        "inputs": _tensors(inputs),
+        "baselines": baselines,
+        "target": target,
+        "args": args,
+        "feature_mask": feature_mask,
+        "batch_size": _one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
+        "batch_name": "perturbations_per_eval",
+    }
+
+
+def returns_total_and_tokens(forward_func: Callable[..., Any]) -> bool:
+    """The first output is the sum of the others: `LLMAttribution`'s log-probabilities."""
+    owner = _language_attribution(forward_func)
+    return owner is not None and owner.attr_target == "log_prob"
+
+
+class _OnePass:
+    """`LLMAttribution`'s scores, without its cache, which misleads transformers 5.
+
+    The first query is scored token by token and in one pass. If both agree, one pass serves.
+    """
+
+    def __init__(self, owner: LLMAttribution) -> None:
+        self.owner, self.assumptions = owner, Assumptions(None, _ONE_PASS)
+
+    def __call__(self, present: Tensor, prompt: Any, answer: Tensor, *settings: Any) -> Tensor:
+        inspect = settings[1]  # which only the loop over tokens calls
+
+        def scores() -> Tensor:
+            by_token = not self.assumptions.holds(_ONE_PASS)
+            return self.owner._forward_func(present, prompt, answer, False, inspect, by_token)
+
+        def repeat(_: bool) -> Tensor | None:
+            try:
+                return self._logs(scores())
+            except Exception as error:
+                if not self.assumptions.excuses(error):
+                    raise
+                return None
+
+        plain = scores()
+        if self.assumptions.untried and inspect is None:
+            self.assumptions.settle(self._logs(plain), repeat, [_ONE_PASS], noise=False)
+        return plain
+
+    def _logs(self, scores: Tensor) -> Tensor:
+        """A row for each token."""
+        logs = scores.T[1:]
+        return logs if self.owner.attr_target == "log_prob" else logs.log()
+
+
+def _language_attribution(forward_func: Callable[..., Any]) -> Any:
+    owner = getattr(forward_func, "__self__", None)
+    return owner if isinstance(owner, LLMAttribution) else None
+
+
+def _one_copy(requested: int | str) -> int:
+    if requested != "auto" and whole_number("perturbations_per_eval", requested) != 1:
+        raise ValueError(
+            f"perturbations_per_eval must be 1, not {requested}: Captum's LLMAttribution "
+            "evaluates one coalition per call and returns one row for any batch"
+        )
+    return 1
+
+
+def _tensors(inputs: Any) -> Any:
+    """Name the call that takes what this one does not."""
+    first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
+    if isinstance(first, str):
+        advice = "explain_text(model, text, tokenizer) or explain_generation takes a text"
+    elif isinstance(first, InterpretableInput):
+        advice = "pass it to LLMAttribution(GEFA(model), tokenizer).attribute"
+    elif isinstance(first, np.ndarray) or hasattr(first, "columns"):
+        advice = "use torch.as_tensor on each, or shap_adapters.GEFAExplainer for tables"
+    elif isinstance(inputs, list) and all(map(torch.is_tensor, inputs)):
+        advice = "pass several inputs as tuple(inputs), or examples as torch.stack(inputs)"
+    else:
+        return inputs
+    kind = type(inputs).__name__ + ("" if first is inputs else f" of {type(first).__name__}")
+    raise TypeError(f"inputs must be a tensor or a tuple of tensors, not {kind}; {advice}")

@@ -11,13 +11,12 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from captum_gefa.attr._captum import game_arguments
-from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
-from captum_gefa.engine.game import Game, Queries, sum_dtype
-from captum_gefa.engine.hashing import derive
+from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame, game_arguments
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
-from captum_gefa.engine.querying import Refused, ask, batches_at_once, same_shape
-from captum_gefa.games.tensor_arguments import Tensors
+from captum_gefa.engine.queries.asking import Refused, ask, batches_at_once, same_shape
+from captum_gefa.engine.queries.game import Game, Queries, sum_dtype
+from captum_gefa.engine.seeds import derive
+from captum_gefa.games.tensor.arguments import Tensors
 from captum_gefa.models import borrowing
 from captum_gefa.models.assumptions import BATCHES
 

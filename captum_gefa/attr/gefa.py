@@ -11,9 +11,14 @@ from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa._warn import warn
-from captum_gefa.attr._captum import game_arguments, returns_total_and_tokens
 from captum_gefa.attr.futures import FutureGame, in_background
-from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
+from captum_gefa.attr.games import (
+    CaptumGame,
+    OneNumberForBatch,
+    WholeBatchGame,
+    game_arguments,
+    returns_total_and_tokens,
+)
 from captum_gefa.engine.options import Options
 from captum_gefa.result import Result
 from captum_gefa.result.totals import adding_up

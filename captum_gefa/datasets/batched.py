@@ -10,19 +10,19 @@ import pyarrow as pa
 import torch
 
 from captum_gefa.datasets import lines
-from captum_gefa.datasets.fingerprints import networks
 from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
 from captum_gefa.datasets.targets import PREDICTED, Labels
 from captum_gefa.engine import budget as budgets
-from captum_gefa.engine.controls import MOST_LEARNED
+from captum_gefa.engine.estimators.controls import MOST_LEARNED
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.run import Run
 from captum_gefa.games.base import ModelGame
 from captum_gefa.solve import solve
+from captum_gefa.storage.fingerprints import networks
 
 #: With this many weights, or numbers in a row, queries cost more than learning a control.
 _COSTLY_WEIGHTS, _COSTLY_ROW = 2**22, 2**14

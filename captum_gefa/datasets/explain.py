@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from captum_gefa._files import PathLike
 from captum_gefa._warn import warn
 from captum_gefa.datasets.folder import Folder
 from captum_gefa.datasets.job import Job
@@ -16,7 +15,8 @@ from captum_gefa.datasets.report import Report
 from captum_gefa.datasets.settings import Settings
 from captum_gefa.datasets.worker import Worker
 from captum_gefa.engine.options import Options, one_of, whole_number
-from captum_gefa.games.containers import settled
+from captum_gefa.models.containers import settled
+from captum_gefa.storage.files import PathLike
 
 
 def explain_dataset(

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from captum_gefa._files import atomic
 from captum_gefa.datasets.manifest import Manifest
 from captum_gefa.datasets.worker import Shard
+from captum_gefa.storage.files import atomic
 
 # Readers of Parquet folders pass over names that begin with a dot or an underscore.
 _MANIFEST, _LOCK = "_manifest.json", ".lock"

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets.faults import cause_of
-from captum_gefa.engine.game import Queries, sum_dtype
-from captum_gefa.engine.querying import all_finite
+from captum_gefa.engine.queries.asking import all_finite
+from captum_gefa.engine.queries.game import Queries, sum_dtype
 from captum_gefa.games.base import ModelGame
 
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets.settings import Settings
-from captum_gefa.engine.game import moved
+from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.base import ModelGame
-from captum_gefa.games.containers import as_pandas, column_names, is_frame, is_sparse
-from captum_gefa.games.table_players import find_players
-from captum_gefa.games.table_rows import as_array
-from captum_gefa.games.tables import TableGame
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.games.table.game import TableGame
+from captum_gefa.games.table.players import find_players
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.containers import as_pandas, column_names, is_frame, is_sparse
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.forms import as_array as array_form
 from captum_gefa.models.forms import as_given

@@ -25,6 +25,9 @@ class ImageFile:
     path: str
     content: bytes
 
+    def __bytes__(self) -> bytes:
+        return self.content
+
     def open(self) -> Any:
         pil = require("PIL.Image", "vision")
         try:

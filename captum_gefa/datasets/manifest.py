@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from captum_gefa._digest import digest
-from captum_gefa._files import atomic
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan
 from captum_gefa.datasets.worker import Trial
+from captum_gefa.storage.files import atomic
+from captum_gefa.storage.fingerprints import digest
 
 FORMAT, VERSION = "captum-gefa dataset", 1
 #: How far outputs may move, as a share of the largest, on another device. Where the weights are

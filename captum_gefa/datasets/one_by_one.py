@@ -13,8 +13,8 @@ from captum_gefa.datasets.items import ImageFile
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import ONE_BY_ONE, Plan, Settings
 from captum_gefa.datasets.targets import PREDICTED, Labels
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.seeds import derive
 from captum_gefa.result import Result
 
 _SHARD_ROWS = 32

@@ -10,13 +10,13 @@ import torch
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
-from captum_gefa.datasets.fingerprints import networks
 from captum_gefa.datasets.ray_session import ray_session
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
 from captum_gefa.datasets.worker import Shard, Trial, Worker
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.modules import device_of
+from captum_gefa.storage.fingerprints import networks
 
 #: Blocks that are read and not yet written, for each worker.
 _IN_FLIGHT = 2

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from captum_gefa.datasets import items
 from captum_gefa.datasets.faults import cause_of
-from captum_gefa.datasets.fingerprints import content_digest
 from captum_gefa.datasets.sources import Rows, open_source
 from captum_gefa.datasets.targets import Targets
-from captum_gefa.games.containers import as_pandas, is_frame, is_sparse, take_rows
+from captum_gefa.models.containers import as_pandas, is_frame, is_sparse, take_rows
+from captum_gefa.storage.fingerprints import content_digest
 
 #: The rows that are tried before a job starts: the first few, and the rest evenly spread.
 N_TRIALS, _N_FIRST = 64, 16

@@ -4,10 +4,10 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
-from captum_gefa.datasets.fingerprints import fingerprint
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.explain.image import explain_image
 from captum_gefa.explain.text import explain_text
+from captum_gefa.storage.fingerprints import fingerprint
 
 ONE_BY_ONE: dict[str, Any] = {"text": explain_text, "image": explain_image}
 _FOR_NUMBERS = ("baselines", "background", "feature_mask", "feature_names")

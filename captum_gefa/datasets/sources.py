@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from captum_gefa.datasets.faults import cause_of, stopped
 from captum_gefa.datasets.items import copied
-from captum_gefa.games.containers import is_frame, is_series, is_sparse, settled, take_rows
+from captum_gefa.models.containers import is_frame, is_series, is_sparse, settled, take_rows
 
 #: A stream is read this many rows ahead at the start, or until they hold this many numbers.
 LOOKAHEAD, _LOOKAHEAD_NUMBERS = 1024, 2**24

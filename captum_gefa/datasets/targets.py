@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from captum_gefa.games.containers import is_series
+from captum_gefa.models.containers import is_series
 from captum_gefa.models.estimators import classes_of
 
 PREDICTED = "predicted"

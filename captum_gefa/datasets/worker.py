@@ -14,7 +14,6 @@ import torch
 from captum_gefa.datasets import lines
 from captum_gefa.datasets.batched import Batched
 from captum_gefa.datasets.faults import cause_of, stopped
-from captum_gefa.datasets.fingerprints import networks, weights_digest
 from captum_gefa.datasets.one_by_one import OneByOne
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import ONE_BY_ONE, Plan, Settings
@@ -22,6 +21,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.models import borrowing
 from captum_gefa.models.estimators import scoring_function
 from captum_gefa.models.modules import device_of
+from captum_gefa.storage.fingerprints import networks, weights_digest
 
 #: The rows whose outputs tell one model from another.
 _N_WITNESSES = 8

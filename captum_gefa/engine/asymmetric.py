@@ -13,12 +13,12 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.budget import enumeration_cost
-from captum_gefa.engine.controls import CHEAPEST_FIRST
-from captum_gefa.engine.game import Game, Queries
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.estimators.controls import CHEAPEST_FIRST
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.queries.game import Game, Queries
 from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.engine.seeds import derive
 
 
 class OrderedGame(Protocol):

@@ -2,8 +2,8 @@
 
 import math
 
-from captum_gefa.engine.controls import linear
 from captum_gefa.engine.design import n_coalitions
+from captum_gefa.engine.estimators.controls import linear
 from captum_gefa.engine.options import MAX_PLAYERS, MAX_QUERIES, Options
 from captum_gefa.engine.oracle import Oracle
 

@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from captum_gefa.engine.game import upload
-from captum_gefa.engine.hashing import bits, shuffled
+from captum_gefa.engine.queries.game import upload
+from captum_gefa.engine.seeds import bits, shuffled
 
 Ints = NDArray[np.int64]
 

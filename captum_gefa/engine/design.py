@@ -10,8 +10,8 @@ from torch import Tensor
 from captum_gefa.engine import balancing
 from captum_gefa.engine.balancing import Balance
 from captum_gefa.engine.coalitions import Coalitions, Ints
-from captum_gefa.engine.game import upload
-from captum_gefa.engine.hashing import bits, derive
+from captum_gefa.engine.queries.game import upload
+from captum_gefa.engine.seeds import bits, derive
 from captum_gefa.engine.sizes import SizeSchedule
 
 #: Mask entries made at once.

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import as_sums
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.oracle import Oracle
-from captum_gefa.engine.querying import same_shape
+from captum_gefa.engine.queries.asking import same_shape
+from captum_gefa.engine.queries.game import as_sums
 
 #: A random model's background is asked until its noise has this many degrees of freedom.
 _FREEDOM = 16

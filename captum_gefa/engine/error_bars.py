@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.controls.base import Fit
+from captum_gefa.engine.estimators.controls.base import Fit
 from captum_gefa.engine.sample import Sample
 
 #: With fewer pairs than this, the error is reported as infinite.

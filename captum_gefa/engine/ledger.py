@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries, Rows
 from captum_gefa.engine.oracle import Oracle
-from captum_gefa.engine.querying import batches_at_once
+from captum_gefa.engine.queries.asking import batches_at_once
+from captum_gefa.engine.queries.game import Queries, Rows
 
 #: Mask entries and outputs in flight at once, unless one batch needs more.
 _IN_FLIGHT = 2**24

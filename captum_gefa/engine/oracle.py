@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.design import spans
-from captum_gefa.engine.game import Game, Queries, as_sums, work_device
-from captum_gefa.engine.querying import all_finite, answers, check_finite, same_shape
+from captum_gefa.engine.queries.asking import all_finite, answers, check_finite, same_shape
+from captum_gefa.engine.queries.game import Game, Queries, as_sums, work_device
 
 
 class Oracle:

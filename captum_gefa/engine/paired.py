@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from captum_gefa.engine.controls import make_control
-from captum_gefa.engine.controls.base import Fit
 from captum_gefa.engine.design import PairedDesign
 from captum_gefa.engine.error_bars import Spread
 from captum_gefa.engine.estimate import Estimate, Observed
+from captum_gefa.engine.estimators.controls import make_control
+from captum_gefa.engine.estimators.controls.base import Fit
 from captum_gefa.engine.sample import Sample
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import upload
-from captum_gefa.engine.hashing import bits
 from captum_gefa.engine.ledger import Ledger
+from captum_gefa.engine.queries.game import upload
+from captum_gefa.engine.seeds import bits
 
 
 def relabel(ledger: Ledger, played: Tensor, seed: int) -> Tensor:

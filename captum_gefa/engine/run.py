@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
-from captum_gefa.engine.checks import CHECK_ROOM, Checks
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
-from captum_gefa.engine.game import Game, as_sums
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.history import History
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.oracle import Oracle
 from captum_gefa.engine.prior import posterior
+from captum_gefa.engine.queries.checks import CHECK_ROOM, Checks
+from captum_gefa.engine.queries.game import Game, as_sums
+from captum_gefa.engine.seeds import derive
 from captum_gefa.engine.sweep import Sweep
 from captum_gefa.models.assumptions import BATCHES
 

@@ -11,11 +11,11 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game, Queries, upload
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.querying import batches_at_once
+from captum_gefa.engine.queries.asking import batches_at_once
+from captum_gefa.engine.queries.game import Game, Queries, upload
 from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.engine.seeds import derive
 from captum_gefa.engine.sizes import GOLDEN
 
 #: The paper's budget, which is the default.

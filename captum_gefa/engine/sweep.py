@@ -9,14 +9,14 @@ from torch import Tensor
 
 from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.cohort import Cohort
-from captum_gefa.engine.controls import CHEAPEST_FIRST, choose_control
 from captum_gefa.engine.design import BernoulliDesign, Design, PairedDesign
 from captum_gefa.engine.ends import Ends
 from captum_gefa.engine.estimate import Estimate
-from captum_gefa.engine.hashing import bits, derive
+from captum_gefa.engine.estimators.controls import CHEAPEST_FIRST, choose_control
 from captum_gefa.engine.ledger import Ledger
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.pool import Tally
+from captum_gefa.engine.seeds import bits, derive
 
 #: Values of units that are worked on at once.
 _BLOCK = 2**20

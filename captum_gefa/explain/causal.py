@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.asymmetric import AsymmetricRun
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.run import Run
+from captum_gefa.engine.seeds import derive
 from captum_gefa.games.causal import InterventionGame, Order, OrderedFunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.explain._finishing import solve_and_finish
-from captum_gefa.games.answers import Answer, given_answer
-from captum_gefa.games.generation import GenerationGame
-from captum_gefa.games.prompts import Fields, Messages, build_prompt
-from captum_gefa.games.text_players import Players
-from captum_gefa.games.token_models import TokenModel
-from captum_gefa.games.tokens import TokenizedText, tokenize
+from captum_gefa.games.text.answers import Answer, given_answer
+from captum_gefa.games.text.generation import GenerationGame
+from captum_gefa.games.text.players import Players
+from captum_gefa.games.text.prompts import Fields, Messages, build_prompt
+from captum_gefa.games.text.token_models import TokenModel
+from captum_gefa.games.text.tokens import TokenizedText, tokenize
 from captum_gefa.models.pipelines import GENERATION, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.result.totals import adding_up

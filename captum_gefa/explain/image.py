@@ -6,10 +6,10 @@ from typing import Any
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.smoothed import SmoothedRun
 from captum_gefa.explain._finishing import run_type
-from captum_gefa.games.image_input import is_batch, named_images
-from captum_gefa.games.image_models import class_names
-from captum_gefa.games.image_players import find_segments
-from captum_gefa.games.images import ImageGame, ImageModel
+from captum_gefa.games.image.game import ImageGame, ImageModel
+from captum_gefa.games.image.models import class_names
+from captum_gefa.games.image.players import find_segments
+from captum_gefa.games.image.reading import is_batch, named_images
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve

@@ -5,13 +5,13 @@ from typing import Any
 
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
-from captum_gefa.games.image_input import is_list, named_images
-from captum_gefa.games.image_models import load_processor
-from captum_gefa.games.image_players import find_segments
-from captum_gefa.games.image_text import ImageTextGame, StringCaption, TokenCaption
-from captum_gefa.games.images import ImageModel
-from captum_gefa.games.text_players import Players, check_text
-from captum_gefa.games.token_models import TokenModel
+from captum_gefa.games.image.game import ImageModel
+from captum_gefa.games.image.models import load_processor
+from captum_gefa.games.image.players import find_segments
+from captum_gefa.games.image.reading import is_list, named_images
+from captum_gefa.games.image.with_text import ImageTextGame, StringCaption, TokenCaption
+from captum_gefa.games.text.players import Players, check_text
+from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.forms import as_given

@@ -6,11 +6,11 @@ from typing import Any
 
 from captum_gefa.engine.options import Options
 from captum_gefa.explain._finishing import solve_and_finish
-from captum_gefa.games.text_classifier import ClassifierGame
-from captum_gefa.games.text_function import Answers, FunctionGame
-from captum_gefa.games.text_players import Players, check_text
-from captum_gefa.games.token_models import TokenModel, check_absence
-from captum_gefa.games.tokens import TokenizedText, TooLong, tokenize
+from captum_gefa.games.text.classifier import ClassifierGame
+from captum_gefa.games.text.function import Answers, FunctionGame
+from captum_gefa.games.text.players import Players, check_text
+from captum_gefa.games.text.token_models import TokenModel, check_absence
+from captum_gefa.games.text.tokens import TokenizedText, TooLong, tokenize
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.findings import FINDINGS

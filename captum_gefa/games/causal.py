@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.game import Queries, Rows
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.batching import set_batch_size
-from captum_gefa.games.containers import column_names, settled
+from captum_gefa.engine.queries.game import Queries, Rows
+from captum_gefa.engine.seeds import derive
+from captum_gefa.games.base import set_batch_size
 from captum_gefa.games.function import FunctionGame
-from captum_gefa.games.targets import Target
+from captum_gefa.games.tensor.forward import Target
 from captum_gefa.models import Model
+from captum_gefa.models.containers import column_names, settled
+from captum_gefa.storage.fingerprints import digest
 
 Order = Sequence[Iterable[int | str] | int | str]
 

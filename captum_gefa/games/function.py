@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import whole_number
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions

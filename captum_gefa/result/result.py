@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from captum_gefa._files import PathLike
 from captum_gefa.games.base import Description
+from captum_gefa.storage.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

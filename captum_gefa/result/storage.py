@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from captum_gefa._files import PathLike, read_tree, write_tree
-from captum_gefa.engine.game import as_sums
+from captum_gefa.engine.queries.game import as_sums
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.result.result import PER_EXAMPLE, Part, Result
+from captum_gefa.storage.files import PathLike, read_tree, write_tree
 
 FORMAT = "captum-gefa Result"
 VERSION = 2

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.budget import default_budget
-from captum_gefa.engine.checks import CHECK_ROOM, settle
-from captum_gefa.engine.game import Game, Queries
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import MAX_PLAYERS, MAX_QUERIES, Options, whole_number
-from captum_gefa.engine.querying import ask, same_shape
+from captum_gefa.engine.queries.asking import ask, same_shape
+from captum_gefa.engine.queries.checks import CHECK_ROOM, settle
+from captum_gefa.engine.queries.game import Game, Queries
+from captum_gefa.engine.seeds import derive
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.models import borrowing

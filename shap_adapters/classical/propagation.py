@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.engine.game import Queries, sum_dtype
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
-from captum_gefa.engine.querying import ask, check_finite
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.engine.queries.asking import ask, check_finite
+from captum_gefa.engine.queries.game import Queries, sum_dtype
+from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models.modules import device_of
 from captum_gefa.result import Part, Result
 from shap_adapters.classical.moments import AFFINE, Moments, layers_of, rule_for

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game
+from captum_gefa.engine.queries.game import Game
 from captum_gefa.result import Result
 from shap_adapters.classical.playing import (
     Device,

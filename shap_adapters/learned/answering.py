@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
 from captum_gefa.engine.estimate import Estimate
-from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.querying import ask
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.games.targets import Target
+from captum_gefa.games.tensor.forward import Target
 from captum_gefa.result import Part, Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.removal import BatchSize, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 

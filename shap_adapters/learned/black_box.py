@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.querying import same_shape
+from captum_gefa.engine.queries.asking import same_shape
 from captum_gefa.models import Model
 from captum_gefa.models.modules import device_of
 from captum_gefa.models.scales import scaled

@@ -9,11 +9,11 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from captum_gefa.engine.game import moved
 from captum_gefa.engine.options import Options, whole_number
-from captum_gefa.games.containers import column_names, is_frame
-from captum_gefa.games.table_rows import as_array
-from captum_gefa.games.tensor_arguments import check_feature_mask, check_frozen
+from captum_gefa.engine.queries.game import moved
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.games.tensor.arguments import check_feature_mask, check_frozen
+from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result
 from captum_gefa.result.result import PER_EXAMPLE
 from shap_adapters.learned.answering import (

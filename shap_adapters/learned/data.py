@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.hashing import derive
-from captum_gefa.games.containers import is_series, settled
+from captum_gefa.engine.seeds import derive
+from captum_gefa.models.containers import is_series, settled
+from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.rows import Codec
 
 #: Validation rows are held in memory; a larger set is sampled down to these.

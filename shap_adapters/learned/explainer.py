@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
-from captum_gefa._files import PathLike
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of, whole_number
 from captum_gefa.models import Model, borrowing
 from captum_gefa.result import Result
+from captum_gefa.storage.files import PathLike
 from shap_adapters.learned import fitting, storage
 from shap_adapters.learned.answering import (
     Answer,

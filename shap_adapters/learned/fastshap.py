@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.table_players import Players, find_players, pixel_shape
-from captum_gefa.games.table_rows import as_array
-from captum_gefa.games.tables import _weights
+from captum_gefa.games.table.game import _weights
+from captum_gefa.games.table.players import Players, find_players, pixel_shape
+from captum_gefa.games.table.rows import as_array
 from shap_adapters.learned.black_box import LINKS, BlackBox, model_of
 from shap_adapters.learned.data import first_rows
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device

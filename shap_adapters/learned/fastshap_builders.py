@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from captum_gefa.games.table_players import Players
+from captum_gefa.games.table.players import Players
 from shap_adapters.learned import networks, unet
 from shap_adapters.learned.fitting import Builder, Sample
 from shap_adapters.learned.recipes import Recipe

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from captum_gefa._digest import digest
-from captum_gefa._files import PathLike, read_tree, write_tree
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.image_models import class_names
-from captum_gefa.games.table_players import Players
+from captum_gefa.engine.seeds import derive
+from captum_gefa.games.image.models import class_names
+from captum_gefa.games.table.players import Players
+from captum_gefa.storage.files import PathLike, read_tree, write_tree
+from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.data import Data, seeded
 from shap_adapters.learned.loop import Trainer
 from shap_adapters.learned.objectives import ExplainerObjective, SurrogateObjective

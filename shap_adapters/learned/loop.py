@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from captum_gefa._files import read_tree, write_tree
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
+from captum_gefa.storage.files import read_tree, write_tree
 from shap_adapters.learned.data import Batch, Data, reseed, seeded
 from shap_adapters.learned.objectives import Objective
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from shap_adapters.learned.black_box import linked
 from shap_adapters.learned.data import Batch

@@ -10,18 +10,17 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.checks import settle
-from captum_gefa.engine.game import Queries, as_sums
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.averaged import AveragedGame, Link
-from captum_gefa.games.base import ModelGame
-from captum_gefa.games.batching import set_batch_size
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.checks import settle
+from captum_gefa.engine.queries.game import Queries, as_sums
+from captum_gefa.games.base import ModelGame, set_batch_size
+from captum_gefa.games.table.averaged import AveragedGame, Link
+from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import BATCHES, Assumptions
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.models.modules import device_of
+from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.black_box import BlackBox, are_probabilities, linked
 
 BatchSize = int | str

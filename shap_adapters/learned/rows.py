@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa._extras import require
-from captum_gefa.games.containers import (
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.models.containers import (
     PolarsForm,
     as_pandas,
     is_frame,
@@ -18,7 +19,6 @@ from captum_gefa.games.containers import (
     is_sparse,
     settled,
 )
-from captum_gefa.games.table_rows import as_array
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from torch import Tensor
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.games.base import Description
-from captum_gefa.games.containers import settled
+from captum_gefa.models.containers import settled
 from captum_gefa.result import Result
 from shap_adapters import budgets, legacy
 from shap_adapters.explanation import to_explanation

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._files import PathLike, read_tree, write_tree
-from captum_gefa.engine.game import sum_dtype
-from captum_gefa.games.table_players import Players
+from captum_gefa.engine.queries.game import sum_dtype
+from captum_gefa.games.table.players import Players
+from captum_gefa.storage.files import PathLike, read_tree, write_tree
 from shap_adapters.learned import networks, reference_modules, unet, vit
 from shap_adapters.learned.black_box import BlackBox, model_of
 from shap_adapters.learned.fitting import similar

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._digest import digest
 from captum_gefa._warn import warn
-from captum_gefa.engine.game import sum_dtype
+from captum_gefa.engine.queries.game import sum_dtype
 from captum_gefa.games.base import Description
-from captum_gefa.games.table_players import Players
+from captum_gefa.games.table.players import Players
 from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.objectives import ExplainerObjective, normalised
 from shap_adapters.learned.removal import BatchSize, Removal
 from shap_adapters.learned.unet import channels_first, unshared

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captum_gefa._extras import require
-from captum_gefa.games.table_players import channel_axis, pixel_shape
+from captum_gefa.games.table.players import channel_axis, pixel_shape
 from shap_adapters.learned.networks import Network, start_small
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.games.table_players import Players
+from captum_gefa.games.table.players import Players
 from shap_adapters.learned.black_box import BlackBox, linked, model_of
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
 from shap_adapters.learned.fitting import Builder, Sample, output_names, similar

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from captum_gefa._files import PathLike, read_tree, write_tree
+from captum_gefa.storage.files import PathLike, read_tree, write_tree
 from shap_adapters.learned.vit import Backbone, Shape
 from shapley_bench.black_boxes.perceptron import linear, stacked
 from shapley_bench.black_boxes.transformer import ViT

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from captum_gefa.games.containers import PolarsForm
+from captum_gefa.models.containers import PolarsForm
 
 _LARGEST = 1e37
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
+from captum_gefa.storage.fingerprints import digest
 from shapley_bench.datasets.images import Images
 
 if TYPE_CHECKING:

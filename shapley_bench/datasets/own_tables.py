@@ -11,7 +11,7 @@ from torch import Tensor
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
-from captum_gefa.games.containers import PolarsForm, as_pandas, is_frame, is_polars, settled
+from captum_gefa.models.containers import PolarsForm, as_pandas, is_frame, is_polars, settled
 from shapley_bench.datasets.cells import Dialect
 from shapley_bench.datasets.dataset import Dataset, Split
 from shapley_bench.datasets.grids import MOST_COLUMNS

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import whole_number
+from captum_gefa.engine.seeds import derive
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shared import gradient_rows, numpy_seeded, tensors, without_network
-from shapley_bench.task import Task
+from shapley_bench.setup.task import Task
 
 #: GradientExplainer holds all of a call's samples, so a large budget takes several calls.
 _ELEMENTS_PER_CALL = 2**23

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from captum_gefa._extras import require
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
 from shap_adapters import classical
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shapiq_call import ODD_QUERIES, approximate, best_of
 from shapley_bench.explainers.shared import numpy_seeded, training_sample
-from shapley_bench.game import Game
-from shapley_bench.task import Task
+from shapley_bench.setup.game import Game
+from shapley_bench.setup.task import Task
 
 
 class KernelSHAP(Explainer):

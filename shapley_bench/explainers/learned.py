@@ -12,7 +12,7 @@ from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.vit_import import imported
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shared import network_device
-from shapley_bench.task import Task
+from shapley_bench.setup.task import Task
 
 _FILE = "explainer.safetensors"
 #: The most training rows by default, and the most numbers of them that are held in memory.

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 
 import captum_gefa
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options, whole_number
+from captum_gefa.engine.seeds import derive
 from captum_gefa.solve import solve
 from shap_adapters import classical
 from shap_adapters.classical.moments import layers_of
-from shapley_bench.adapters import Unwrapped
 from shapley_bench.explainer import Explainer
 from shapley_bench.explainers.shared import tensors, training_sample, without_network, without_path
-from shapley_bench.task import Task
+from shapley_bench.setup.adapters import Unwrapped
+from shapley_bench.setup.task import Task
 
 #: The standard deviation of ImageNet's pixels in [0, 1], which GEEX's paper divides by.
 _PIXEL_SPREAD = 0.226

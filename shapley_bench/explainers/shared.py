@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.containers import as_pandas
+from captum_gefa.models.containers import as_pandas
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.models.modules import device_of
-from shapley_bench.task import Task
+from shapley_bench.setup.task import Task
 
 #: Training rows that a column's spread or the columns' correlations are taken from.
 SAMPLE_ROWS = 2048

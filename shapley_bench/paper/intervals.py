@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapley_bench.intervals import score
+from shapley_bench.run.intervals import score
 
 
 class Interval(NamedTuple):

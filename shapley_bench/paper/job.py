@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import torch
 from tqdm.auto import tqdm
 
-from captum_gefa._digest import digest
-from captum_gefa.engine.hashing import derive
-from quantus_metrics.store import Store
+from captum_gefa.engine.seeds import derive
+from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.store import Store
 
 Record = dict[str, Any]
 T = TypeVar("T")

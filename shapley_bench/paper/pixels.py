@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
-from captum_gefa.games.blur import PAPER_SIDE, PAPER_SIGMA, blur
+from captum_gefa.games.image.blur import PAPER_SIDE, PAPER_SIGMA, blur
+from captum_gefa.storage.fingerprints import digest
 from shapley_bench import datasets
 from shapley_bench.paper import pixels_methods as methods
 from shapley_bench.paper.job import Job, flag

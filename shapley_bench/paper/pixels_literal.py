@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.engine.smoothed import Blobs
-from captum_gefa.games.images import ImageGame
+from captum_gefa.games.image.game import ImageGame
 
 _GRID = 12
 _PAIRS_AT_ONCE = 128

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from captum_gefa import GEEX, explain_image
 from captum_gefa._extras import require
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.image_players import find_segments
-from captum_gefa.games.images import ImageGame, ImageModel
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.image.game import ImageGame, ImageModel
+from captum_gefa.games.image.players import find_segments
 from captum_gefa.models.devices import auto_batch_size
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.pixels_literal import literal_gefa

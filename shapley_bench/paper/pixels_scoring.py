@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
+from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.curves import Ranked, naopc
 from quantus_metrics.examples import Examples, Removal

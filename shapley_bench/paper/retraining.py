@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from captum_gefa._digest import digest
+from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.ranking import rank, share_of
 from quantus_metrics.retraining import Retraining

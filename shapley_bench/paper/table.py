@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from captum_gefa._files import atomic
+from captum_gefa.storage.files import atomic
 from shapley_bench.paper.intervals import Interval, interval
 
 FORMAT, VERSION = "captum-gefa paper table", 1

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from captum_gefa._digest import digest
 from captum_gefa._extras import require
-from captum_gefa.games.tokens import tokenize
+from captum_gefa.games.text.tokens import tokenize
+from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.curves import Curve, naopc
 from shapley_bench.datasets import load
 from shapley_bench.paper.job import Job, Record, flag

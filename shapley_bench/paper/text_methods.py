@@ -11,7 +11,7 @@ from torch import Tensor
 
 from captum_gefa import deletion_ranking, shapley_values
 from captum_gefa._extras import require
-from captum_gefa.games.tokens import FIXED
+from captum_gefa.games.text.tokens import FIXED
 from captum_gefa.models import Model
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.text_review import Counted, Review

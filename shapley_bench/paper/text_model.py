@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from captum_gefa._digest import digest
 from captum_gefa._extras import require
-from captum_gefa._files import read_tree, write_tree
-from captum_gefa.games.token_models import TokenModel
+from captum_gefa.games.text.token_models import TokenModel
+from captum_gefa.storage.files import read_tree, write_tree
+from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.training import _seeded
 from shapley_bench.datasets import Split
 from shapley_bench.paper.job import Job, Record

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.checks import settle
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.text_classifier import ClassifierGame
-from captum_gefa.games.token_models import TokenModel
-from captum_gefa.games.tokens import FIXED, tokenize
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.checks import settle
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.text.classifier import ClassifierGame
+from captum_gefa.games.text.token_models import TokenModel
+from captum_gefa.games.text.tokens import FIXED, tokenize
 from captum_gefa.models import borrowing
 from captum_gefa.models.scales import scaled
 from quantus_metrics.ranking import rank

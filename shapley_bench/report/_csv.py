@@ -3,7 +3,7 @@
 import csv
 import math
 
-from captum_gefa._files import PathLike, atomic
+from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench.report import _text
 from shapley_bench.report._view import all_columns, choose
 from shapley_bench.results import Cell, DatasetResults, Results, Score

@@ -9,7 +9,7 @@ from importlib import resources
 from string import Template
 
 from captum_gefa._extras import require
-from captum_gefa._files import PathLike, atomic
+from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench.report._content import content
 from shapley_bench.report._table import table
 from shapley_bench.results import Results

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from captum_gefa import Result
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.games.tensor.game import TensorGame
 from shap_adapters.classical import (
     exact,
     interval_shapley_values,

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa.engine.design import PairedDesign
-from captum_gefa.engine.hashing import shuffled
+from captum_gefa.engine.seeds import shuffled
 from captum_gefa.engine.sizes import SizeSchedule
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa import shapley_values
-from captum_gefa.engine.controls import choose_control
 from captum_gefa.engine.estimate import Estimate
+from captum_gefa.engine.estimators.controls import choose_control
 from captum_gefa.engine.options import Options
 from captum_gefa.solve import solve
 from tests.engine.games import Counted, Rows, conjunctions, network, randn, table, z_scores

@@ -6,7 +6,7 @@ import transformers
 from torch.testing import assert_close
 
 from captum_gefa import Result, explain_generation
-from captum_gefa.games.prompts import build_prompt
+from captum_gefa.games.text.prompts import build_prompt
 from tests.reference import exact_shapley
 from tests.text_models import LIMIT, byte_level, classifier, language_model, recorded_calls
 

@@ -4,7 +4,7 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from captum_gefa import Result, explain_image
-from captum_gefa.engine.hashing import derive
+from captum_gefa.engine.seeds import derive
 from captum_gefa.engine.smoothed import Blobs
 
 

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from captum_gefa import Result, explain_text
-from captum_gefa.games.text_function import FunctionGame
-from captum_gefa.games.text_players import split
+from captum_gefa.games.text.function import FunctionGame
+from captum_gefa.games.text.players import split
 from captum_gefa.models import Model
 from tests.reference import exact_shapley
 

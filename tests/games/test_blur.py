@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
 
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 
 
 def test_the_default_is_the_papers_blur():

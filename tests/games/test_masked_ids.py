@@ -3,10 +3,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_gefa.engine.game import Queries
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.masked_ids import MaskedIds
-from captum_gefa.games.token_game import TokenGame
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.text.masked_ids import MaskedIds
+from captum_gefa.games.text.token_game import TokenGame
 from captum_gefa.models.assumptions import PADDING
 from captum_gefa.models.embeddings import unused_id
 

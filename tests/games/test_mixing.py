@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa.engine.relabelling import columns_of
-from captum_gefa.games.mixing import Mixer
+from captum_gefa.games.tensor.game import Mixer
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.uint8]
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import Options
-from captum_gefa.games.averaged import AveragedGame, Link
-from captum_gefa.games.table_players import find_players
-from captum_gefa.games.tables import TableGame
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.table.averaged import AveragedGame, Link
+from captum_gefa.games.table.game import TableGame
+from captum_gefa.games.table.players import find_players
 from captum_gefa.solve import solve
 from tests.reference import exact_shapley
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.testing import assert_close
 
-from captum_gefa.engine.game import Queries
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.querying import ask
-from captum_gefa.games.tensors import TensorGame
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.solve import solve
 from tests.attr.models import Counter, network, randn, truth

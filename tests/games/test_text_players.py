@@ -5,8 +5,8 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_gefa.games.text_players import split
-from captum_gefa.games.tokens import FIXED, tokenize
+from captum_gefa.games.text.players import split
+from captum_gefa.games.text.tokens import FIXED, tokenize
 from tests.text_models import byte_level, unigram, wordpiece
 
 FAMILY = "👩\u200d👩\u200d👧"

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from timm.models.vision_transformer import Block
 from torch import nn
 
-from captum_gefa._files import read_tree, write_tree
+from captum_gefa.storage.files import read_tree, write_tree
 from shap_adapters import FastSHAP, ViTShapley
 from shap_adapters.learned.storage import FORMAT
 from tests.learned.helpers import (

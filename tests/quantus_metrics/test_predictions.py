@@ -10,10 +10,10 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from captum_gefa._digest import digest
-from captum_gefa._files import write_tree
-from quantus_metrics import KEAR, ROAR, explain_func, store
-from quantus_metrics.identity import describe
+from captum_gefa.storage import store
+from captum_gefa.storage.files import write_tree
+from captum_gefa.storage.fingerprints import describe, digest
+from quantus_metrics import KEAR, ROAR, explain_func
 from tests.quantus_metrics.helpers import mlp
 
 RNG = np.random.default_rng(0)

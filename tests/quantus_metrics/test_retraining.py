@@ -12,8 +12,9 @@ from torch import nn
 
 pytest.importorskip("quantus")
 
-from captum_gefa._files import write_tree
-from quantus_metrics import KEAR, ROAR, Trainer, explain_func, store
+from captum_gefa.storage import store
+from captum_gefa.storage.files import write_tree
+from quantus_metrics import KEAR, ROAR, Trainer, explain_func
 from tests.quantus_metrics.helpers import linear_logit, logistic, mlp, normal, planted
 
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from captum_gefa import GEFA, Result, _files, shapley_values
+from captum_gefa import GEFA, Result, shapley_values
 from captum_gefa.result import storage
 from captum_gefa.result.result import PER_EXAMPLE
+from captum_gefa.storage import files as _files
 
 WEIGHTS = torch.arange(1.0, 61, dtype=torch.float64)
 
@@ -75,12 +76,11 @@ def test_a_newer_version_is_refused(saved):
 
 
 def test_a_failed_write_leaves_the_old_file(saved, monkeypatch):
-    def full_disk(tensors, path, header):
-        Path(path).write_bytes(b"half")
+    def full_disk(descriptor):
         raise OSError("no space left")
 
     before = saved.read_bytes()
-    monkeypatch.setattr(_files, "save_file", full_disk)
+    monkeypatch.setattr(_files.os, "fsync", full_disk)
     with pytest.raises(OSError, match="no space"):
         shapley_values(additive, 60, 10).save(saved)
     assert saved.read_bytes() == before

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.game import Game, Queries
-from captum_gefa.engine.hashing import derive
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.queries.game import Game, Queries
 from captum_gefa.engine.ranking.answers import Answers, Masks, Numbers, Order, chain
 from captum_gefa.engine.ranking.guide import Link
 from captum_gefa.engine.ranking.search import proposals
 from captum_gefa.engine.run import Outcome, Run
+from captum_gefa.engine.seeds import derive
 
 MAX_PLAYERS, MAX_QUERIES = 1024, 2**16
 #: GEFA's share of the budget, and the queries per player that it gets at least.

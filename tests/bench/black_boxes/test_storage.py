@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from captum_gefa._files import write_tree
+from captum_gefa.storage.files import write_tree
 from shapley_bench import black_boxes, datasets
 
 HERE = Path(__file__).parent

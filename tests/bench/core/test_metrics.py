@@ -9,7 +9,7 @@ from scipy import stats
 from torch import nn
 
 from shapley_bench import Metric
-from shapley_bench.intervals import score
+from shapley_bench.run.intervals import score
 from tests.reference import all_masks
 
 SHARES = [0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99]

@@ -12,9 +12,9 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegresso
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 
-from captum_gefa._digest import digest
+from captum_gefa.storage.fingerprints import digest
 from shapley_bench import Explainer, Results, datasets, explainers
-from shapley_bench.estimators import fitted_state
+from shapley_bench.setup.estimators import fitted_state
 
 HERE = Path(__file__).parent
 CALLS = []
@@ -217,7 +217,7 @@ def test_results_survive_json(bench, table, tmp_path):
 
 
 def test_files_of_version_1_are_read_and_newer_ones_refused(tmp_path):
-    from shapley_bench.store import Store
+    from shapley_bench.run.store import Store
 
     cell = Results.load(HERE / "version1" / "results.json")["monks"].cell("Monte Carlo")
     assert (cell.values.shape, cell.scores["queries"].mean) == ((2, 1, 6), 22)

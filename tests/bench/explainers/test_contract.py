@@ -15,7 +15,7 @@ from shapley_bench import explainers
 from shapley_bench.datasets import Dataset, Split
 from shapley_bench.explainers import gradients, learned
 from shapley_bench.explainers.shapiq_call import best_of
-from shapley_bench.tasks import fresh, make_task
+from shapley_bench.setup.tasks import fresh, make_task
 from tests.reference import exact_shapley, relative_error
 
 # Training is cut short here, and shap names each layer that it has no rule for.

@@ -7,7 +7,7 @@ from torch import nn
 
 from shap_adapters.learned.data import seeded
 from shapley_bench import datasets, explainers
-from shapley_bench.tasks import make_task
+from shapley_bench.setup.tasks import make_task
 
 
 class Functional(nn.Module):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from captum_gefa.games.blur import blur
+from captum_gefa.games.image.blur import blur
 from shapley_bench.paper import main, pixels
 from shapley_bench.paper import pixels_methods as methods
 from shapley_bench.paper.job import Job

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from captum_gefa._files import write_tree
+from captum_gefa.storage.files import write_tree
 from shapley_bench.paper import main
 from shapley_bench.paper.intervals import interval
 from shapley_bench.paper.job import Job, flag

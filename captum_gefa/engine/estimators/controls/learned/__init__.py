@@ -1,0 +1,5 @@
+"""The learned control: Gaussian processes fitted to the run's own queries."""
+
+from captum_gefa.engine.estimators.controls.learned.control import MAX_PLAYERS, LearnedControl
+
+__all__ = ["MAX_PLAYERS", "LearnedControl"]

@@ -1,0 +1,138 @@
+"""Controls that are least-squares fits: none, a function of size, and one more term per player."""
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.design import is_balanced
+from captum_gefa.engine.estimate import Observed
+from captum_gefa.engine.estimators.controls.base import Fit
+from captum_gefa.engine.sample import Sample
+
+#: Above this, the factorisation would cost more than most models.
+MAX_PLAYERS = 4096
+_MAX_ENTRIES = 2**23
+_MAX_PAIRS = 2**16
+_SIZE_RIDGE = 1e-2
+
+
+class NoControl:
+    """The bounded estimator alone."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.n_players = sample.n_players
+        self.capacity = max(2**21 // max(len(sample), sample.n_players), 1)
+
+    def fit(self, observed: Observed) -> Fit:
+        total = observed.total[:, None]
+        nothing = total[:, :0]
+        values = (total / self.n_players).expand(-1, self.n_players)
+        return Fit(values, nothing, nothing, lambda _, share: torch.zeros_like(total * share))
+
+
+class LinearControl:
+    """Weighted ridge regression on hat functions of size and, optionally, on the masks.
+
+    The factorisations depend on the design alone, so all games share them.
+    """
+
+    def __init__(self, sample: Sample, per_player: bool = True, most: int = _MAX_PAIRS) -> None:
+        p = self.n_players = sample.n_players
+        self.n_terms = p if per_player else 0
+        n = min(len(sample), most, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
+        self.capacity = max(2**21 // max(len(sample), p), 1)
+        self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
+        self.share, self.weight = sample.share[:n], sample.weight[:n]
+        self.features = self._features(
+            sample.centred(0, n) if per_player else self.share.new_zeros(n, 0), self.share
+        )
+        self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n]
+        ridges = _ridges(n, p) if per_player else [1.0]
+        self.solvers, self.slack = self._solvers(ridges)
+        self.corrections = self.share.new_ones(len(ridges))
+        if per_player and is_balanced(p) and any(ridges):
+            penalised = slice(int(not ridges[0]), None)
+            self.corrections[penalised] = self._unbiased_corrections(sample.seen[:n])[penalised]
+        # Held-out residuals grow as a random design's error would, and a balanced one's does not.
+        overstated = per_player and is_balanced(p) and n >= 1.5 * p
+        self.inflation = 1 - 0.3 * min(2 * p / n, 1) if overstated else 1.0
+
+    def fit(self, observed: Observed) -> Fit:
+        total = observed.total[:, None]
+        target = observed.odd(0, len(self.share)) - total * (self.share - 0.5)
+        coefficients, left_out, residuals, held_out, correction = self._best_ridge(target)
+        values = (total / self.n_players).expand(-1, self.n_players)
+        if self.n_terms:
+            slopes = left_out[:, : self.n_terms]
+            values = values + slopes - slopes.mean(1, keepdim=True)
+
+        def predict(centred: Tensor, share: Tensor) -> Tensor:
+            features = self._features(centred[:, : self.n_terms], share)
+            return total * (share - 0.5) + coefficients @ features.T
+
+        return Fit(values, residuals, held_out, predict, correction, self.inflation)
+
+    def _best_ridge(self, target: Tensor) -> list[Tensor]:
+        """Per game, the fit with the least leave-one-out error."""
+        fits = coefficients, left_out, residuals = self._regress(target)
+        if len(self.solvers) == 1:
+            held_out = residuals[0] / self.slack[0]
+            return [coefficients[0], left_out[0], residuals[0], held_out, self.corrections[:, None]]
+        errors = residuals.square() @ (self.cost / self.slack.square())[..., None]
+        choice = errors[..., 0].T.argmin(1)
+        rows = choice * len(target) + torch.arange(len(target), device=target.device)
+        best = [fit.flatten(0, 1).index_select(0, rows) for fit in fits]
+        held_out = best[2] / self.slack.index_select(0, choice)
+        return [*best, held_out, self.corrections[choice, None]]
+
+    def _regress(self, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Per ridge: coefficients, their mean over the leave-one-out fits, and residuals."""
+        target = target.contiguous()
+        coefficients = target.expand(len(self.solvers), -1, -1) @ self.solvers
+        residuals = target - coefficients @ self.features.T
+        pulls = residuals * (self.unseen / self.slack)[:, None]
+        return coefficients, coefficients.baddbmm(pulls, self.solvers, alpha=-1), residuals
+
+    def _unbiased_corrections(self, seen: Tensor) -> Tensor:
+        """Per ridge, the share of the correction that leaves additive games without bias.
+
+        In a balanced design each pair is unlike the others, so held-out residuals overstate what
+        a ridge has left of the slopes.
+        """
+        centred = self.features[:, : self.n_terms].T
+        _, left_out, residuals = self._regress(centred)
+        terms = (residuals * centred).sum(1) * self.weight
+        plain = left_out.diagonal(dim1=1, dim2=2).sum(1) + terms.sum(1)
+        extra = (terms * (1 / self.slack - 1)) @ (1 - seen)
+        return ((self.n_players - 1 - plain) / extra).nan_to_num(1).clamp(0, 1)
+
+    def _features(self, centred: Tensor, share: Tensor) -> Tensor:
+        knots = torch.arange(1, self.n_knots + 1, device=share.device)
+        hats = (1 - ((1 - 2 * share[:, None]) * self.n_knots - knots).abs()).clamp_min(0)
+        return torch.cat([centred, hats], dim=1)
+
+    def _solvers(self, ridges: list[float]) -> tuple[Tensor, Tensor]:
+        """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
+        gram = (self.features.T * self.weight) @ self.features
+        # Centred masks say nothing about the slopes' mean; hold it at zero.
+        gram[: self.n_terms, : self.n_terms] += 1 / self.n_players
+        least = 1e4 * torch.finfo(gram.dtype).eps
+        grams = gram.expand(len(ridges), -1, -1).contiguous()
+        diagonals = grams.diagonal(dim1=1, dim2=2)
+        diagonals[:, : self.n_terms] += gram.new_tensor(ridges).clamp_min(least)[:, None]
+        diagonals[:, self.n_terms :] += _SIZE_RIDGE
+        inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(grams)[0])
+        solvers = (self.features @ inverses).mul_(self.weight[:, None])
+        leverage = torch.einsum("rnd,nd->rn", solvers, self.features)
+        return solvers, (1 - leverage).clamp_min(1e-3)
+
+
+def _ridges(n_pairs: int, n_players: int) -> list[float]:
+    """Penalties to choose among. With few pairs the choice itself would be a bias."""
+    if n_pairs < n_players:
+        return [0.5 * n_players / n_pairs]
+    if n_pairs >= 6 * n_players:
+        return [0.0]
+    if n_players > 512:
+        return [0.0 if n_pairs >= 1.5 * n_players else 0.1]
+    # Without spare pairs an unpenalised fit interpolates, and its residuals say nothing.
+    return [0.0 if n_pairs >= n_players + 3 else 0.01, 0.1, 1.0]

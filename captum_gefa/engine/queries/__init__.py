@@ -1,0 +1,1 @@
+"""The game interface, asking in batches, and the query log."""

@@ -1,0 +1,1 @@
+"""Games of a model on images."""

@@ -1,0 +1,1 @@
+"""Games of a model on the rows of a table, against a background."""

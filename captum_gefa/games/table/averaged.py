@@ -1,0 +1,110 @@
+"""Games whose value is a link of the background's mean, and so is not a mean of games."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.storage.fingerprints import digest
+
+
+@dataclass(frozen=True)
+class Link:
+    """A map from the model's units to the explanation's, and how it meets a background.
+
+    The value of a coalition is `link(mean(outputs))`. If `linearize`, it is a weighted mean of
+    `link(outputs)` instead, with the weights that give both the same base value, as in SHAP.
+    """
+
+    function: Callable[[Any], Any]
+    linearize: bool = False
+
+    def __call__(self, outputs: Tensor) -> Tensor:
+        flat = outputs.reshape(-1).numpy()
+        with np.errstate(all="ignore"):  # checked below
+            linked = torch.as_tensor(np.asarray(self.function(flat), dtype=np.float64))
+        if not (finite := linked.isfinite()).all():
+            raise ValueError(
+                f"link is not finite at the model output {flat[~finite.numpy()][0]}; "
+                "logit, for one, needs probabilities strictly between 0 and 1"
+            )
+        return linked.reshape(outputs.shape)
+
+    def linearized(self, weights: Tensor, empty: Tensor) -> Tensor:
+        """Weights for the linked outputs, given the empty coalition's (references, *outputs)."""
+        weights = weights.reshape(-1, *[1] * (empty.ndim - 1))
+        mean = (empty * weights).sum(0)
+        # Secants of the inverse link; at the mean itself, a very short one.
+        step = 1e-7 * mean.abs().clamp(min=1e-12)
+        ends = torch.where((empty - mean).abs() < step, mean - step, empty)
+        weights = weights * (ends - mean) / (self(ends) - self(mean))
+        return weights / weights.sum(0)
+
+    def fingerprint(self) -> str:
+        """A hash of what the link does to a few probabilities."""
+        with np.errstate(all="ignore"):
+            probe = np.asarray(self.function(np.array([0.1, 0.4, 0.8])), dtype=np.float32)
+        return digest(probe, self.linearize)
+
+
+class AveragedGame(ModelGame):
+    """A game with a background pool, seen through a link: one query masks the whole pool."""
+
+    def __init__(self, game: ModelGame, link: Link) -> None:
+        assert game.background_weights is not None
+        self._game, self._link, self._weights = game, link, game.background_weights
+        self.n_players, self.n_examples = game.n_players, game.n_examples
+        self.stochastic, self.assumptions = game.stochastic, game.assumptions
+        self.rows_per_query = len(self._weights)
+        self.batch_size = max(game.batch_size // self.rows_per_query, 1)
+        # A pool of one, so that the base value is paid for once and not by each example.
+        self.background_weights = torch.ones(1, dtype=torch.float64)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        size = self.rows_per_query
+        spread = Queries(
+            queries.masks.repeat_interleave(size, 0),
+            queries.examples.repeat_interleave(size),
+            torch.arange(size).repeat(len(queries)),
+        )
+        return self._average(ask(self._game, spread).unflatten(0, (len(queries), size)))
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        pool = torch.arange(self.rows_per_query)
+        unique, inverse = examples.unique(return_inverse=True)
+        rows = [self._game.active(example.expand_as(pool), pool).any(0) for example in unique]
+        return torch.stack(rows)[inverse]
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        outputs, cost = self._empty if self.repeatable else self._game.background_outputs()
+        return self._average(outputs)[None], cost
+
+    def example_name(self, example: int) -> str:
+        return self._game.example_name(example)
+
+    def fingerprint(self) -> dict[str, str]:
+        return {**self._game.fingerprint(), "link": self._link.fingerprint()}
+
+    def describe(self) -> Description:
+        return self._game.describe()
+
+    def _average(self, outputs: Tensor) -> Tensor:
+        """From (n, references, *outputs) to (n, *outputs)."""
+        if self._link.linearize and len(self._weights) > 1:
+            return (self._link(outputs) * self._linearized).sum(1)
+        return self._link((outputs * self._weights.reshape(-1, *[1] * (outputs.ndim - 2))).sum(1))
+
+    @cached_property
+    def _empty(self) -> tuple[Tensor, int]:
+        return self._game.background_outputs()
+
+    @cached_property
+    def _linearized(self) -> Tensor:
+        return self._link.linearized(self._weights, self._empty[0][0])

@@ -1,0 +1,144 @@
+"""Rows of a table, or arrays of any shape, explained against a weighted background."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.table.players import find_players
+from captum_gefa.games.table.rows import ArrayTable, Table, as_array
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.containers import is_frame
+from captum_gefa.storage.fingerprints import digest
+
+#: Rows are compared with their references about this many cells at a time.
+_CHUNK_CELLS = 2**20
+
+
+class TableGame(ModelGame):
+    """An absent column takes its value from one background row.
+
+    Parameters
+    ----------
+    model : Model
+        It gets rows of the kind that `inputs` is. Anything else is taken for a deterministic one.
+    inputs, background : array, tensor, sparse matrix or DataFrame
+        Neither is changed. Two frames are matched by column name.
+    weights : array, optional
+        One for each background row.
+    groups : optional
+        See `find_players`.
+    feature_names : sequence of str, optional
+        Names to show for the columns. The model never sees them.
+    batch_size : int or "auto"
+        The most rows in one model call.
+    keep_index : bool
+        Give a frame's masked rows the index label of their example.
+    """
+
+    #: The place of the first example among the user's rows, for error messages.
+    first_row = 0
+
+    def __init__(
+        self,
+        model: Any,
+        inputs: Any,
+        background: Any,
+        weights: Any = None,
+        *,
+        groups: Any = None,
+        feature_names: Sequence[str] | None = None,
+        batch_size: int | str = "auto",
+        keep_index: bool = False,
+        assumptions: Assumptions | None = None,
+    ) -> None:
+        self.model = model = Model.of(model, stochastic=False)
+        self.stochastic, self.assumptions = model.stochastic, assumptions or Assumptions(model)
+        self.table = table = _table(inputs, background, keep_index)
+        self.background_weights = _weights(weights, table.n_references)
+        names = _checked_names(feature_names, table)
+        self.players = find_players(groups, table.shape, table.columns or names)
+        if names is not None:
+            self.players = replace(self.players, element_names=names)
+        self.n_players, self.n_examples = self.players.count, table.n_examples
+        self._chunk = max(_CHUNK_CELLS // math.prod(table.shape), 1)
+        set_batch_size(self, batch_size, "batch_size", math.prod(table.shape), model)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        keep = self.players.elements(queries.masks)
+        rows = self.table.mix(keep, queries.examples.numpy(), queries.references.numpy())
+        return self.model(rows)
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        chunks = zip(examples.split(self._chunk), references.split(self._chunk), strict=True)
+        differences = (self.table.differs(own.numpy(), other.numpy()) for own, other in chunks)
+        return torch.cat([self.players.any(differs) for differs in differences])
+
+    def background_outputs(self) -> tuple[Tensor, int]:
+        references = torch.arange(self.table.n_references)
+        nobody = torch.zeros(len(references), self.n_players, dtype=torch.bool)
+        # Here a row is named by its reference, so that an error points at the background.
+        return ask(_Background(self), Queries(nobody, references, references))[None], len(nobody)
+
+    def example_name(self, example: int) -> str:
+        return f"row {self.first_row + example} of X"
+
+    def fingerprint(self) -> dict[str, str]:
+        inputs, background = self.table.digests()
+        return {
+            "X": inputs,
+            "background": digest(background, self.background_weights),
+            "groups": digest(self.players.of_element),
+        }
+
+    def describe(self) -> Description:
+        return self.players.describe()
+
+
+class _Background(ModelGame):
+    def __init__(self, game: TableGame) -> None:
+        self._game, self.n_players = game, game.n_players
+        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        return self._game.evaluate(replace(queries, examples=torch.zeros_like(queries.examples)))
+
+    def example_name(self, example: int) -> str:
+        return f"row {example} of the background"
+
+    def fingerprint(self) -> dict[str, str]:
+        return self._game.fingerprint()
+
+
+def _table(inputs: Any, background: Any, keep_index: bool) -> Table:
+    if not (is_frame(inputs) or is_frame(background)):
+        return ArrayTable(inputs, background)
+    from captum_gefa.games.table.frames import frame_table
+
+    return frame_table(inputs, background, keep_index)
+
+
+def _weights(weights: Any, n_references: int) -> Tensor:
+    shares = np.ones(n_references) if weights is None else as_array("weights", weights)
+    if shares.shape != (n_references,):
+        raise ValueError(f"the background has {n_references} rows but weights of {shares.shape}")
+    if not (np.isfinite(shares).all() and shares.min() >= 0 and shares.max() > 0):
+        raise ValueError("the background's weights must be finite, not negative and not all zero")
+    return torch.from_numpy(shares / shares.sum(dtype=np.float64)).double()
+
+
+def _checked_names(feature_names: Sequence[str] | None, table: Table) -> list[str] | None:
+    if feature_names is None:
+        return None
+    if isinstance(feature_names, str) or len(feature_names) != table.shape[0]:
+        raise ValueError(f"feature_names must have one name for each of {table.shape[0]} columns")
+    names, columns = list(map(str, feature_names)), list(map(str, table.columns or ()))
+    return columns if sorted(names) == sorted(columns) else names  # the frame's own, reordered

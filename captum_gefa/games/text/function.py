@@ -1,0 +1,177 @@
+"""The game of a plain function from strings to scores, which pays for a string only once."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.queries.game import Queries
+from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.text.classifier import Labels
+from captum_gefa.games.text.players import Players, Span, joined, split, would_fuse
+from captum_gefa.models import Model
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.storage.fingerprints import digest
+
+Question = str | tuple[str, str]
+#: Scores by the hash of their question, so that long texts are not kept.
+Answers = dict[bytes, np.ndarray]
+
+_KEY_BYTES = 16
+_AUTO_TEXTS = 64
+
+
+class FunctionGame(ModelGame):
+    """One text, or one pair. Games that share `answers` also share what they have paid for."""
+
+    def __init__(
+        self,
+        model: Model,
+        text: str,
+        pair: str | None,
+        players: Players,
+        *,
+        answers: Answers,
+        assumptions: Assumptions | None = None,
+        mask_token: str | None = None,
+        target: Any = None,
+        batch_size: int | str = "auto",
+        name: str = "text",
+    ) -> None:
+        self.model, self.mask_token, self.stochastic = model, mask_token, model.stochastic
+        self.assumptions = assumptions or Assumptions(model)
+        self.players = split(text, players, pair)
+        self.n_players = self.players.n_players
+        self.target = target
+        #: What some pipelines' outputs are is known only after their first answer.
+        self._waits = model.finds_outputs
+        self.labels = Labels.choose(None if self._waits else target, model.output_names)
+        self.answers, self.name = answers, name
+        self.paid: Answers = {}
+        #: Questions that really went to the function.
+        self.n_sent = 0
+        self._culprit = ""
+        self._parts = [self._pieces(part) for part in joined(text, pair)[1]]
+        set_batch_size(self, batch_size, "batch_size", row_size=1, most=_AUTO_TEXTS)
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        questions = [self.question(mask) for mask in queries.masks.tolist()]
+        anew = self.stochastic or self.assumptions.repeating
+        scores = self._send(questions) if anew else self._recall(questions)
+        if self._waits and self.model.output_names:
+            self.labels, self._waits = Labels.choose(self.target, self.model.output_names), False
+        return self.labels.select(torch.from_numpy(scores), queries)
+
+    def question(self, present: list[bool]) -> Question:
+        """The text, or the pair of texts, with only these players."""
+        texts = [self._written(pieces, present) for pieces in self._parts]
+        return texts[0] if len(texts) == 1 else (texts[0], texts[1])
+
+    def example_name(self, example: int) -> str:
+        return self.name + self._culprit
+
+    def fingerprint(self) -> dict[str, str]:
+        return {
+            "text": digest(self.question([True] * self.n_players)),
+            "players": digest(self.players.spans),
+            "absence": digest("remove" if self.mask_token is None else "mask"),
+            "mask_token": digest(self.mask_token),
+            "target": digest(self.target if self.model.finds_outputs else self.labels.index),
+        }
+
+    def describe(self) -> Description:
+        data = {}
+        if self.paid:
+            keys = np.frombuffer(b"".join(self.paid), np.uint8).reshape(-1, _KEY_BYTES)
+            scores = np.stack(list(self.paid.values()))
+            data = {"asked": torch.tensor(keys)[None], "scores": torch.tensor(scores)[None]}
+        return Description(
+            self.players.names, self.labels.shown, data=data, notes=self.players.notes
+        )
+
+    def remember(self, earlier: Description, n_sent: int) -> None:
+        """Take over the questions of an earlier run of this game, and their scores."""
+        self.n_sent = n_sent
+        if self._waits:  # it must find them again, and has nothing to choose from until then
+            self.labels = Labels(earlier.output_names, None)
+        elif "asked" in earlier.data:
+            keys, scores = (earlier.data[name][0].cpu().numpy() for name in ("asked", "scores"))
+            self.paid = {key.tobytes(): row for key, row in zip(keys, scores, strict=True)}
+            self.answers.update(self.paid)
+
+    def _recall(self, questions: list[Question]) -> np.ndarray:
+        keys = [_key(question) for question in questions]
+        new = {key: q for key, q in zip(keys, questions, strict=True) if key not in self.answers}
+        fresh = dict(zip(new, self._send(new.values()), strict=True)) if new else {}
+        # A NaN ends the run; it is not kept, so that a resumed run can ask again.
+        finite = {key: row for key, row in fresh.items() if np.isfinite(row).all()}
+        self.paid.update(finite)
+        self.answers.update(finite)
+        return np.stack([fresh[key] if key in fresh else self.answers[key] for key in keys])
+
+    def _send(self, questions: Iterable[Question]) -> np.ndarray:
+        batch = list(questions)
+        count = len(batch)
+        try:
+            output = self.model(batch)
+        except (AttributeError, TypeError) as error:
+            error.add_note("The model is given a list of texts, and returns a score for each.")
+            raise
+        scores = output.detach().cpu().to(torch.float64, copy=True).numpy()
+        self.n_sent += count
+        if len(bad := np.argwhere(~np.isfinite(scores))):
+            self._culprit = f", when asked {batch[bad[0, 0]]!r:.120}"
+        before = next(iter(self.answers.values()), scores[0]).shape
+        if scores.shape[1:] != before:
+            raise ValueError(
+                f"the model's scores per text changed shape from {before} to {scores.shape[1:]}"
+            )
+        return scores
+
+    def _pieces(self, part: Span) -> list[tuple[str, str, int]]:
+        """(white space before it, text, player or -1) for everything in a part, then its tail."""
+        text, (cursor, stop) = self.players.text, part
+        pieces = []
+        spans = [(max(a, cursor), min(b, stop), player) for a, b, player in self.players.spans]
+        for start, end, player in [
+            *(span for span in spans if span[0] < span[1]),
+            (stop, stop, -1),
+        ]:
+            between = text[cursor:start]
+            fixed = between.strip()
+            if fixed:
+                pieces.append((between[: between.index(fixed[0])], fixed, -1))
+            pieces.append((between[len(between.rstrip()) :], text[start:end], player))
+            cursor = end
+        return pieces
+
+    def _written(self, pieces: list[tuple[str, str, int]], present: list[bool]) -> str:
+        """Absent pieces leave one gap: no double spaces, and no words run together."""
+        written = [pieces[0][0]]
+        skipped: list[str] = []
+        for gap, piece, player in pieces[:-1]:
+            if player >= 0 and not present[player]:
+                if self.mask_token is None:
+                    skipped.append(gap)
+                    continue
+                piece = self.mask_token
+            if len(written) > 1:
+                written.append(_gap(written[-1], skipped, gap, piece) if skipped else gap)
+            written.append(piece)
+            skipped = []
+        return "".join(written) + (pieces[-1][0] if len(pieces) > 1 else "")
+
+
+def _gap(left: str, skipped: list[str], own: str, right: str) -> str:
+    """What stands between two pieces that were not neighbours. Line breaks survive."""
+    gap = max([own, *skipped], key=lambda gap: gap.count("\n"))
+    if not gap and right[:1].isalnum():
+        gap = next(filter(None, skipped), " " if would_fuse(left, right) else "")
+    return gap
+
+
+def _key(question: Question) -> bytes:
+    return hashlib.blake2b(ascii(question).encode(), digest_size=_KEY_BYTES).digest()

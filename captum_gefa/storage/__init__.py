@@ -1,0 +1,1 @@
+"""Atomic files, format versions and their migrations, fingerprints, and one keyed store."""

@@ -1,0 +1,1 @@
+"""Running the explainers on a task, and scoring them."""

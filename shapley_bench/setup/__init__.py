@@ -1,0 +1,1 @@
+"""From the user's arguments to the tasks that all explainers share."""

@@ -1,0 +1,135 @@
+"""What an explainer is given: held-out inputs, one model and one game."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from captum_gefa.games.base import ModelGame
+from captum_gefa.games.table.game import TableGame
+from shapley_bench.setup.game import Game
+
+if TYPE_CHECKING:
+    from shapley_bench.datasets import Dataset
+    from shapley_bench.setup.models import BlackBox
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Inputs to explain. Every row that reaches `game`, `model` or `network` is counted.
+
+    The inputs of a task that is given to `explain` all have `n_players` players. Texts and images
+    come one at a time.
+    """
+
+    dataset: Dataset
+    #: (inputs, features) in raw units, (inputs, 3, height, width) in [0, 1], or strings.
+    inputs: Any
+    #: (inputs,) long: the class to explain, which is the one predicted. 0 for regression.
+    targets: Tensor
+    #: (rows, *input shape): an absent player takes its values from each row in turn, and the
+    #: scores are averaged. By default one row, the baseline. None for text, whose tokens go.
+    background: Tensor | None
+    #: Long, shaped like one input: the player of each element. None for text.
+    feature_mask: Tensor | None
+    #: For images, the side of a player's square. Players go row by row.
+    patch: int | None
+    #: For each input, the names of its players.
+    player_names: list[list[str]]
+    _box: BlackBox
+    #: The place of the first input among the held-out ones, for error messages.
+    _first: int = 0
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, rows: slice) -> Task:
+        parts = {name: getattr(self, name)[rows] for name in ("inputs", "targets", "player_names")}
+        return replace(self, **parts, _first=self._first + rows.indices(len(self))[0])
+
+    @property
+    def kind(self) -> str:
+        """One of "table", "image" and "text"."""
+        return self.dataset.kind
+
+    @property
+    def n_players(self) -> int:
+        """The number of players; for several texts, the largest."""
+        return max(map(len, self.player_names))
+
+    @property
+    def rows_per_query(self) -> int:
+        """The model rows that one coalition costs."""
+        return 1 if self.background is None else len(self.background)
+
+    @property
+    def scale(self) -> str:
+        """One of "logit", "probability" and "log_probability", or "value" for a regression."""
+        return self._box.scale
+
+    @property
+    def model(self) -> nn.Module:
+        """From a tensor of inputs to (rows, classes) on the game's scale. Not for text.
+
+        It has gradients only if there is a `network`.
+        """
+        return self._box.model
+
+    @property
+    def network(self) -> nn.Module | None:
+        """A copy of the torch module, if there is one, in evaluation mode: to (rows, classes)."""
+        return self._box.network
+
+    @property
+    def network_scale(self) -> str:
+        """The scale of the model's own output, and so of `network`."""
+        return self._box.own_scale
+
+    def count(self, rows: int) -> None:
+        """Report passes that go through the network's layers without calling it, as DASP's do."""
+        self._box.counter.rows += rows
+
+    def game(self, row: int | None = None) -> Game:
+        """One input's game. Without `row`, all of them as one batch for `captum_gefa.solve`."""
+        inner, targets = self._scores(row)
+
+        def read(scores: Tensor, rows: Tensor) -> Tensor:
+            picked = self._box.rescale(scores)[torch.arange(len(rows)), :, targets[rows]]
+            return picked.mean(1)
+
+        return Game(inner, read)
+
+    def per_player(self, attributions: Any) -> Tensor:
+        """Sum attributions shaped like `inputs` over each player: (inputs, players)."""
+        assert self.feature_mask is not None
+        flat = torch.as_tensor(attributions).detach().cpu().double().reshape(len(self), -1)
+        sums = flat.new_zeros(len(self), self.n_players)
+        return sums.index_add_(1, self.feature_mask.flatten(), flat)
+
+    def _probabilities(self, row: int) -> Game:
+        """One input's game with every class's probability as its output, for the curves."""
+        inner, _ = self._scores(row)
+        return Game(inner, lambda scores, _: self._box.probabilities(scores).mean(1))
+
+    def _scores(self, row: int | None) -> tuple[ModelGame, Tensor]:
+        """A game of the model's own outputs, and its examples' targets."""
+        if row is not None and not 0 <= row < len(self):
+            raise IndexError(f"row {row} is out of range for {len(self)} inputs")
+        part = self if row is None else self[row : row + 1]
+        if self.kind != "text":
+            assert self.feature_mask is not None
+            groups = self.feature_mask.numpy()
+            game = _Masking(self._box.caller, part.inputs, self.background, groups=groups)
+            game.first_row = part._first
+            return game, part.targets
+        if len(part) > 1:
+            raise ValueError("texts have different players; ask for one game at a time")
+        return self._box.text_game(part.inputs[0]), part.targets
+
+
+class _Masking(TableGame):
+    def example_name(self, example: int) -> str:
+        return f"held-out input {self.first_row + example}"
