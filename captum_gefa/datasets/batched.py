@@ -10,16 +10,14 @@ import pyarrow as pa
 import torch
 
 from captum_gefa.datasets import lines
+from captum_gefa.datasets.engine_limits import limits, n_relevant
 from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
 from captum_gefa.datasets.targets import PREDICTED, Labels
-from captum_gefa.engine import budget as budgets
-from captum_gefa.engine.estimators.controls import MOST_LEARNED
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.oracle import Oracle
-from captum_gefa.engine.run import Run
+from captum_gefa.engine.queries.checks import settle
 from captum_gefa.games.base import ModelGame
 from captum_gefa.solve import solve
 from captum_gefa.storage.fingerprints import networks
@@ -28,7 +26,6 @@ from captum_gefa.storage.fingerprints import networks
 _COSTLY_WEIGHTS, _COSTLY_ROW = 2**22, 2**14
 #: A default shard holds at most this many rows, numbers, and queries times weights.
 _SHARD_ROWS, _SHARD_NUMBERS, _SHARD_WORK = 4096, 2**22, 2**36
-_WITH_ROOM = Options(n_samples=1000)
 
 
 class Batched:
@@ -38,9 +35,11 @@ class Batched:
         self.model, self.settings = model, settings
         self.games = Games(model, settings, device, example.inputs)
         # Bad arguments are raised here, before they can pass for bad rows.
-        self._oracle = Oracle(self.games.of(example.inputs))
-        self._names = self.games.names(self._oracle.game.n_players)
-        default = budgets.total_budget(self._oracle, settings.options)
+        game = self.games.of(example.inputs)
+        self._n_players, pool = game.n_players, game.background_weights
+        self._n_references = 1 if pool is None else len(pool)
+        self._names = self.games.names(self._n_players)
+        default, self._kept_outputs, self._most_learned = limits(game, settings.options)
         self._budget = settings.options.n_samples or default
         self._row_size = math.prod(example.inputs.shape[1:])
         self._n_outputs, self._checked = 1, False
@@ -61,7 +60,7 @@ class Batched:
         if not self._checked:
             row = self._with_positions(row, None)[0]
             game = self._game(RowsGame, self.games.of(row.inputs), row)
-            Run(game, _WITH_ROOM, seed).check()
+            settle(game)
             self._checked = True
 
     def plan(self, seed: int, row: Block) -> Plan:
@@ -71,9 +70,9 @@ class Batched:
         control = self.settings.options.control_variate
         if control == "auto":
             costly = weights >= _COSTLY_WEIGHTS or self._row_size >= _COSTLY_ROW
-            few = explained * self._oracle.n_references <= MOST_LEARNED
+            few = explained * self._n_references <= self._most_learned
             control = "learned" if costly and few else "linear"
-        numbers = max(self._row_size, explained * self._oracle.game.n_players)
+        numbers = max(self._row_size, explained * self._n_players)
         work = self._most_queries(self._budget) * max(weights, 16 * self._row_size, 1)
         most = 64 if control == "learned" else _SHARD_ROWS
         size = min(most, _SHARD_NUMBERS // max(numbers, 1), max(_SHARD_WORK // work, 16))
@@ -116,12 +115,12 @@ class Batched:
         assert plan.n_samples is not None
         assert plan.n_outputs is not None
         outputs = self._most_queries(plan.n_samples) * self._n_explained(block, plan.n_outputs)
-        size = 1 if plan.control_variate == "learned" else budgets.KEPT_OUTPUTS // outputs
+        size = 1 if plan.control_variate == "learned" else self._kept_outputs // outputs
         size = max(min(size, _SHARD_ROWS, _SHARD_NUMBERS // max(self._row_size, 1)), 1)
         for start in range(0, len(block.rows), size):
             part = block.take(np.arange(start, min(start + size, len(block.rows))))
             game = self.games.of(part.inputs)
-            counts = Oracle(game).relevant.sum(1).cpu().numpy()
+            counts = n_relevant(game)
             if (counts == counts[0]).all():
                 yield part, game
                 continue
@@ -140,6 +139,6 @@ class Batched:
         return n_outputs if block.targets is None and self.settings.target is None else 1
 
     def _most_queries(self, budget: int) -> int:
-        coalitions = 2 ** min(self._oracle.game.n_players, 60) * self._oracle.n_references
+        coalitions = 2 ** min(self._n_players, 60) * self._n_references
         noisy = self.settings.stochastic or self.games.assumptions.noisy
         return budget if noisy else min(budget, coalitions)
