@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator
 from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.modules import Watch
 from captum_gefa.models.scales import scaled
+from captum_gefa.training import Loop, Position, seeded
 from quantus_metrics.arrays import as_classes, as_rows
 from quantus_metrics.classifier import Classifier, as_table, check_classes, is_distribution
 from quantus_metrics.examples import Examples, Removal
@@ -67,44 +67,46 @@ class Trainer:
 
     def __call__(self, x: Any, y: Any, seed: int) -> nn.Module:
         """A new model, in evaluation mode."""
-        inputs = as_rows("x", x)
+        inputs, seed = as_rows("x", x), whole_number("seed", seed, minimum=0)
         classes = as_classes("y", y, len(inputs))
         with torch.no_grad():  # or TorchScript's copies would hang on the originals' graph
             network = copy.deepcopy(self.network)
         if any(weight.dtype == torch.float16 for weight in network.parameters()):
             network.float()  # Adam's moments underflow in half precision
-        with _seeded(seed, next(network.parameters()).device), torch.enable_grad():
+        with seeded(seed, next(network.parameters()).device):
             if not self.pretrained:
                 _draw_weights(network)
             if not self.pretrained or not any(p.requires_grad for p in network.parameters()):
                 for weight in network.parameters():
                     weight.requires_grad_()
-            self._fit(network, _Loss(network, inputs, classes), torch.randperm(len(inputs)))
-        network.zero_grad()
-        return network.eval()
+            self._fit(network, _Loss(network, inputs, classes), torch.randperm(len(inputs)), seed)
+        return network
 
-    def _fit(self, network: nn.Module, loss: "_Loss", rows: Tensor) -> None:
+    def _fit(self, network: nn.Module, loss: "_Loss", rows: Tensor, seed: int) -> None:
         validation, training = self._split(rows)
         # Even batches, since batch norm cannot take a last one of a single row.
         n_batches = max(min(math.ceil(len(training) / self.batch_size), len(training) // 2), 1)
         epochs = self.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / n_batches))
-        optimiser = torch.optim.AdamW(network.parameters(), self._rate(network))
-        steps = epochs * n_batches
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _pace(step, steps))
-        least, best = math.inf, None
-        for _ in range(epochs):
-            network.train()
-            for batch in training[torch.randperm(len(training))].tensor_split(n_batches):
-                optimiser.zero_grad()
-                loss(batch).mean().backward()
-                nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-                optimiser.step()
-                schedule.step()
-            network.eval()
-            if len(validation) and (found := loss.total(validation, self.batch_size)) < least:
-                least, best = found, copy.deepcopy(network.state_dict())
-        if best is not None:
-            network.load_state_dict(best)
+        rate = self._rate(network)
+
+        def batches(_: int) -> Generator[Tensor, None, None]:
+            yield from training[torch.randperm(len(training))].tensor_split(n_batches)
+
+        def validation_loss() -> float:
+            return float(torch.cat([*map(loss, validation.split(self.batch_size))]).sum())
+
+        Loop(
+            network,
+            batches,
+            lambda batch, _: loss(batch).mean(),
+            lambda at: rate * _pace(at.total_steps, epochs * n_batches),
+            epochs=epochs,
+            seed=seed,
+            validation_loss=validation_loss if len(validation) else None,
+            weight_decay=0.01,
+            clip=1.0,
+            at=Position(history=[math.inf]),  # the untrained network is never the best
+        ).run()
 
     def _split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The rows that choose the epoch, and those to train on."""
@@ -145,10 +147,6 @@ class _Loss:
         classes = self.classes[rows, None].to(scores.device)
         return -scaled(scores, "log_probability").gather(1, classes)
 
-    @torch.no_grad()
-    def total(self, rows: Tensor, batch_size: int) -> float:
-        return float(torch.cat([self(batch) for batch in rows.split(batch_size)]).sum())
-
     def _scores(self, rows: Tensor) -> Tensor:
         keywords = row_keywords(self.examples, rows, self.classifier)
         return as_table(self.classifier(self.examples.inputs[rows], **keywords))
@@ -156,18 +154,6 @@ class _Loss:
 
 def _pace(step: int, steps: int) -> float:
     return min((step + 1) / math.ceil(steps / 10), (1 + math.cos(math.pi * step / steps)) / 2)
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Layers draw weights and dropout from the global generators, so those are borrowed."""
-    others = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(others, device_type=device.type if others else "cuda"):
-        torch.default_generator.manual_seed(whole_number("seed", seed, minimum=0))
-        for other in others:
-            state = torch.Generator(other).manual_seed(seed).get_state()
-            getattr(torch, other.type).set_rng_state(state, other)
-        yield
 
 
 @torch.no_grad()

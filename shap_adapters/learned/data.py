@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models.containers import is_series, settled
 from captum_gefa.storage.fingerprints import digest
+from captum_gefa.training import seeded
 from shap_adapters.learned.rows import Codec
 
 #: Validation rows are held in memory; a larger set is sampled down to these.
@@ -52,14 +53,14 @@ class Data:
             else:
                 self.validation = held_in_memory("validation", validation, codec, seed)
 
-    def steps(self, batch_size: int) -> int | None:
-        """Batches in one pass, if that is known."""
-        if self.loader is None:
-            return math.ceil(len(self.numbers) / batch_size)
+    def steps(self, batch_size: int, min_steps: int = 1) -> int | None:
+        """Batches in an epoch, if that is known."""
+        starts = range(0, len(self.numbers), batch_size) if self.loader is None else self.loader
         try:
-            return len(self.loader)
+            once = len(starts)
         except TypeError:
             return None
+        return once and once * max(math.ceil(min_steps / once), 1)
 
     def epoch(self, batch_size: int, min_steps: int, seed: int) -> Generator[Batch, None, None]:
         """Whole passes, until there have been `min_steps` batches."""
@@ -68,7 +69,8 @@ class Data:
             before = steps
             for batch in self._one_pass(batch_size, derive(seed, steps)):
                 steps += 1
-                yield batch
+                # Batch norm cannot train on a lone row.
+                yield batch if len(batch.rows) > 1 else Batch(torch.cat([batch.rows] * 2))
             if steps == before:
                 raise ValueError("data has no rows to train on")
 
@@ -95,23 +97,6 @@ class Data:
         order = torch.randperm(len(self.numbers), generator=torch.Generator().manual_seed(seed))
         for numbers in self.numbers[order].tensor_split(self.steps(batch_size) or 1):
             yield Batch(self.rows[numbers], numbers)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed torch's global generators, which layers and loaders draw from, and put them back."""
-    kind = "cpu" if device is None else device.type
-    with torch.random.fork_rng([] if kind == "cpu" else [device], device_type=kind):
-        reseed(seed, device)
-        yield
-
-
-def reseed(seed: int, device: torch.device | None) -> None:
-    """Within `seeded`: start the CPU's and the device's generators afresh."""
-    torch.default_generator.manual_seed(seed)
-    if device is not None and device.type != "cpu":
-        state = torch.Generator(device).manual_seed(seed).get_state()
-        torch.get_device_module(device).set_rng_state(state, device)
 
 
 def first_rows(data: Any) -> Any:

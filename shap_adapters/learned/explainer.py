@@ -141,9 +141,7 @@ class LearnedExplainer(CaptumFace, ABC):
         )
         scale = torch.ones(len(removal.base))
         with borrowing():
-            trained.measure(
-                ExplainerObjective(trained.network, removal, recipe, scale, rows, 0, seed)
-            )
+            trained.measure(ExplainerObjective(trained.network, removal, recipe, scale, rows, seed))
         return trained.relative_error or 0.0
 
     def check(

@@ -16,8 +16,8 @@ from captum_gefa.games.image.models import class_names
 from captum_gefa.games.table.players import Players
 from captum_gefa.storage.files import PathLike, read_tree, write_tree
 from captum_gefa.storage.fingerprints import digest
-from shap_adapters.learned.data import Data, seeded
-from shap_adapters.learned.loop import Trainer
+from captum_gefa.training import seeded
+from shap_adapters.learned.data import Data
 from shap_adapters.learned.objectives import ExplainerObjective, SurrogateObjective
 from shap_adapters.learned.recipes import PRESETS, Recipe
 from shap_adapters.learned.removal import MarginalRemoval, Removal, SurrogateRemoval
@@ -185,10 +185,9 @@ def fit(
 
     def train(name: str, kind: Any, network: nn.Module, recipe: Recipe, centre: Tensor) -> Any:
         scale, own = sample.scale(centre), derive(seed, name)
-        objective = kind(network, removal, recipe, scale, data.validation, len(data.rows), own)
-        trainer = Trainer(objective, data, derive(own, "steps"), checkpoint.file(name))
-        history[name] = trainer.run(name.capitalize(), show_progress)
-        network.requires_grad_(False)
+        objective = kind(network, removal, recipe, scale, data.validation, own)
+        path = checkpoint.file(name)
+        history[name] = objective.minimise(data, path, name.capitalize(), show_progress)
         return objective
 
     if isinstance(removal, SurrogateRemoval):

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,8 +13,9 @@ from torch.nn import functional
 
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.training import Loop
 from shap_adapters.learned.black_box import linked
-from shap_adapters.learned.data import Batch
+from shap_adapters.learned.data import Batch, Data
 from shap_adapters.learned.recipes import Recipe
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.sampling import kernel_pairs, squared_error, uniform_masks
@@ -33,53 +36,47 @@ def normalised(values: Tensor, total: Tensor, normalisation: str) -> Tensor:
     return values
 
 
-class Cache:
-    """What is the same for a row in every epoch, such as the model's output, by row number."""
-
-    def __init__(self, n_rows: int) -> None:
-        self.n_rows = n_rows
-        #: Per name: the table, and which of its rows are filled.
-        self.tables: dict[str, list[Tensor]] = {}
-
-    def get(self, name: str, numbers: Tensor | None, compute: Callable[[], Tensor]) -> Tensor:
-        """The float32 entries of these rows, on the CPU if they were kept."""
-        entry = self.tables.get(name)
-        if numbers is not None and entry is not None and entry[1][numbers].all():
-            return entry[0][numbers]
-        with torch.no_grad():
-            fresh = compute().float()
-        if numbers is not None and self.n_rows * fresh[0].numel() <= MAX_CACHED:
-            if entry is None:
-                table = torch.zeros(self.n_rows, *fresh.shape[1:], dtype=fresh.dtype)
-                entry = self.tables[name] = [table, torch.zeros(self.n_rows, dtype=torch.bool)]
-            entry[0][numbers] = fresh.cpu()
-            entry[1][numbers] = True
-        return fresh
-
-
+@dataclass
 class Objective(ABC):
     """A network's loss on random coalitions, and on fixed ones for validation."""
 
-    def __init__(
-        self,
-        network: nn.Module,
-        removal: Removal,
-        recipe: Recipe,
-        scale: Tensor,
-        validation: Tensor,
-        n_rows: int,
-        seed: int,
-    ) -> None:
-        self.network, self.removal, self.recipe = network, removal, recipe
-        self.device, self.validation, self.seed = removal.device, validation, seed
-        #: (outputs,): the typical size of an output's change, which losses are measured in.
-        self.scale = scale.to(self.device, torch.float32)
-        self.cache, self._validation_cache = Cache(n_rows), Cache(len(validation))
-        self.low_precision = _low_precision(self.device, recipe.mixed_precision)
+    network: nn.Module
+    removal: Removal
+    recipe: Recipe
+    #: (outputs,): the typical size of an output's change, which losses are measured in.
+    scale: Tensor
+    validation: Tensor
+    seed: int
 
-    @property
-    def caches(self) -> list[Cache]:
-        return [self.cache, self._validation_cache]
+    def __post_init__(self) -> None:
+        self.device, self._n_rows = self.removal.device, 0
+        self.scale = self.scale.to(self.device, torch.float32)
+        self.low_precision = _low_precision(self.device, self.recipe.mixed_precision)
+        #: For training and for validation, by name: a table, and which of its rows are filled.
+        self._caches: list[dict[str, list[Tensor]]] = [{}, {}]
+
+    def minimise(self, data: Data, path: Path | None, label: str, shown: bool) -> list[float]:
+        """Train the network and freeze it. Returns the validation losses."""
+        recipe, seed, self._n_rows = self.recipe, derive(self.seed, "steps"), len(data.rows)
+        steps = data.steps(recipe.batch_size, recipe.min_steps)
+        loop = Loop(
+            self.network,
+            lambda epoch: data.epoch(recipe.batch_size, recipe.min_steps, derive(seed, epoch)),
+            lambda batch, rng: self.losses(batch, rng, True).mean(),
+            lambda at: recipe.rate(at, steps),
+            epochs=recipe.epochs,
+            seed=seed,
+            validation_loss=self.validation_loss,
+            patience=recipe.patience,
+            weight_decay=recipe.weight_decay,
+            clip=recipe.clip,
+            half=self.low_precision == torch.float16,
+            checkpoint=path,
+            caches=self._caches,
+        )
+        loop.run(label, steps, shown)
+        self.network.requires_grad_(False)
+        return loop.at.history
 
     @abstractmethod
     def losses(self, batch: Batch, rng: torch.Generator, training: bool) -> Tensor:
@@ -87,8 +84,7 @@ class Objective(ABC):
 
     def validation_loss(self) -> float:
         """The mean loss on the validation rows, with the same coalitions every time."""
-        with torch.no_grad():
-            losses = [self.losses(batch, rng, False) for batch, rng in self._validation_batches()]
+        losses = [self.losses(batch, rng, False) for batch, rng in self._validation_batches()]
         return float(torch.cat(losses).mean())
 
     def _validation_batches(self) -> Iterator[tuple[Batch, torch.Generator]]:
@@ -103,8 +99,20 @@ class Objective(ABC):
     def _cached(
         self, name: str, batch: Batch, training: bool, compute: Callable[[], Tensor]
     ) -> Tensor:
-        cache = self.cache if training else self._validation_cache
-        return cache.get(name, batch.numbers, compute).to(self.device)
+        """What is the same for a row in every epoch, such as the model's output, in float32."""
+        cache, numbers = self._caches[not training], batch.numbers
+        n_rows = self._n_rows if training else len(self.validation)
+        if numbers is not None and name in cache and cache[name][1][numbers].all():
+            return cache[name][0][numbers].to(self.device)
+        with torch.no_grad():
+            fresh = compute().float()
+        if numbers is not None and n_rows * fresh[0].numel() <= MAX_CACHED:
+            if name not in cache:
+                table = torch.zeros(n_rows, *fresh.shape[1:], dtype=fresh.dtype)
+                cache[name] = [table, torch.zeros(n_rows, dtype=torch.bool)]
+            cache[name][0][numbers] = fresh.cpu()
+            cache[name][1][numbers] = True
+        return fresh.to(self.device)
 
     def _autocast(self) -> AbstractContextManager[Any]:
         if self.low_precision is None:

@@ -7,8 +7,10 @@ from numbers import Real
 from typing import Any
 
 from captum_gefa.engine.options import one_of, whole_number
+from captum_gefa.training import Position
 
 NORMALISATIONS = ("additive", "multiplicative", "none")
+_LEAST_RATE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,16 @@ class Recipe:
             raise TypeError(f"guided must be True or False, not {self.guided!r}")
         if self.mixed_precision not in (None, True, False):
             raise TypeError(f"mixed_precision must be a bool or None, not {self.mixed_precision!r}")
+
+    def rate(self, at: Position, steps: int | None) -> float:
+        """The learning rate. `steps` is an epoch's, if that is known."""
+        rate = self.learning_rate
+        if self.schedule == "cosine":
+            done = (at.epoch + (min(at.step / steps, 1) if steps else 0)) / self.epochs
+            rate *= (1 + math.cos(math.pi * done)) / 2
+        else:
+            rate = max(rate / 2**at.halvings, min(rate, _LEAST_RATE))
+        return rate * min((at.total_steps + 1) / max(self.warmup_steps, 1), 1)
 
     def stated(self) -> dict[str, Any]:
         """The fields that are not at their defaults: a new field leaves old checkpoints valid."""

@@ -1,17 +1,21 @@
 """BONES's black box for tables."""
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Generator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from captum_gefa.engine.options import whole_number
-from shapley_bench.black_boxes.training import Trainer
+from captum_gefa.training import Loop
 from shapley_bench.datasets import Dataset
 
-WIDTH = 64
+WIDTH, BATCH, RATE = 64, 32, 1e-3
+#: Rows whose dropout masks are drawn together.
+_BLOCK = 128 * BATCH
 
 
 def mlp(dataset: Dataset, *, seed: int = 0, epochs: int = 50) -> nn.Sequential:
@@ -40,15 +44,15 @@ def mlp(dataset: Dataset, *, seed: int = 0, epochs: int = 50) -> nn.Sequential:
     y, classes = dataset.train.y.numpy(), dataset.class_names
     if classes is None:
         y, y_mean, y_factor = _standardised(y[:, None])
-    trainer = Trainer([x.shape[1], WIDTH, WIDTH, 1 if classes is None else len(classes)], random)
-    for _ in range(epochs):
-        trainer.epoch(x, y)
-    layers = [(weight.T.astype(float), bias.astype(float)) for weight, bias in trainer.layers]
+    n_outputs = 1 if classes is None else len(classes)
+    with torch.inference_mode(False):
+        trained = _trained(torch.tensor(x), torch.tensor(y), n_outputs, epochs, random)
+    layers = [[own.detach().double().numpy() for own in layer.parameters()] for layer in trained]
     weight, bias = layers[0]
-    layers[0] = weight * factor, bias - weight @ (factor * mean)
+    layers[0] = [weight * factor, bias - weight @ (factor * mean)]
     if classes is None:
         (weight, bias), spread = layers[-1], 1 / y_factor[0] if y_factor[0] else 0
-        layers[-1] = weight * spread, bias * spread + y_mean
+        layers[-1] = [weight * spread, bias * spread + y_mean]
     return stacked([[torch.tensor(own, dtype=torch.float32) for own in pair] for pair in layers])
 
 
@@ -63,6 +67,31 @@ def linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
     layer.load_state_dict({"weight": weight.contiguous(), "bias": bias}, assign=True)
     return layer
+
+
+def _trained(
+    x: Tensor, y: Tensor, n_outputs: int, epochs: int, random: np.random.Generator
+) -> nn.ModuleList:
+    """The linear layers, from Glorot's uniform weights."""
+    layers = nn.ModuleList()
+    for shape in itertools.pairwise([x.shape[1], WIDTH, WIDTH, n_outputs]):
+        weight = torch.tensor(random.uniform(-1, 1, shape).T * math.sqrt(6 / sum(shape))).float()
+        layers.append(linear(weight, weight.new_zeros(shape[1])))
+    criterion = functional.mse_loss if y.is_floating_point() else functional.cross_entropy
+
+    def batches(_: int) -> Generator[tuple[Tensor, ...], None, None]:
+        for rows in torch.tensor(random.permutation(len(x))).split(_BLOCK):
+            masks = 2 * torch.tensor(random.integers(0, 2, (2, len(rows), WIDTH), bool)).float()
+            yield from zip(*(own.split(BATCH) for own in (x[rows], y[rows], *masks)), strict=True)
+
+    def loss(batch: tuple[Tensor, ...], _: torch.Generator) -> Tensor:
+        hidden, labels, *masks = batch
+        for layer, mask in zip(layers, masks, strict=False):
+            hidden = layer(hidden).relu() * mask
+        return criterion(layers[-1](hidden), labels)
+
+    Loop(layers, batches, loss, lambda _: RATE, epochs=epochs, seed=0).run()
+    return layers
 
 
 def _standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,9 +8,9 @@ import torch
 from scipy.stats import norm
 from torch import nn
 
+from captum_gefa.training import seeded
 from shap_adapters.classical import dasp, propagation
 from shap_adapters.classical.moments import rule_for
-from shap_adapters.learned.data import seeded
 from tests.reference import exact_shapley, relative_error
 
 PATCHES = torch.arange(4).view(2, 2).repeat_interleave(4, 0).repeat_interleave(4, 1)

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
 
+from captum_gefa import training
 from shap_adapters import FastSHAP, ViTShapley
-from shap_adapters.learned import loop, objectives
+from shap_adapters.learned import objectives
 from shap_adapters.learned.data import Data
 from shap_adapters.learned.rows import Codec
 from tests.learned.helpers import BRIEF, QUIET, SHORT, Counted, built, classifier, normal, tiny_vit
@@ -91,7 +92,7 @@ def test_an_interrupted_run_goes_on_to_the_same_network(source, tmp_path, monkey
 
 def test_checkpoints_are_written_while_training_runs(tmp_path, monkeypatch):
     """A process that is killed has no chance to save."""
-    monkeypatch.setattr(loop, "SAVE_EVERY", 0.0)
+    monkeypatch.setattr(training, "SAVE_EVERY", 0.0)
     seen = []
 
     def model(rows):

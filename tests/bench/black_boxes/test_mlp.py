@@ -1,48 +1,23 @@
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
 
+from shapley_bench import black_boxes
 from shapley_bench.black_boxes import mlp
-from shapley_bench.black_boxes.training import Trainer
 from shapley_bench.datasets import load
 
 
-@pytest.mark.parametrize("regression", [False, True])
-def test_steps_are_those_of_autograd_and_torchs_adam(regression):
-    draws = np.random.default_rng(0)
-    trainer = Trainer([5, 8, 8, 1 if regression else 3], draws)
-    layers = [[torch.tensor(own, requires_grad=True) for own in pair] for pair in trainer.layers]
-    adam = torch.optim.Adam([own for pair in layers for own in pair])
-    for rows in [32] * 30 + [7]:
-        x = draws.normal(size=(rows, 5)).astype(np.float32)
-        y = x[:, :1] ** 2 if regression else draws.integers(0, 3, rows)
-        masks = [trainer._dropout(rows, 8) for _ in range(2)]
-        trainer.step(x, y, masks)
-        hidden = torch.tensor(x)
-        for (weight, bias), mask in zip(layers, masks, strict=False):
-            hidden = (hidden @ weight + bias).relu() * torch.tensor(mask)
-        loss = functional.mse_loss if regression else functional.cross_entropy
-        adam.zero_grad()
-        loss(hidden @ layers[2][0] + layers[2][1], torch.tensor(y)).backward()
-        adam.step()
-    wanted = torch.cat([own.detach().flatten() for pair in layers for own in pair])
-    np.testing.assert_allclose(trainer.weights, wanted, atol=2e-6)
-
-
-def test_an_epoch_shows_every_row_once_with_half_the_units(monkeypatch):
-    trainer, seen = Trainer([1, 64, 64, 2], np.random.default_rng(0)), []
-    monkeypatch.setattr(trainer, "step", lambda *batch: seen.append(batch))
-    trainer.epoch(np.arange(5000.0)[:, None], np.arange(5000))
-    assert [len(y) for _, y, _ in seen] == [32] * 156 + [8]
-    assert all((x[:, 0] == y).all() for x, y, _ in seen)
-    assert sorted(np.concatenate([y for _, y, _ in seen])) == list(range(5000))
-    masks = np.concatenate([mask for *_, own in seen for mask in own])
-    assert set(np.unique(masks)) == {0, 2}
-    assert masks.mean() == pytest.approx(1, abs=0.01)
+def test_it_is_the_model_that_gradients_written_out_in_numpy_gave():
+    """Release 0.1.0 trained it so, and the benchmark's published figures rest on it."""
+    saved = black_boxes.load(Path(__file__).parent / "monks_v1.safetensors")
+    dataset = load("monks")
+    with torch.inference_mode():
+        model = mlp(dataset, epochs=5)
+    torch.testing.assert_close(model(dataset.test.x), saved(dataset.test.x), atol=1e-3, rtol=0)
 
 
 def test_it_is_plain_seeded_and_leaves_the_global_generators_alone():

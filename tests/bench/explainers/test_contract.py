@@ -10,7 +10,7 @@ import timm
 import torch
 from torch import nn
 
-from shap_adapters.learned.data import seeded
+from captum_gefa.training import seeded
 from shapley_bench import explainers
 from shapley_bench.datasets import Dataset, Split
 from shapley_bench.explainers import gradients, learned

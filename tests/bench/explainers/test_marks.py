@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from shap_adapters.learned.data import seeded
+from captum_gefa.training import seeded
 from shapley_bench import datasets, explainers
 from shapley_bench.setup.tasks import make_task
 

@@ -2,7 +2,10 @@
 
 import csv
 import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,13 +14,14 @@ import torch
 import transformers
 
 from captum_gefa import explain_text
+from captum_gefa.training import Loop
 from shapley_bench.datasets import Split
 from shapley_bench.paper import main, text, text_causes, text_model
 from shapley_bench.paper.job import Job
 from shapley_bench.paper.text_methods import METHODS
 from shapley_bench.paper.text_review import Counted, Review
 from tests.reference import exact_shapley
-from tests.text_models import build, classifier
+from tests.text_models import WORDS, build, classifier, wordpiece
 
 TEXT = "the film was not good , but i like it"
 REVIEWS = ["good", TEXT, "very " * 30, "a dull plot but great acting !", "it is bad , very bad ."]
@@ -196,26 +200,54 @@ def fine_tuned(folder, output, device="cpu", epochs=12):
 
 def test_fine_tuning_learns_and_goes_on_after_a_kill(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(text_model, "RATE", 2e-2)
-    monkeypatch.setattr(text_model, "CHECKPOINT_STEPS", 5)
     before = torch.get_rng_state()
     model, tokenizer, train = fine_tuned(folder, tmp_path / "whole")
     assert torch.equal(before, torch.get_rng_state())
     assert torch.equal(model(**tokenizer(train.x, return_tensors="pt")).logits.argmax(1), train.y)
-    steps, step = [], text_model._FineTuning._step
+    steps, step = [], Loop._step
 
     def killed(*given):
         steps.append(step(*given))
         if len(steps) == 13:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(text_model._FineTuning, "_step", killed)
+    monkeypatch.setattr(Loop, "_step", killed)
     with pytest.raises(KeyboardInterrupt):
         fine_tuned(folder, tmp_path / "parts")
     for _ in range(2):
         resumed = fine_tuned(folder, tmp_path / "parts")[0]
         torch.testing.assert_close(resumed.state_dict(), model.state_dict(), atol=0, rtol=0)
-        assert len(steps) == 13 + (24 - 10)
-    assert not list((tmp_path / "parts").rglob("fine-tuning*"))
+        assert len(steps) == 24
+    assert not list((tmp_path / "parts").rglob("training*"))
+
+
+def tuned_without_dropout(output, earlier=None):
+    """A BERT of width 4, whose start owes nothing to a generator."""
+    sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 2}
+    sizes |= {"num_hidden_layers": 1, "max_position_embeddings": 8, "vocab_size": 33}
+    rates = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes, **rates))
+    for weight in model.parameters():
+        weight.data = torch.arange(1.0, weight.numel() + 1).square().sin().view_as(weight)
+    for part in (model, wordpiece()):
+        part.save_pretrained(output / "base")
+    settings = replace(text.PRESETS["paper"], model=str(output / "base"), epochs=3)
+    job = Job("text", settings, output, "cpu")
+    if earlier is not None:
+        shutil.copytree(earlier, output / "records", dirs_exist_ok=True)
+    texts = [f"{WORDS[i % 19]} {('bad', 'good')[i % 3 > 0]}" for i in range(80)]
+    return text_model.load_classifier(job, Split(texts, (torch.arange(80) % 3 > 0).long()))[0]
+
+
+def test_fine_tuning_of_version_1_still_resumes(tmp_path, monkeypatch):
+    """It was killed after 4 of 9 steps, within the second epoch."""
+    monkeypatch.setattr(text_model, "RATE", 2e-2)
+    whole = tuned_without_dropout(tmp_path / "whole")
+    with mock.patch.object(Loop, "_step", autospec=True, side_effect=Loop._step) as step:
+        resumed = tuned_without_dropout(tmp_path / "old", Path(__file__).parent / "fine-tuning-v1")
+    assert step.call_count == 5
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=1e-3, rtol=0)
+    assert not list((tmp_path / "old").rglob("fine-tuning*"))
 
 
 def test_the_paper_preset_runs_from_the_publishers_files(folder, tmp_path):
