@@ -79,6 +79,9 @@ class Answer:
         stochastic: bool | None = None,
     ) -> None:
         self.trained, self.rows, self.batch_size = trained, rows, batch_size
+        # Resuming asks the game's own questions again, which reach the model or the surrogate.
+        unasked = resume is None or isinstance(trained.removal, SurrogateRemoval)
+        self.n_probes = trained.check_model() if unasked else 0
         self.removal = removal = trained.removal.declared(stochastic)
         earlier = (
             resume._parts[0].description.data.get(_FULL) if isinstance(resume, Result) else None
@@ -107,6 +110,7 @@ class Answer:
             converged=no.clone(),
             _parts=(Part(n_rows, values.shape[-1], self.description),),
             kind="predicted",
+            n_background_queries=self.n_probes,
         )
 
     def sampled(self, sampling: Sampling, with_prior: bool) -> Result:
@@ -118,7 +122,8 @@ class Answer:
             game.prior = Estimate(*(own.to(game.device) for own in flat))
         result = solve(game, sampling.options(game), sampling.resume)
         # The whole row was one model row, even where other queries are a background's worth.
-        return replace(result, n_queries=result.n_queries - (game.rows_per_query - 1))
+        result = replace(result, n_queries=result.n_queries - (game.rows_per_query - 1))
+        return replace(result, n_background_queries=result.n_background_queries + self.n_probes)
 
     def picked(self, tensor: Tensor) -> Tensor:
         """The chosen outputs of (rows, outputs, ...)."""

@@ -1,11 +1,13 @@
 """The user's model on encoded rows, and the link from its outputs to the explained ones."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.queries.asking import same_shape
+from captum_gefa.games.image.models import class_names
 from captum_gefa.models import Model
 from captum_gefa.models.modules import device_of
 from captum_gefa.models.scales import scaled
@@ -60,6 +62,14 @@ class BlackBox:
     def source(self) -> object:
         """What the user passed."""
         return self.model and self.model.source
+
+    @property
+    def names(self) -> list[str] | None:
+        """A classifier's classes, where the model knows them."""
+        if self.model is None:
+            return None
+        names = self.model.output_names or class_names(self.model.source, None)
+        return names if names and len(names) == math.prod(self.output_shape or ()) else None
 
     def __call__(self, rows: Tensor) -> Tensor:
         assert self.model is not None

@@ -192,7 +192,7 @@ def _check_game(
         (groups,) = check_feature_mask(feature_mask, (rows,))
         if not (groups.cpu().unique(return_inverse=True)[1] == removal.groups).all():
             raise ValueError(
-                f"feature_mask must have the {removal.n_players} groups of training, in their "
+                f"feature_mask must have the {removal.players.count} groups of training, in their "
                 "order; leave it out, or train another explainer with groups="
             )
 

@@ -1,7 +1,6 @@
 """What FastSHAP and ViT-Shapley share: training, saving, checking, refining and SHAP's calls."""
 
 import importlib
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +28,7 @@ from shap_adapters.learned.captum_face import CaptumFace, like_inputs, refined, 
 from shap_adapters.learned.checking import POOR_ERROR, Check, compare
 from shap_adapters.learned.data import Data, first_rows, held_in_memory
 from shap_adapters.learned.objectives import ExplainerObjective
+from shap_adapters.learned.probes import Probes
 from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
@@ -141,6 +141,9 @@ class LearnedExplainer(CaptumFace, ABC):
         )
         scale = torch.ones(len(removal.base))
         with borrowing():
+            trained.check_model(everything=True)
+            if removal.box.model is not None and not (trained.probes and trained.probes.made_up):
+                trained.probes = Probes.log(removal, rows[:256])
             trained.measure(ExplainerObjective(trained.network, removal, recipe, scale, rows, seed))
         return trained.relative_error or 0.0
 
@@ -210,18 +213,13 @@ class LearnedExplainer(CaptumFace, ABC):
         """
         if main_effects:
             raise ValueError("main_effects is not supported: the network gives Shapley values only")
-        face, start = _shap_face(), time.perf_counter()
-        self.result = face.explained(self._trained, X, "max_evals", options, error_bounds)
-        return face.explanation(self.result, X, error_bounds, start)
+        self.result, explanation = _shap_face().explanation(self._trained, X, error_bounds, options)
+        return explanation
 
     def shap_values(self, X: Any, nsamples: int | str | None = None, **options: Any) -> Any:
         """The values alone, as `GEFAExplainer.shap_values` gives them. `nsamples` refines them."""
-        face = _shap_face()
-        rows, single = face.as_batch(self._trained, X)
-        self.result = face.explained(
-            self._trained, rows, "nsamples", {**options, "nsamples": nsamples}
-        )
-        return face.values_of(self.result, single)
+        self.result, values = _shap_face().shap_values(self._trained, X, nsamples, options)
+        return values
 
     @property
     def expected_value(self) -> Any:
@@ -231,7 +229,7 @@ class LearnedExplainer(CaptumFace, ABC):
         return base.numpy().copy() if removal.box.output_shape else float(base)
 
     def save(self, path: PathLike) -> None:
-        """Write one safetensors file, atomically. It holds any background rows, but no model."""
+        """Write one safetensors file, atomically. It holds any background rows, but no others."""
         storage.save(self._trained, self.get_name(), path)
 
     @classmethod
@@ -250,7 +248,8 @@ class LearnedExplainer(CaptumFace, ABC):
         ----------
         path : path
         model : optional
-            Needed for a baseline or marginal game. With a surrogate, only `check` uses it.
+            Needed for a baseline or marginal game. One that answers otherwise than in training is
+            refused.
         device : optional
             By default the model's, or the CPU.
         network, surrogate : Module, optional
@@ -273,7 +272,7 @@ class LearnedExplainer(CaptumFace, ABC):
             return f"{self.get_name()}(not trained)"
         removal = self._state.removal
         return (
-            f"{self.get_name()}({removal.name} game, {removal.n_players} players, "
+            f"{self.get_name()}({removal.name} game, {removal.players.count} players, "
             f"{len(removal.base)} outputs, link={removal.link!r})"
         )
 

@@ -16,7 +16,7 @@ from shap_adapters.learned.black_box import LINKS, BlackBox, model_of
 from shap_adapters.learned.data import first_rows
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
 from shap_adapters.learned.fastshap_builders import ImageBuilder, TableBuilder
-from shap_adapters.learned.fitting import MAX_PLAYERS, Builder, output_names
+from shap_adapters.learned.fitting import MAX_PLAYERS, Builder
 from shap_adapters.learned.recipes import NORMALISATIONS
 from shap_adapters.learned.reference_files import read_module
 from shap_adapters.learned.reference_modules import ReferenceExplainer, ReferenceSurrogate
@@ -77,12 +77,12 @@ class FastSHAP(LearnedExplainer):
 
     def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[Builder, Removal]:
         groups, body = choices.pop("groups"), choices.pop("surrogate")
-        removal, players = _game(self.forward_func, rows, validation, groups, **choices)
+        removal = _game(self.forward_func, rows, validation, groups, **choices)
         if _is_image(removal.box.codec.shape, groups):
-            return ImageBuilder(players, body), removal
+            return ImageBuilder(removal, body), removal
         if body is not None:
             raise ValueError("surrogate: a module to start from is for images only")
-        return TableBuilder(players), removal
+        return TableBuilder(), removal
 
     @classmethod
     def from_reference(
@@ -131,7 +131,7 @@ class FastSHAP(LearnedExplainer):
         example = Codec.of(rows).encode("data", rows)[:2].to(own, torch.float32)
         if example.ndim == 4 and groups is None:
             groups = _superpixels(body(example), example)
-        removal, players = _game(model, rows, None, groups, link, own, background, baselines)
+        removal = _game(model, rows, None, groups, link, own, background, baselines)
         if isinstance(removal, SurrogateRemoval):
             mask = removal.groups[0, :1] if example.ndim == 4 else removal.groups[0]
             wrapped = ReferenceSurrogate(
@@ -139,15 +139,11 @@ class FastSHAP(LearnedExplainer):
             )
             wrapped.groups.copy_(mask)
             removal.surrogate, removal.surrogate_link = wrapped.to(own).eval(), link
-        removal.start(removal.box.codec.encode("data", rows))
-        if removal.box.output_shape is None:
-            removal.adopt_outputs(example)
-        explainer = ReferenceExplainer(len(removal.base), players.count, body).eval()
+        removal.start(rows := removal.box.codec.encode("data", rows))
+        explainer = ReferenceExplainer(len(removal.base), removal.players.count, body).eval()
+        trained = Trained.imported(removal, explainer, normalisation, rows)
         explainer(example)  # checks its shape
-        is_image = example.ndim == 4
-        return cls._of(
-            Trained(removal, explainer, players, normalisation, is_image, output_names(removal))
-        )
+        return cls._of(trained)
 
 
 def _one_game(**given: Any) -> None:
@@ -168,7 +164,7 @@ def _game(
     device: torch.device,
     background: Any,
     baselines: Any,
-) -> tuple[Removal, Players]:
+) -> Removal:
     weights = None
     if type(background).__module__.partition(".")[0] == "shap":
         from shap_adapters.backgrounds import background_of
@@ -177,15 +173,13 @@ def _game(
             raise TypeError("background must be a table of rows; give any groups as groups=")
         background, weights = table.rows, table.weights
     codec = Codec.of(rows, (validation, background, named_row(baselines)))
-    players = _players(groups, codec)
-    mask = torch.tensor(players.of_element).view(1, *codec.shape)
-    shared = (BlackBox(model_of(model), codec), link, mask, device)
+    shared = (BlackBox(model_of(model), codec), link, _players(groups, codec), device)
     if background is not None:
         pool = codec.encode_reference("background", background)
-        return MarginalRemoval(*shared, pool, _weights(weights, len(pool))), players
+        return MarginalRemoval(*shared, pool, _weights(weights, len(pool)))
     if baselines is not None:
-        return BaselineRemoval(*shared, codec.encode_one("baselines", baselines)), players
-    return SurrogateRemoval(*shared), players
+        return BaselineRemoval(*shared, codec.encode_one("baselines", baselines))
+    return SurrogateRemoval(*shared)
 
 
 def _players(groups: Any, codec: Codec) -> Players:

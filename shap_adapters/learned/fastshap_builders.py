@@ -7,20 +7,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from captum_gefa.games.table.players import Players
 from shap_adapters.learned import networks, unet
 from shap_adapters.learned.fitting import Builder, Sample
 from shap_adapters.learned.recipes import Recipe
-from shap_adapters.learned.removal import SurrogateRemoval
+from shap_adapters.learned.removal import Removal, SurrogateRemoval
 
 
 class TableBuilder(Builder):
     kind = "table"
-
-    def __init__(self, players: Players) -> None:
-        self.players = players
-        self.unused = {"frozen_blocks": "there is no ViT", "guided": "there is no U-Net"}
-        self.unused_by_surrogate = {}
 
     def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
         network = self._network(networks.TableSurrogate, sample, recipe)
@@ -33,13 +27,12 @@ class TableBuilder(Builder):
         return network
 
     def _network(self, kind: Any, sample: Sample, recipe: Recipe) -> Any:
-        data, width = sample.data, len(self.players.of_element)
+        data, width = sample.data, sample.rows[0].numel()
         rows = data.sample(min(8192, max(2**24 // width, 64)))
         missing = bool(rows.isnan().any() or data.rows.isnan().any())
         cells = {"n_columns": width, "levels": list(data.codec.levels.items()), "missing": missing}
-        network = kind(
-            cells, sample.outputs.shape[1], self.players.count, recipe.width, recipe.depth
-        )
+        n_players = sample.removal.players.count
+        network = kind(cells, sample.outputs.shape[1], n_players, recipe.width, recipe.depth)
         network.cells.adapt(rows)
         return network
 
@@ -47,12 +40,9 @@ class TableBuilder(Builder):
 class ImageBuilder(Builder):
     kind = "image"
 
-    def __init__(self, players: Players, body: nn.Module | None) -> None:
-        self.players, self.body, (self.shape,) = players, body, players.shapes
-        self.unused = {"frozen_blocks": "there is no ViT", "depth": "it follows from the patches"}
-        self.unused_by_surrogate = {"width": "the surrogate is a ResNet-18, or yours"}
-        groups = torch.tensor(players.of_element).view(1, *self.shape)
-        layers = unet.channels_first(groups, self.shape)[0]
+    def __init__(self, removal: Removal, body: nn.Module | None) -> None:
+        self.body, self.shape = body, removal.box.codec.shape
+        layers = unet.channels_first(removal.groups, self.shape)[0]
         if (layers != layers[0]).any():
             raise ValueError("groups must be the same in every channel of an image")
         self.segments, self.start = layers[0], None if body is None else body.state_dict()
@@ -66,7 +56,7 @@ class ImageBuilder(Builder):
     def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
         # The output's cells are the largest power of two that is no wider than a patch.
         side = math.sqrt(self.segments.flatten().bincount().double().quantile(0.75))
-        down, count = int(math.log2(side) + 1e-9) + 1, self.players.count
+        down, count = int(math.log2(side) + 1e-9) + 1, sample.removal.players.count
         removal = sample.removal
         guides: list[int] | None = [] if recipe.guided else None
         surrogate: Any = removal.surrogate if isinstance(removal, SurrogateRemoval) else None

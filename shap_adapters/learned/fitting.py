@@ -12,14 +12,13 @@ from torch.utils.data import DataLoader
 
 from captum_gefa.engine.options import one_of
 from captum_gefa.engine.seeds import derive
-from captum_gefa.games.image.models import class_names
-from captum_gefa.games.table.players import Players
 from captum_gefa.storage.files import PathLike, read_tree, write_tree
 from captum_gefa.storage.fingerprints import digest
 from captum_gefa.training import seeded
 from shap_adapters.learned.data import Data
 from shap_adapters.learned.objectives import ExplainerObjective, SurrogateObjective
-from shap_adapters.learned.recipes import PRESETS, Recipe
+from shap_adapters.learned.probes import SLACK, Probes, rounding
+from shap_adapters.learned.recipes import PRESETS, UNUSED, Recipe
 from shap_adapters.learned.removal import MarginalRemoval, Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 
@@ -50,19 +49,27 @@ class Sample:
         squares = squares.mean().expand_as(squares) if self.of_classes else squares
         return torch.where(squares > 1e-30, squares.sqrt(), 1)
 
+    def is_near(self, other: Tensor) -> bool:
+        """Whether these may be the model's outputs, on another device or with other noise."""
+        own, other = self.outputs.cpu(), other.cpu()
+        if own.shape != other.shape:
+            return False
+        miss = (own - other).norm() - rounding(self.removal, own) * own.numel() ** 0.5
+        if miss <= SLACK * (own - own.mean(0)).norm():
+            return True
+        return bool(miss <= 3 * (own - self.removal.model_outputs(self.rows).cpu()).norm())
+
     def value_scale(self) -> Tensor:
         """(outputs,): about the size of one Shapley value."""
-        return self.scale(self.removal.base) / self.removal.n_players**0.5
+        return self.scale(self.removal.base) / self.removal.players.count**0.5
 
 
 class Builder(ABC):
     """The networks of one method for one kind of data."""
 
     kind: str
-    players: Players
-    #: The settings that this kind has no use for, with the reason.
-    unused: Mapping[str, str]
-    unused_by_surrogate: Mapping[str, str]
+    #: The blocks that `frozen_blocks` may count.
+    depth = 0
     #: The pretrained weights that the networks start from, if any.
     start: Mapping[str, Tensor] | None = None
 
@@ -73,9 +80,6 @@ class Builder(ABC):
     @abstractmethod
     def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
         """A new explainer. The surrogate has been trained by now."""
-
-    def check(self, recipe: Recipe) -> None:  # noqa: B027
-        """Refuse a recipe that does not suit the networks."""
 
 
 def recipes(
@@ -92,28 +96,25 @@ def recipes(
         raise TypeError(f"surrogate_settings must be a dict, not {surrogate_settings!r}")
     if surrogate_settings and not isinstance(removal, SurrogateRemoval):
         raise ValueError("surrogate_settings: a game with baselines or background has no surrogate")
-    unused = dict(builder.unused)
+    unused = dict(UNUSED[builder.kind])
     if isinstance(data, DataLoader):
         unused["batch_size"] = "the DataLoader makes the batches"
     if not isinstance(removal, MarginalRemoval):
         unused["references"] = "there is no background"
     own = dict.fromkeys(("normalisation", "penalty", "guided"), "it is a setting of the explainer")
+    if builder.kind == "image":
+        own["width"] = "the surrogate is a ResNet-18, or yours"
     first, second = PRESETS[builder.kind][preset]
-    first = first.changed(
-        surrogate_settings or {}, {**unused, **own, **builder.unused_by_surrogate}
-    )
+    first = first.changed(surrogate_settings or {}, unused | own)
     second = second.changed(settings, unused)
-    if (
-        second.coalitions % 2
-        or second.validation_coalitions % 2
-        or second.validation_coalitions < 4
-    ):
+    pairs, odd = divmod(second.validation_coalitions, 2)
+    if second.coalitions % 2 or odd or pairs < 2:
         raise ValueError(
             "coalitions come in pairs, so coalitions and validation_coalitions must be even, and "
             "the latter at least 4"
         )
-    for recipe in (first, second):
-        builder.check(recipe)
+    if (frozen := max(first.frozen_blocks, second.frozen_blocks)) > builder.depth:
+        raise ValueError(f"frozen_blocks is {frozen}, but the ViT has {builder.depth}")
     return first, second
 
 
@@ -137,7 +138,7 @@ class Checkpoint:
             return int(self.saved["identity"]["seed"])
         return int(torch.randint(2**62, (), device="cpu")) if given is None else given
 
-    def claim(self, identity: Mapping[str, Any], outputs: Tensor) -> None:
+    def claim(self, identity: Mapping[str, Any], sample: Sample) -> None:
         """Start a run, or make sure that the one in the folder is the same."""
         if self.folder is None:
             return
@@ -145,21 +146,15 @@ class Checkpoint:
             self.folder.mkdir(parents=True, exist_ok=True)
             if any((self.folder / f"{name}.safetensors").exists() for name in _STAGES):
                 raise ValueError(f"checkpoint: {self.folder} holds other files; use a new folder")
-            tree = {"identity": identity, "outputs": outputs}
+            tree = {"identity": identity, "outputs": sample.outputs}
             write_tree(self.folder / "run.safetensors", FORMAT, VERSION, tree)
             return
         changed = [name for name in identity if identity[name] != self.saved["identity"].get(name)]
-        if changed or not similar(self.saved["outputs"], outputs):
+        if changed or not sample.is_near(self.saved["outputs"]):
             raise ValueError(
                 f"checkpoint: {self.folder} was made with a different "
                 f"{', '.join(changed or ['model or data'])}; use a new folder, or delete this one"
             )
-
-
-def similar(one: Tensor, other: Tensor) -> bool:
-    """Outputs that may be one model's, on another device or in another precision."""
-    one, other = one.cpu().double(), other.cpu().double()
-    return one.shape == other.shape and bool((one - other).norm() <= 0.02 * one.norm() + 1e-6)
 
 
 def fit(
@@ -175,12 +170,17 @@ def fit(
     rows = data.sample(256 if builder.kind == "table" else 32)
     removal.check_batches(rows)
     sample = Sample(data, removal, rows, removal.model_outputs(rows))
-    _check_size(removal.n_players, sample.outputs.shape[1])
+    if (n_players := removal.players.count) * (n_outputs := sample.outputs.shape[1]) > MAX_VALUES:
+        raise ValueError(
+            f"{n_players:,} players times {n_outputs:,} outputs is past the limit of "
+            f"{MAX_VALUES:,} values per row; use groups=, or a model that returns fewer outputs"
+        )
     identity = {"seed": seed, "data": data.fingerprint(), "game": removal.fingerprint()}
     used = both if isinstance(removal, SurrogateRemoval) else both[1:]
     identity["setting"] = digest(builder.kind, [recipe.stated() for recipe in used])
     identity["network to start from"] = checkpoint.folder and digest(builder.start)
-    checkpoint.claim(identity, sample.outputs)
+    checkpoint.claim(identity, sample)
+    probes = Probes.log(removal, rows)
     history: dict[str, list[float]] = {}
 
     def train(name: str, kind: Any, network: nn.Module, recipe: Recipe, centre: Tensor) -> Any:
@@ -200,23 +200,7 @@ def fit(
     with seeded(derive(seed, "new explainer")):
         network = builder.explainer(sample, both[1]).to(removal.device, torch.float32)
     objective = train("explainer", ExplainerObjective, network, both[1], removal.base)
-    is_image = builder.kind != "table"
-    trained = Trained(removal, network, builder.players, both[1].normalisation, is_image)
+    is_image, names = builder.kind != "table", removal.box.names
+    trained = Trained(removal, network, both[1].normalisation, is_image, names, history)
     trained.measure(objective)
-    return replace(trained, output_names=output_names(removal), history=history)
-
-
-def output_names(removal: Removal) -> list[str] | None:
-    """A classifier's classes, where the model knows them."""
-    if (model := removal.box.model) is None:
-        return None
-    names = model.output_names or class_names(model.source, None)
-    return names if names and len(names) == len(removal.base) else None
-
-
-def _check_size(n_players: int, n_outputs: int) -> None:
-    if n_players * n_outputs > MAX_VALUES:
-        raise ValueError(
-            f"{n_players:,} players times {n_outputs:,} outputs is past the limit of "
-            f"{MAX_VALUES:,} values per row; use groups=, or a model that returns fewer outputs"
-        )
+    return replace(trained, probes=probes)

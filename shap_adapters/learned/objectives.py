@@ -90,7 +90,7 @@ class Objective(ABC):
     def _validation_batches(self) -> Iterator[tuple[Batch, torch.Generator]]:
         # Sized for the CPU on any device, so that a checkpoint's coalitions can be drawn again.
         size = auto_batch_size(torch.device("cpu"), row_size_of(self.validation), [self.network])
-        masks = self.recipe.validation_coalitions * self.removal.n_players
+        masks = self.recipe.validation_coalitions * self.removal.players.count
         size = max(min(size, _MASK_ELEMENTS // masks), 1)
         for index, numbers in enumerate(torch.arange(len(self.validation)).split(size)):
             rng = torch.Generator().manual_seed(derive(self.seed, index))
@@ -132,7 +132,7 @@ class SurrogateObjective(Objective):
         removal, recipe = self.removal, self.recipe
         count = recipe.coalitions if training else recipe.validation_coalitions
         wanted = self._cached("model", batch, training, lambda: removal.model_outputs(batch.rows))
-        masks = uniform_masks((count, len(wanted)), removal.n_players, rng).to(self.device)
+        masks = uniform_masks((count, len(wanted)), removal.players.count, rng).to(self.device)
         rows = batch.rows.to(self.device, torch.float32)
         with self._autocast():
             if training:
@@ -177,7 +177,7 @@ class ExplainerObjective(Objective):
     def _fit(self, batch: Batch, rng: torch.Generator, training: bool) -> tuple[Tensor, ...]:
         removal, recipe = self.removal, self.recipe
         count = recipe.coalitions if training else recipe.validation_coalitions
-        masks = kernel_pairs(len(batch.rows), count // 2, removal.n_players, rng)
+        masks = kernel_pairs(len(batch.rows), count // 2, removal.players.count, rng)
 
         def play() -> Tensor:
             ours = isinstance(removal, SurrogateRemoval)  # the user's model keeps its precision

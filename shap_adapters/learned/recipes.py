@@ -90,6 +90,14 @@ _WHOLE = {
     **dict.fromkeys(("min_steps", "warmup_steps", "frozen_blocks"), 0),
 }
 
+_NO_VIT, _NO_UNET = {"frozen_blocks": "there is no ViT"}, {"guided": "there is no U-Net"}
+#: Per kind of network, the settings that it has no use for, with the reason.
+UNUSED = {
+    "table": _NO_VIT | _NO_UNET,
+    "image": _NO_VIT | {"depth": "it follows from the patches"},
+    "vit": _NO_UNET | dict.fromkeys(("width", "depth"), "it follows from the ViT"),
+}
+
 _COSINE: dict[str, Any] = {"schedule": "cosine", "clip": 1.0}
 _OURS: dict[str, Any] = {**_COSINE, "warmup_steps": 20}
 _VIT: dict[str, Any] = {**_COSINE, "warmup_steps": 500, "weight_decay": 1e-5}

@@ -15,6 +15,7 @@ from captum_gefa.engine.queries.checks import settle
 from captum_gefa.engine.queries.game import Queries, as_sums
 from captum_gefa.games.base import ModelGame, set_batch_size
 from captum_gefa.games.table.averaged import AveragedGame, Link
+from captum_gefa.games.table.players import Players
 from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import BATCHES, Assumptions
@@ -33,15 +34,20 @@ class Removal(ABC):
     name: ClassVar[str]
     box: BlackBox
     link: str
-    #: (1, *shape of a row): each element's player.
-    groups: Tensor
+    players: Players
     device: torch.device
     #: (outputs,): the value of the empty coalition, set by `start`.
     base: Tensor = field(init=False)
 
     @cached_property
-    def n_players(self) -> int:
-        return int(self.groups.max()) + 1
+    def groups(self) -> Tensor:
+        """(1, *shape of a row): each element's player."""
+        return torch.tensor(self.players.of_element).view(1, *self.box.codec.shape)
+
+    @property
+    def references(self) -> Tensor | None:
+        """The rows that stand in for absent players, if any do."""
+        return getattr(self, "baseline", getattr(self, "background", None))
 
     @abstractmethod
     def game(self, rows: Tensor, batch_size: BatchSize = "auto") -> ModelGame:
@@ -77,15 +83,6 @@ class Removal(ABC):
     def values(self, rows: Tensor, masks: Tensor, references: int, rng: torch.Generator) -> Tensor:
         """(rows, coalitions, outputs) for pairs of masks, or an unbiased estimate of that."""
         return as_sums(_on_masks(self.game(rows), masks), self.device)
-
-    def adopt_outputs(self, rows: Tensor) -> None:
-        """For a loaded surrogate: take the shape of its outputs, and see that a model agrees."""
-        if self.box.model is not None:
-            width = self.model_outputs(rows).shape[1]
-            if width != len(self.base):
-                raise ValueError(f"model has {width} outputs and the surrogate {len(self.base)}")
-        if self.box.output_shape is None:
-            self.box.output_shape = (len(self.base),)
 
     def raw_outputs(self, rows: Tensor, batch_size: BatchSize = "auto") -> Tensor:
         """What the model itself returns for whole rows."""
@@ -228,7 +225,7 @@ class _SurrogateGame(ModelGame):
     def __init__(self, removal: SurrogateRemoval, rows: Tensor, batch_size: BatchSize) -> None:
         self._removal, self.device = removal, device_of([removal.surrogate], removal.device)
         self._rows = rows.to(self.device, torch.float32)
-        self.n_examples, self.n_players = len(rows), removal.n_players
+        self.n_examples, self.n_players = len(rows), removal.players.count
         most = auto_batch_size(self.device, row_size_of(rows), [removal.surrogate])
         set_batch_size(self, batch_size, "batch_size", row_size_of(rows), most=most)
 

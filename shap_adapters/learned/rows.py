@@ -1,5 +1,6 @@
 """The user's rows as one tensor of floats, and back as the model takes them."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,16 +15,26 @@ from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import (
     PolarsForm,
     as_pandas,
+    holds_nan,
     is_frame,
     is_polars,
     is_sparse,
     settled,
 )
+from captum_gefa.storage.fingerprints import digest
+
+#: Dtypes that float32 holds without loss.
+_SHORT = ("float32", "float16", "bfloat16", "uint8", "int8", "int16", "bool")
+#: It starts a hash that stands in for a category.
+_HASHED = "gefa-sha256:"
 
 
 @dataclass(frozen=True)
 class Codec:
-    """The form of the training data. A category is held as its number, a missing cell as NaN."""
+    """The form of the training data. A category is held as its number, a missing cell as NaN.
+
+    A loaded codec may know a category only by its hash, until it encodes rows that hold it.
+    """
 
     #: "tensor", "array", "frame" (pandas), "polars", or a sparse class such as "csr_matrix".
     kind: str
@@ -67,6 +78,29 @@ class Codec:
         """For each categorical column, its number of categories."""
         found = enumerate(column["categories"] for column in self.columns or ())
         return {i: len(categories) for i, categories in found if categories is not None}
+
+    def hashed(self, references: Tensor | None) -> "Codec":
+        """For a file: with hashes for all categories that the model will not have to be given.
+
+        It is given those of a game's `references`, and with them a categorical dtype's whole list.
+        """
+        columns = copy.deepcopy(self.columns)
+        for i, own in enumerate(columns or ()):
+            if own.get("polars", [None])[0] == "Enum":
+                del own["polars"][1:]  # version 1 repeats the categories here
+            if own["categories"] and (references is None or own["dtype"] != "category"):
+                kept = set() if references is None else set(references[:, i].tolist())
+                cells = enumerate(own["categories"])
+                own["categories"] = [x if code in kept else _hash(own, x) for code, x in cells]
+        return replace(self, columns=columns)
+
+    def decodable(self, rows: Tensor) -> Tensor:
+        """(rows,) bool: whether `decode` gives the row with no hash in its cells or dtypes."""
+        known = torch.ones(len(rows), dtype=torch.bool)
+        for i, own in enumerate(self.columns or ()):
+            if codes := [code for code, x in enumerate(own["categories"] or ()) if _is_hash(x)]:
+                known &= ~torch.isin(rows[:, i], torch.tensor(codes)) & (own["dtype"] != "category")
+        return known
 
     def encode(self, name: str, rows: Any) -> Tensor:
         """(rows, *shape) floats, which may share memory with `rows`."""
@@ -116,23 +150,13 @@ class Codec:
             cells = rows.cpu().numpy()
             series = {own["name"]: _series(cells[:, i], own) for i, own in enumerate(self.columns)}
             frame = require("pandas", "shap").DataFrame(series)
-            return self._polars_form(frame) if self.kind == "polars" else frame
+            return _polars_form(self.columns)(frame) if self.kind == "polars" else frame
         cast = rows.to(getattr(torch, self.dtype), copy=True)
         if not cast.is_floating_point() and not torch.equal(cast.to(rows.dtype), rows):
             cast = rows.clone()
         if self.kind in ("tensor", "array"):
             return cast if self.kind == "tensor" else cast.cpu().numpy()
         return getattr(require("scipy.sparse", "shap"), self.kind)(cast.cpu().numpy())
-
-    @property
-    def _polars_form(self) -> PolarsForm:
-        import polars
-
-        columns = self.columns or []
-        schema = {
-            own["name"]: getattr(polars, own["polars"][0])(*own["polars"][1:]) for own in columns
-        }
-        return PolarsForm(schema, frozenset(own["name"] for own in columns if own["nan"]))
 
     def _cells(self, name: str, rows: Any) -> Any:
         assert self.columns is not None
@@ -153,10 +177,6 @@ def named_row(row: Any) -> Any:
         isinstance(row, Mapping) and not is_sparse(row)
     )
     return require("pandas", "shap").DataFrame([dict(row)]) if named else row
-
-
-#: Dtypes that float32 holds without loss.
-_SHORT = ("float32", "float16", "bfloat16", "uint8", "int8", "int16", "bool")
 
 
 def _numbers(name: str, rows: Any) -> Tensor:
@@ -190,22 +210,34 @@ def _column(name: Any, rows: Any, others: Sequence[Any]) -> dict[str, Any]:
 
 
 def _with_polars(columns: list[dict[str, Any]], rows: Any) -> list[dict[str, Any]]:
-    form = PolarsForm.of(rows)
-    return [
-        {**own, "polars": _spelt_out(dtype), "nan": name in form.with_nan}
-        for own, (name, dtype) in zip(columns, form.schema.items(), strict=True)
-    ]
+    """A polars dtype is spelt out as its name and its arguments, which a file can hold."""
+    for own, cells in zip(columns, rows, strict=True):
+        dtype = cells.dtype
+        times = [getattr(dtype, key) for key in ("time_unit", "time_zone") if hasattr(dtype, key)]
+        own.update(polars=[dtype.base_type().__name__, *times], nan=holds_nan(cells))
+    return columns
 
 
-def _spelt_out(dtype: Any) -> list[Any]:
-    """The name of a polars dtype and its arguments, which a file can hold."""
-    name = dtype.base_type().__name__
-    if name == "Enum":
-        return [name, dtype.categories.to_list()]
-    return [
-        name,
-        *(getattr(dtype, key) for key in ("time_unit", "time_zone") if hasattr(dtype, key)),
-    ]
+def _polars_form(columns: list[dict[str, Any]]) -> PolarsForm:
+    import polars
+
+    schema = {}
+    for own in columns:
+        kind, *times = own["polars"]
+        arguments = [own["categories"]] if kind == "Enum" else times
+        schema[own["name"]] = getattr(polars, kind)(*arguments)
+    return PolarsForm(schema, frozenset(own["name"] for own in columns if own["nan"]))
+
+
+def _is_hash(category: Any) -> bool:
+    return isinstance(category, str) and category.startswith(_HASHED)
+
+
+def _hash(spec: Mapping[str, Any], category: Any) -> str:
+    """Equal numbers have one hash, whatever their type."""
+    if isinstance(category, int | float) and category % 1 == 0:
+        category = int(category)
+    return category if _is_hash(category) else _HASHED + digest(spec["name"], category)
 
 
 def _epoch(spec: Mapping[str, Any]) -> Any:
@@ -230,7 +262,7 @@ def _microseconds(name: str, column: Any, epoch: Any) -> Any:
     return np.where(np.isnat(spans), np.nan, spans.astype(np.int64))
 
 
-def _codes(name: str, column: Any, spec: Mapping[str, Any]) -> Any:
+def _codes(name: str, column: Any, spec: dict[str, Any]) -> Any:
     if (epoch := _epoch(spec)) is not None:
         return _microseconds(name, column, epoch)
     if spec["categories"] is None:
@@ -238,6 +270,10 @@ def _codes(name: str, column: Any, spec: Mapping[str, Any]) -> Any:
             return column.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError):
             raise TypeError(f"column {spec['name']!r} of {name} must hold numbers") from None
+    if any(map(_is_hash, spec["categories"])):
+        given = column.cat.categories if str(column.dtype) == "category" else column.unique()
+        met = {_hash(spec, cell): cell for cell in given.tolist()}
+        spec["categories"] = [met.get(cell, cell) for cell in spec["categories"]]
     known = require("pandas", "shap").Index(spec["categories"], dtype=object)
     codes = known.get_indexer(column.astype(object))
     if (new := (codes < 0) & column.notna().to_numpy()).any():

@@ -26,7 +26,27 @@ from shap_adapters.outputs import _check, _is_one, _positions
 _OPTIONS = ("batch_size", "outputs", "silent", "seed", "precision", "max_rows", "resume", "l1_reg")
 
 
-def explained(
+def explanation(
+    trained: Trained, X: Any, error_bounds: bool, options: Mapping[str, Any]
+) -> tuple[Result, Any]:
+    """The Result, and its `shap.Explanation`."""
+    start, result = time.perf_counter(), _explained(trained, X, "max_evals", options, error_bounds)
+    made = to_explanation(result, X, error_bounds=error_bounds)
+    made.compute_time = time.perf_counter() - start
+    return result, made
+
+
+def shap_values(
+    trained: Trained, X: Any, nsamples: Any, options: Mapping[str, Any]
+) -> tuple[Result, Any]:
+    """The Result, and what `KernelExplainer.shap_values` returns."""
+    if single := legacy.n_axes(X := settled(X)) == len(trained.removal.box.codec.shape):
+        X = named_row(X) if isinstance(X, pd.Series) else legacy.with_row_axis(X)
+    result = _explained(trained, X, "nsamples", {**options, "nsamples": nsamples})
+    return result, legacy.legacy_values(result)[0 if single else ...]
+
+
+def _explained(
     trained: Trained, X: Any, budget_name: str, given: Mapping[str, Any], error_bounds: bool = False
 ) -> Result:
     """The network's Result, or a refined one if a budget or a precision is given."""
@@ -49,28 +69,6 @@ def explained(
     )
     check_sampling(trained, how, rows, with_prior=True)
     return in_order_of(Answer(trained, rows, choice, size, resume).sampled(how, with_prior=True), X)
-
-
-def explanation(result: Result, X: Any, error_bounds: bool, start: float) -> Any:
-    """A `shap.Explanation` that was begun at `start`."""
-    made = to_explanation(result, X, error_bounds=error_bounds)
-    made.compute_time = time.perf_counter() - start
-    return made
-
-
-def as_batch(trained: Trained, X: Any) -> tuple[Any, bool]:
-    """The rows with an axis of rows, and whether they came as a single one without it."""
-    if isinstance(X, pd.Series):
-        return named_row(X), True
-    if legacy.n_axes(X := settled(X)) != len(trained.removal.box.codec.shape):
-        return X, False
-    return legacy.with_row_axis(X), True
-
-
-def values_of(result: Result, single: bool) -> Any:
-    """What `KernelExplainer.shap_values` returns."""
-    values = legacy.legacy_values(result)
-    return values[0] if single else values
 
 
 def _by_outputs(trained: Trained, outputs: Any) -> Choice:

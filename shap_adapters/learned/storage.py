@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from captum_gefa.engine.queries.game import sum_dtype
 from captum_gefa.games.table.players import Players
 from captum_gefa.storage.files import PathLike, read_tree, write_tree
+from captum_gefa.storage.migrations.trained_explainer import upgraded
 from shap_adapters.learned import networks, reference_modules, unet, vit
 from shap_adapters.learned.black_box import BlackBox, model_of
-from shap_adapters.learned.fitting import similar
+from shap_adapters.learned.probes import Probes
 from shap_adapters.learned.removal import (
     BaselineRemoval,
     MarginalRemoval,
@@ -22,7 +23,7 @@ from shap_adapters.learned.removal import (
 from shap_adapters.learned.rows import Codec
 from shap_adapters.learned.trained import Trained
 
-FORMAT, VERSION = "captum-gefa trained explainer", 1
+FORMAT, VERSION = "captum-gefa trained explainer", 2
 
 _NETWORKS: dict[str, Any] = {
     kind.__name__: kind
@@ -37,7 +38,7 @@ _GAME_FIELDS = ("base", "baseline", "background", "weights", "empty", "surrogate
 
 
 def save(trained: Trained, method: str, path: PathLike) -> None:
-    removal, players = trained.removal, trained.players
+    removal, players, probes = trained.removal, trained.removal.players, trained.probes
     game = {name: getattr(removal, name) for name in _GAME_FIELDS if hasattr(removal, name)}
     if isinstance(removal, SurrogateRemoval):
         game["surrogate"] = _network_tree(removal.surrogate)
@@ -46,7 +47,8 @@ def save(trained: Trained, method: str, path: PathLike) -> None:
         "network": _network_tree(trained.network),
         "game": {"name": removal.name, **game},
         "link": removal.link,
-        "rows": vars(removal.box.codec),
+        "rows": vars(removal.box.codec.hashed(removal.references)),
+        "probes": vars(probes) | {"turn": 0} if probes and probes.made_up else None,
         "outputs": {"shape": removal.box.output_shape, "probabilities": removal.box.probabilities},
         "mixes_rows": removal.box.mixes_rows,
         "players": {
@@ -62,7 +64,7 @@ def save(trained: Trained, method: str, path: PathLike) -> None:
 def load(
     path: PathLike, method: str, model: Any, device: torch.device, modules: Mapping[str, Any]
 ) -> Trained:
-    tree = read_tree(path, FORMAT, VERSION)[1]
+    tree = upgraded(*read_tree(path, FORMAT, VERSION))
     if tree.get("method") != method:
         raise ValueError(f"{path} holds a {tree.get('method')}, not a {method}")
     try:
@@ -70,30 +72,20 @@ def load(
         network = _network(tree["network"], "network", modules["network"]).to(device)
         if isinstance(network, unet.UNet) and isinstance(removal, SurrogateRemoval):
             network.guide = removal.surrogate.feature_maps  # type: ignore[assignment]
-        names = tree["players"]["element_names"], tree["players"]["group_names"]
-        players = Players(removal.groups.flatten().numpy(), (removal.box.codec.shape,), *names)
-        trained = Trained(removal, network, players, **{name: tree[name] for name in _PLAIN})
+        probes = Probes(**tree["probes"]) if tree["probes"] else Probes.of_game(removal)
+        trained = Trained(removal, network, probes=probes, **{name: tree[name] for name in _PLAIN})
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from error
-    _check_model(removal)
+    trained.check_model(everything=True)
     return trained
 
 
 def load_strictly(module: nn.Module, state: Mapping[str, Tensor], name: str) -> None:
     """Take over these weights, or name every key that does not fit."""
-    own = module.state_dict()
-    problems = {
-        "missing": [key for key in own if key not in state],
-        "unexpected": [key for key in state if key not in own],
-        "of the wrong shape": [
-            f"{key} {tuple(state[key].shape)}, not {tuple(own[key].shape)}"
-            for key in own
-            if key in state and state[key].shape != own[key].shape
-        ],
-    }
-    if found := [f"{kind}: {', '.join(keys)}" for kind, keys in problems.items() if keys]:
-        raise ValueError(f"{name} does not fit. Keys {'; '.join(found)}")
-    module.load_state_dict({key: state[key].to(own[key].dtype) for key in own}, assign=True)
+    try:
+        module.load_state_dict(state, assign=True)
+    except RuntimeError as error:
+        raise ValueError(f"{name} does not fit. {error}") from None
     module.float().eval().requires_grad_(False)
 
 
@@ -124,8 +116,10 @@ def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: 
     game, outputs = tree["game"], tree["outputs"]
     codec = Codec(**{**tree["rows"], "shape": tuple(tree["rows"]["shape"])})
     box = BlackBox(model_of(model), codec, tuple(outputs["shape"]), outputs["probabilities"])
-    box.mixes_rows = tree.get("mixes_rows", False)
-    shared = (box, tree["link"], tree["players"]["groups"], device)
+    box.mixes_rows = tree["mixes_rows"]
+    names = tree["players"]["element_names"], tree["players"]["group_names"]
+    players = Players(tree["players"]["groups"].flatten().numpy(), (codec.shape,), *names)
+    shared = (box, tree["link"], players, device)
     removal: Removal
     if game["name"] == "surrogate":
         removal = SurrogateRemoval(*shared)
@@ -140,15 +134,3 @@ def _removal(tree: Mapping[str, Any], model: Any, device: torch.device, module: 
         removal.empty = game["empty"].to(device, sum_dtype(device))
     removal.base = game["base"].to(device, sum_dtype(device))
     return removal
-
-
-def _check_model(removal: Removal) -> None:
-    """The file has the model's outputs on the baseline or the background."""
-    if isinstance(removal, BaselineRemoval):
-        same = similar(removal.base, removal.model_outputs(removal.baseline)[0])
-    elif isinstance(removal, MarginalRemoval):
-        same = similar(removal.empty[:16], removal.raw_outputs(removal.background[:16]))
-    else:
-        return
-    if not same:
-        raise ValueError("model is not the one that the explainer was trained for")

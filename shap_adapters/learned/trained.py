@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from captum_gefa._warn import warn
 from captum_gefa.engine.queries.game import sum_dtype
 from captum_gefa.games.base import Description
-from captum_gefa.games.table.players import Players
 from captum_gefa.models.devices import auto_batch_size, row_size_of
 from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.objectives import ExplainerObjective, normalised
+from shap_adapters.learned.probes import Probes
 from shap_adapters.learned.removal import BatchSize, Removal
 from shap_adapters.learned.unet import channels_first, unshared
 
@@ -25,7 +25,6 @@ class Trained:
 
     removal: Removal
     network: nn.Module
-    players: Players
     normalisation: str
     is_image: bool
     output_names: list[str] | None = None
@@ -33,6 +32,24 @@ class Trained:
     history: dict[str, list[float]] = field(default_factory=dict)
     #: (2, outputs), on validation rows: a value's mean squared error, and its mean square.
     error: Tensor | None = None
+    probes: Probes | None = None
+
+    @classmethod
+    def imported(
+        cls, removal: Removal, network: nn.Module, normalisation: str, rows: Tensor
+    ) -> "Trained":
+        """A network of the papers' own code, for inputs like `rows`. `removal` has been started."""
+        box, probes, n_outputs = removal.box, None, len(removal.base)
+        if box.model is not None:
+            if (width := removal.model_outputs(rows[:2]).shape[1]) != n_outputs:
+                raise ValueError(f"model has {width} outputs and the surrogate {n_outputs}")
+            probes = Probes.log(removal, rows[:256])
+        box.output_shape = (n_outputs,) if box.output_shape is None else box.output_shape
+        return cls(removal, network, normalisation, rows.ndim == 4, box.names, probes=probes)
+
+    def check_model(self, everything: bool = False) -> int:
+        """Refuse a model that no longer answers as in training. Returns the number of queries."""
+        return 0 if self.probes is None else self.probes.check(self.removal, everything)
 
     def predict(self, rows: Tensor, full: Tensor, batch_size: BatchSize) -> Tensor:
         """(rows, outputs, players) values, given the full coalition's `full`."""
@@ -78,7 +95,7 @@ class Trained:
 
     def describe(self, rows: Tensor) -> Description:
         """Names and layout, and for images what a picture needs."""
-        description, shape = self.players.describe(), self.removal.box.codec.shape
+        description, shape = self.removal.players.describe(), self.removal.box.codec.shape
         assert description.layout is not None
         data = {}
         if self.is_image:

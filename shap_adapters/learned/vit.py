@@ -1,5 +1,6 @@
 """ViT-Shapley's networks, with the names of timm and of the paper's checkpoints."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -115,6 +116,26 @@ class Backbone(nn.Module):
             tokens = block(tokens, slots)
         return tokens
 
+    def features(self, images: Tensor, masks: Tensor | None = None) -> Tensor:
+        """What a head reads, without the patches that are absent in `masks`."""
+        shape, tokens = self.shape, self.embed(images)
+        n_patches: Tensor | int = math.prod(shape.grid)
+        if masks is None:
+            tokens = self.through(tokens, slice(None))
+            tokens = tokens if shape.norm_pooled else self.norm(tokens)
+        else:
+            present = functional.pad(masks, (shape.prefix, 0), value=True)
+            counts = present.sum(1, keepdim=True)
+            slots = torch.arange(max(int(counts.max()), 1), device=masks.device) < counts
+            tokens = self.through(tokens[present], slice(None), slots)
+            tokens = _unpacked(tokens if shape.norm_pooled else self.norm(tokens), slots)
+            n_patches = (counts - shape.prefix).clamp_min(1)
+        pooled = tokens[:, : shape.read]
+        if shape.mean:
+            mean = tokens[:, shape.prefix :].sum(1) / n_patches
+            pooled = torch.cat([pooled, mean[:, None]], 1)
+        return (self.norm(pooled) if shape.norm_pooled else pooled).flatten(1)
+
     def freeze(self, n_blocks: int) -> None:
         """Fix the first blocks and, if there are any, the embeddings."""
         self.requires_grad_(not n_blocks)
@@ -131,21 +152,7 @@ class ViTSurrogate(Network):
         self.head = nn.Linear((own.read + own.mean) * own.width, n_outputs)
 
     def forward(self, images: Tensor, masks: Tensor) -> Tensor:
-        return self.head(self.features(images, masks))
-
-    def features(self, images: Tensor, masks: Tensor) -> Tensor:
-        """What the head reads."""
-        backbone, shape = self.backbone, self.backbone.shape
-        present = functional.pad(masks, (shape.prefix, 0), value=True)
-        counts = present.sum(1, keepdim=True)
-        slots = torch.arange(max(int(counts.max()), 1), device=masks.device) < counts
-        tokens = backbone.through(backbone.embed(images)[present], slice(None), slots)
-        tokens = _unpacked(tokens if shape.norm_pooled else backbone.norm(tokens), slots)
-        pooled = tokens[:, : shape.read]
-        if shape.mean:
-            mean = tokens[:, shape.prefix :].sum(1) / (counts - shape.prefix).clamp_min(1)
-            pooled = torch.cat([pooled, mean[:, None]], 1)
-        return (backbone.norm(pooled) if shape.norm_pooled else pooled).flatten(1)
+        return self.head(self.backbone.features(images, masks))
 
 
 class ViTExplainer(Network):

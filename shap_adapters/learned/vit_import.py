@@ -27,49 +27,53 @@ class _Source:
     norm_pooled: bool = False
 
 
-def imported(model: Any, image: tuple[int, ...], name: str) -> tuple[Backbone, list[nn.Linear]]:
-    """The backbone of the ViT in `model`, for images of this shape, and the layers after it.
+def imported(model: Any, image: tuple[int, ...], name: str) -> tuple[Backbone, list[Tensor] | None]:
+    """The backbone of the ViT in `model`, for images of this shape, and its head's weight and bias.
 
     The copy is compared with the original, so an unknown variant is refused, never misread.
     """
-    if isinstance(model, nn.Module) and _layers(model, Backbone):
-        return _own(copy.deepcopy(model).to("cpu", torch.float32), image)
-    if _find(model) is None:
+    ours = isinstance(model, nn.Module) and _layers(model, Backbone)
+    if not ours and _find(model) is None:
         raise TypeError(
             f"{name} must be or contain a ViT from timm, torchvision or Hugging Face (ViT, DeiT "
             f"or DINOv2), not {type(model).__name__}; for another black box, pass backbone="
         )
-    model = copy.deepcopy(model).to("cpu", torch.float32).eval()
-    source = _find(model)
-    assert source is not None
-    convolution = _layers(source.vit, nn.Conv2d)[0]
-    grid = _grid(image, convolution)
-    size = (image[0], *(source.size or image[1:]))
+    model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
+    source = None if ours else _find(model)
+    vit = _layers(model, Backbone)[0] if source is None else source.vit
+    grid = _grid(image, _layers(vit, nn.Conv2d)[0])
+    if (backbone := vit if source is None else _translated(source, image)) is None:
+        raise ValueError(
+            f"{name} is a variant of ViT that is not supported (such as one with rotary "
+            "positions, normalised queries or a gated MLP); pass a plain ViT as backbone="
+        )
+    inside = _layers((source or vit).blocks, nn.Linear)
+    after = [layer for layer in _layers(model, nn.Linear) if layer not in inside]
+    return _rebuilt(backbone, grid=grid), _head(after[-max(backbone.shape.read, 1) :])
+
+
+def _head(layers: list[nn.Linear]) -> list[Tensor] | None:
+    """A linear layer's weight and bias, or the mean of a distilled ViT's two."""
+    if len({layer.out_features for layer in layers}) != 1:
+        return None
+    weights, biases = zip(*(_affine("head", layer).values() for layer in layers), strict=True)
+    return [torch.cat(weights, 1) / len(layers), torch.stack(biases).mean(0)]
+
+
+@torch.no_grad()
+def _translated(source: _Source, image: tuple[int, ...]) -> Backbone | None:
+    """A copy, with the activation function that gives the original's tokens if any does."""
+    convolution, size = _layers(source.vit, nn.Conv2d)[0], (image[0], *(source.size or image[1:]))
     probe = torch.randn(1, *size, generator=torch.Generator().manual_seed(0)).float()
-    with torch.no_grad():
-        blank, wanted = _traced(source, torch.cat([torch.zeros_like(probe), probe]))
-        try:
-            backbone = _copied(source, convolution, _grid(size, convolution), blank)
-            matched = _match(backbone, probe, wanted)
-        except (RuntimeError, ValueError):
-            matched = None
-        if matched is None:
-            raise ValueError(
-                f"{name} is a variant of ViT that is not supported (such as one with rotary "
-                "positions, normalised queries or a gated MLP); pass a plain ViT as backbone="
-            )
-        inside = {id(layer) for layer in source.blocks.modules()}
-        after = [layer for layer in _layers(model, nn.Linear) if id(layer) not in inside]
-        return _rebuilt(matched, grid=grid), after
-
-
-def _own(model: nn.Module, image: tuple[int, ...]) -> tuple[Backbone, list[nn.Linear]]:
-    """As `imported`, for a model that is built on our own backbone."""
-    backbone = _layers(model, Backbone)[0].requires_grad_(True)
-    grid = _grid(image, backbone.patch_embed["proj"])
-    inside = {id(layer) for layer in backbone.modules()}
-    after = [layer for layer in _layers(model, nn.Linear) if id(layer) not in inside]
-    return _rebuilt(backbone, grid=grid), after
+    blank, wanted = _traced(source, torch.cat([torch.zeros_like(probe), probe]))
+    try:
+        backbone = _copied(source, convolution, _grid(size, convolution), blank)
+        trials = [_rebuilt(backbone, activation=name) for name in ACTIVATIONS]
+        misses = [(own.through(own.embed(probe), slice(None)) - wanted).norm() for own in trials]
+    except (RuntimeError, ValueError):
+        return None
+    miss, best = torch.stack(misses).min(0)
+    return trials[best] if miss < 1e-3 * wanted.norm() else None
 
 
 def _find(model: Any) -> _Source | None:
@@ -185,18 +189,6 @@ def _affine(name: str, layer: Any) -> dict[str, Tensor]:
     bias = getattr(layer, "bias", None)
     bias = torch.zeros(len(layer.weight)) if bias is None else bias
     return {f"{name}.weight": layer.weight, f"{name}.bias": bias}
-
-
-def _match(backbone: Backbone, probe: Tensor, wanted: Tensor) -> Backbone | None:
-    """The backbone with the activation function that gives the original's tokens."""
-    best, least = None, 1e-3 * float(wanted.norm())
-    for activation in ACTIVATIONS:
-        trial = _rebuilt(backbone, activation=activation)
-        if (
-            miss := float((trial.through(trial.embed(probe), slice(None)) - wanted).norm())
-        ) < least:
-            best, least = trial, miss
-    return best
 
 
 def _rebuilt(backbone: Backbone, **changes: Any) -> Backbone:

@@ -13,7 +13,7 @@ from captum_gefa.engine.options import whole_number
 from captum_gefa.games.table.players import Players
 from shap_adapters.learned.black_box import BlackBox, linked, model_of
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
-from shap_adapters.learned.fitting import Builder, Sample, output_names, similar
+from shap_adapters.learned.fitting import Builder, Sample
 from shap_adapters.learned.networks import start_small
 from shap_adapters.learned.recipes import Recipe
 from shap_adapters.learned.reference_files import read_state
@@ -64,8 +64,8 @@ class ViTShapley(LearnedExplainer):
         name, vit = ("model", self.forward_func) if source[1] is None else source
         builder = _Builder(*imported(vit, codec.shape, name))
         box = BlackBox(model_of(self.forward_func), codec)
-        groups = _patches(builder.backbone.shape)
-        return builder, SurrogateRemoval(box, choices["link"], groups, choices["device"])
+        players = _patches(builder.backbone.shape)
+        return builder, SurrogateRemoval(box, choices["link"], players, choices["device"])
 
     @classmethod
     def from_reference(
@@ -103,30 +103,20 @@ class ViTShapley(LearnedExplainer):
             player = ViTSurrogate(asdict(shape), n_outputs)
         load_strictly(player, states[1], "surrogate")
         load_strictly(explainer, {"scale": torch.ones(n_outputs), **states[0]}, "network")
-        groups = _patches(shape)
-        codec = Codec("tensor", tuple(groups.shape[1:]), "float32")
-        removal = SurrogateRemoval(BlackBox(model_of(model), codec), "softmax", groups, own)
+        players = _patches(shape)
+        box = BlackBox(model_of(model), Codec("tensor", players.shapes[0], "float32"))
+        removal = SurrogateRemoval(box, "softmax", players, own)
         removal.surrogate, removal.surrogate_link = player.to(own), "softmax"
-        removal.start(blank := torch.zeros(groups.shape))
-        removal.adopt_outputs(blank)
-        names = output_names(removal)
-        return cls._of(
-            Trained(removal, explainer.to(own), _players(shape), "additive", True, names)
-        )
+        removal.start(blank := torch.zeros(removal.groups.shape))
+        return cls._of(Trained.imported(removal, explainer.to(own), "additive", blank))
 
 
 class _Builder(Builder):
     kind = "vit"
 
-    def __init__(self, backbone: Backbone, after: list[nn.Linear]) -> None:
-        self.backbone, self.after, self.players = backbone, after, _players(backbone.shape)
-        self.unused = dict.fromkeys(("width", "depth"), "it follows from the ViT")
-        self.unused = {**self.unused, "guided": "there is no U-Net"}
-        self.unused_by_surrogate, self.start = {}, backbone.blocks.state_dict()
-
-    def check(self, recipe: Recipe) -> None:
-        if recipe.frozen_blocks > (depth := self.backbone.shape.depth):
-            raise ValueError(f"frozen_blocks is {recipe.frozen_blocks}, but the ViT has {depth}")
+    def __init__(self, backbone: Backbone, head: list[Tensor] | None) -> None:
+        self.backbone, self.head = backbone, head
+        self.depth, self.start = backbone.shape.depth, backbone.blocks.state_dict()
 
     def surrogate(self, sample: Sample, recipe: Recipe) -> nn.Module:
         network = ViTSurrogate(asdict(self.backbone.shape), sample.outputs.shape[1])
@@ -150,30 +140,19 @@ class _Builder(Builder):
         return network
 
     def _take_head(self, network: ViTSurrogate, sample: Sample) -> bool:
-        """Use the ViT's own head (the mean of two, if distilled) if it gives the model's output."""
-        head, layers = network.head, self.after[-max(self.backbone.shape.read, 1) :]
-        if not layers or any(len(layer.weight) != len(head.weight) for layer in layers):
+        """Use the ViT's own head if it gives the model's output."""
+        if self.head is None or self.head[0].shape != network.head.weight.shape:
             return False
-        weight = torch.cat([layer.weight for layer in layers], 1) / len(layers)
-        if weight.shape != head.weight.shape:
-            return False
-        head.weight.copy_(weight)
-        head.bias.copy_(torch.stack([_bias(layer) for layer in layers]).mean(0))
+        network.head.load_state_dict({"weight": self.head[0], "bias": self.head[1]})
         removal: Any = sample.removal
-        outputs = head(_features(network, sample.rows[:8], removal.device))
-        return similar(sample.outputs[:8], linked(removal.surrogate_link, outputs))
-
-
-def _bias(layer: nn.Linear) -> Tensor:
-    return torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+        outputs = network.head(_features(network, sample.rows[:8], removal.device))
+        miss = linked(removal.surrogate_link, outputs) - sample.outputs[:8]
+        return bool(miss.norm() <= 0.02 * sample.outputs[:8].norm() + 1e-6)
 
 
 def _features(network: ViTSurrogate, images: Tensor, device: torch.device) -> Tensor:
-    everyone = torch.ones(
-        1, math.prod(network.backbone.shape.grid), dtype=torch.bool, device=device
-    )
     parts = (part.to(device, torch.float32) for part in images.split(16))
-    return torch.cat([network.features(part, everyone.expand(len(part), -1)) for part in parts])
+    return torch.cat([network.backbone.features(part) for part in parts])
 
 
 def _regress_head(network: ViTSurrogate, sample: Sample) -> None:
@@ -194,16 +173,12 @@ def _regress_head(network: ViTSurrogate, sample: Sample) -> None:
     network.head.bias.copy_(targets.mean(0) - weight @ features.mean(0))
 
 
-def _patches(shape: Shape) -> Tensor:
-    """(1, channels, height, width): each pixel's patch, numbered row by row."""
+def _patches(shape: Shape) -> Players:
+    """Numbered row by row."""
     grid = torch.arange(math.prod(shape.grid)).view(shape.grid)
     pixels = grid.repeat_interleave(shape.patch[0], 0).repeat_interleave(shape.patch[1], 1)
-    return pixels.repeat(1, shape.channels, 1, 1)
-
-
-def _players(shape: Shape) -> Players:
-    groups = _patches(shape)
-    return Players(groups.flatten().numpy(), (tuple(groups.shape[1:]),))
+    image = pixels.repeat(shape.channels, 1, 1)
+    return Players(image.flatten().numpy(), (tuple(image.shape),))
 
 
 def _reference_shape(

@@ -32,16 +32,11 @@ class ViT(nn.Module):
         return self.backbone.shape.patch[0]
 
     def forward(self, images: Tensor) -> Tensor:
-        backbone, shape = self.backbone, self.backbone.shape
+        shape = self.backbone.shape
         size = (shape.channels, shape.grid[0] * shape.patch[0], shape.grid[1] * shape.patch[1])
         if images.shape[1:] != size:
             raise ValueError(f"images must be a batch of {size}, not {tuple(images.shape)}")
-        tokens = backbone.through(backbone.embed(images), slice(None))
-        tokens = tokens if shape.norm_pooled else backbone.norm(tokens)
-        pooled = tokens[:, : shape.read]
-        if shape.mean:
-            pooled = torch.cat([pooled, tokens[:, shape.prefix :].mean(1, keepdim=True)], 1)
-        return self.head((backbone.norm(pooled) if shape.norm_pooled else pooled).flatten(1))
+        return self.head(self.backbone.features(images))
 
 
 def vit(
@@ -83,10 +78,15 @@ def vit(
         raise TypeError(f"dataset must be images from datasets.load, not {dataset!r:.80}")
     generator = torch.Generator().manual_seed(whole_number("seed", seed, 0))
     max_images = whole_number("max_images", max_images, 5)
-    body, after = _body(backbone, tuple(dataset.train.x.shape[1:]))
+    body, head = _body(backbone, tuple(dataset.train.x.shape[1:]))
     n_classes = None if dataset.class_names is None else len(dataset.class_names)
     if n_classes == 1000 and dataset.class_names and dataset.class_names[0] == "tench":
-        return ViT(body, _own_head(body, after)).to(device)
+        if head is None or len(head[0]) != 1000:
+            raise ValueError(
+                "backbone has no ImageNet head, and one image of each class cannot train one; "
+                'choose one that has, such as "vit_tiny_patch16_224"'
+            )
+        return ViT(body, linear(*head)).to(device)
     model = ViT(body, nn.Identity()).to(device)
     train, validation = (
         _features(model, split.take(_some(len(split), most, generator)), device, show_progress)
@@ -106,8 +106,8 @@ def _features(model: ViT, split: Split, device: str | torch.device, show_progres
     return Split(torch.cat(parts), split.y)
 
 
-def _body(backbone: Any, image: tuple[int, ...]) -> tuple[Backbone, list[nn.Linear]]:
-    """The ViT for images of this shape in [0, 1], and the Linear layers that followed it."""
+def _body(backbone: Any, image: tuple[int, ...]) -> tuple[Backbone, list[Tensor] | None]:
+    """The ViT for images of this shape in [0, 1], and its head's weight and bias."""
     with torch.random.fork_rng(devices=[]):
         network, settings = _pretrained(backbone)
     first = next((own for own in network.modules() if isinstance(own, nn.Conv2d)), None)
@@ -116,12 +116,12 @@ def _body(backbone: Any, image: tuple[int, ...]) -> tuple[Backbone, list[nn.Line
             f"backbone has patches of {first.stride[0]} pixels, so load the dataset with an "
             f"image_size that is a multiple of that, not {image[1]} x {image[2]}"
         )
-    body, after = imported(network, image, "backbone")
+    body, head = imported(network, image, "backbone")
     mean, spread = (torch.tensor(settings[key]).view(1, -1, 1, 1) for key in ("mean", "std"))
     embedding: Any = body.patch_embed["proj"].requires_grad_(False)
     embedding.weight /= spread
     embedding.bias -= (embedding.weight * mean).sum((1, 2, 3))
-    return body, after
+    return body, head
 
 
 def _pretrained(backbone: Any) -> tuple[nn.Module, dict[str, Any]]:
@@ -149,15 +149,3 @@ def _hugging_face(name: str) -> tuple[nn.Module, dict[str, Any]]:
     processor = host.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
     settings = {"mean": processor.image_mean, "std": processor.image_std}
     return loader.from_pretrained(name, trust_remote_code=False), settings
-
-
-def _own_head(body: Backbone, after: list[nn.Linear]) -> nn.Linear:
-    """The ImageNet head, or the mean of a distilled ViT's two."""
-    layers = after[-max(body.shape.read, 1) :]
-    if not layers or any(layer.out_features != 1000 for layer in layers):
-        raise ValueError(
-            "backbone has no ImageNet head, and one image of each class cannot train one; "
-            'choose one that has, such as "vit_tiny_patch16_224" or "google/vit-base-patch16-224"'
-        )
-    weight = torch.cat([layer.weight.detach() for layer in layers], 1) / len(layers)
-    return linear(weight, torch.stack([layer.bias.detach() for layer in layers]).mean(0))

@@ -5,12 +5,18 @@ from unittest import mock
 import torch
 from torch import nn
 
+from shap_adapters import FastSHAP
 from tests.reference import exact_shapley
 
 #: Tests that train for a moment expect the warning that the network is poor.
 BRIEF = "ignore:the (network|surrogate)"
 QUIET = {"seed": 0, "show_progress": False}
 SHORT = {"epochs": 1, "min_steps": 0, "validation_coalitions": 4}
+
+
+def fitted(model, rows, kind=FastSHAP, checkpoint=None, **game):
+    own = {} if game else {"surrogate_settings": SHORT}
+    return kind(model, **game).fit(rows, checkpoint=checkpoint, **own, **SHORT, **QUIET)
 
 
 def built(make, seed=0):

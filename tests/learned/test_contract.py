@@ -243,13 +243,14 @@ def test_captum_needs_no_extras(cases, tmp_path):
     cases["ViT"].captum.save(tmp_path / "vit")
     script = f"""
 import sys
-sys.modules.update(shap=None, quantus=None, timm=None, torchvision=None)
 import torch
 from shap_adapters import FastSHAP, ViTShapley
 x = torch.ones(4, 3)
 explainer = FastSHAP(lambda x: x.sum(1), baselines=0).fit(x, epochs=1, min_steps=0)
-print(explainer.attribute(x).sum().round().item())
+print(explainer.attribute(x, n_samples=8).sum().round().item())
 print(ViTShapley.load({str(tmp_path / "vit")!r}).attribute(torch.ones(1, 3, 16, 24)).shape[1])
+assert not set(sys.modules).intersection(["pandas", "shap", "quantus", "timm", "torchvision"])
+sys.modules["shap"] = None
 explainer(x)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)

@@ -228,13 +228,13 @@ def test_refine_beats_both_halves_within_its_budget(five_classes):
     check = five_classes.check(x, 1, 16, seed=0)
     model.rows = model.largest = 0
     refined = five_classes.refine(x, 1, 16, seed=0, batch_size=77)
-    assert model.rows == refined.n_queries.sum() == 200 * 16
+    assert model.rows - 8 == refined.n_queries.sum() == 200 * 16  # and the probes
     assert model.largest == 77
     alone = [relative_error(own.values, truth) for own in (check.predicted, check.reference)]
     assert relative_error(refined.values, truth) < 0.9 * min(alone)
     assert ((refined.values - truth).abs() <= 1.96 * refined.std_error).double().mean() > 0.88
     more = five_classes.refine(x, 1, 40, resume=refined)
-    assert model.rows == more.n_queries.sum() == 200 * 40
+    assert model.rows - 8 == more.n_queries.sum() == 200 * 40
     with pytest.raises(ValueError, match="different target"):
         five_classes.refine(x, 2, 60, resume=more)
 
@@ -246,7 +246,7 @@ def test_a_backgrounds_rows_count_against_the_budget(link):
     explainer = FastSHAP(model, normal(5, 8), link=link).fit(normal(20, 8), **QUIET, **SHORT)
     model.rows = 0
     result = explainer.refine(normal(3, 8, seed=1), [0, 1, 2], 100, control_variate="linear")
-    assert 3 * 80 < model.rows == result.n_queries.sum() <= 3 * 100
+    assert 3 * 80 < model.rows - 8 == result.n_queries.sum() <= 3 * 100
     torch.testing.assert_close(result.values.sum(1), result.output - result.base_value)
 
 

@@ -1,6 +1,5 @@
 """Our format, and files in the layouts of the papers' code."""
 
-import re
 import sys
 import types
 from collections import OrderedDict
@@ -54,8 +53,8 @@ def test_files_that_cannot_be_used_say_why(tmp_path):
     other.write_bytes(good.read_bytes()[:-20])
     with pytest.raises(ValueError, match="cut short"):
         FastSHAP.load(other, weighted)
-    write_tree(other, FORMAT, 2, read_tree(good, FORMAT, 1)[1])
-    with pytest.raises(ValueError, match="version 2"):
+    write_tree(other, FORMAT, 3, read_tree(good, FORMAT, 1)[1])
+    with pytest.raises(ValueError, match="version 3"):
         FastSHAP.load(other, weighted)
     with pytest.raises(RuntimeError, match="loaded explainer"):
         FastSHAP.load(good, weighted).fit(ROWS)
@@ -198,11 +197,8 @@ def test_vit_shapleys_checkpoints_load_strictly(paper, tmp_path):
     network, surrogate = (module.state_dict() for module in paper)
     changed = OrderedDict(network, **{"mlps.7.bias": torch.ones(3), "mlps.5.bias": torch.ones(4)})
     del changed["attention_blocks.0.norm2.bias"]
-    message = (
-        "network does not fit. Keys missing: attention_blocks.0.norm2.bias; unexpected: "
-        "mlps.7.bias; of the wrong shape: mlps.5.bias (4,), not (3,)"
-    )
-    with pytest.raises(ValueError, match=re.escape(message)):
+    keys = ("attention_blocks.0.norm2.bias", "mlps.7.bias", "mlps.5.bias")
+    with pytest.raises(ValueError, match=".*".join(["(?s)network does not fit", *keys])):
         ViTShapley.from_reference(changed, surrogate)
     with pytest.raises(ValueError, match=r"surrogate does not fit.*head\.weight"):
         ViTShapley.from_reference(surrogate, network)

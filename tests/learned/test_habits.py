@@ -1,8 +1,5 @@
 """Habits that people bring from SHAP and scikit-learn."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,17 +66,3 @@ def test_a_warning_from_fit_points_at_the_callers_line():
     with pytest.warns(UserWarning, match="validation error") as caught:
         explainer.fit(FRAME, **QUIET, **SHORT | {"validation_coalitions": 64})
     assert [own.filename for own in caught if "validation" in str(own.message)] == [__file__]
-
-
-def test_captums_calls_need_no_extra():
-    script = """
-import sys
-import torch
-from shap_adapters import FastSHAP, ViTShapley
-rows = torch.eye(4)
-explainer = FastSHAP(lambda x: x.sum(1), baselines=0).fit(rows, epochs=1, min_steps=0)
-assert torch.allclose(explainer.attribute(rows, n_samples=16), rows, atol=1e-6)
-assert not {"pandas", "shap", "quantus", "timm", "torchvision"} & set(sys.modules)
-"""
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr

@@ -111,7 +111,7 @@ def test_a_checkpoint_belongs_to_one_run(tmp_path):
 
     first, counted = fit(), Counted(classifier())
     assert torch.equal(fit(counted).attribute(ROWS[:1]), first.attribute(ROWS[:1]))
-    assert counted.rows - 8 < 60  # after the check of batches
+    assert counted.rows < 160  # checks and probes; one epoch would take 864
     for name, change in {
         "seed": {"seed": 1},
         "data": {"rows": ROWS + 1},
@@ -265,11 +265,15 @@ def test_the_papers_recipes_run():
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [FastSHAP, ViTShapley])
 def test_a_gpu_trains_what_the_cpu_then_agrees_with(kind, tmp_path):
-    images, model = normal(16, 3, 16, 24), tiny_vit().cuda()
-    explainer = kind(model).fit(images, surrogate_settings=FEW, **FEW, **QUIET)
+    images, model = normal(9, 3, 16, 24), tiny_vit().cuda()
+    layers = lambda: [nn.Conv2d(3, 4, 8, 8), nn.BatchNorm2d(4), nn.Conv2d(4, 3, (2, 3))]  # noqa: E731
+    small = {"groups": 8, "surrogate": built(lambda: nn.Sequential(*layers()))}
+    explainer = kind(model, **small if kind is FastSHAP else {})
+    explainer.fit(images, surrogate_settings=FEW, **FEW, **QUIET)
     explainer.save(tmp_path / "file")
     values = explainer.attribute(images.cuda(), target=0)
     assert values.is_cuda
-    on_cpu = kind.load(tmp_path / "file").attribute(images, target=0)
+    modules = {"surrogate": small["surrogate"]} if kind is FastSHAP else {}
+    on_cpu = kind.load(tmp_path / "file", tiny_vit(), **modules).attribute(images, target=0)
     torch.testing.assert_close(values.cpu(), on_cpu, atol=2e-3, rtol=0)
     assert explainer.refine(images[:2].cuda(), 0, 40).std_error.is_cuda
