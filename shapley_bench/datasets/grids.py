@@ -1,98 +1,93 @@
 """A text file or a workbook as numbered rows of cells."""
 
-import codecs
 import csv
 import gzip
 import io
-import itertools
 import re
+import unicodedata
+import zipfile
 import zlib
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
-from shapley_bench.datasets.cells import INVISIBLE, Dialect, Row
-from shapley_bench.datasets.workbooks import read_workbook
+from shapley_bench.datasets.roles import position
 
-#: Bytes of a file, or of the text in a gzip file.
-LARGEST = 2**28
-MOST_COLUMNS = 10_000
-#: In the order in which they win a tie.
-_SEPARATORS = "\t;|,"
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+#: Bytes of a file or of the text in a gzip file, and cells of a sheet from A1 to its last value.
+LARGEST, MOST_CELLS = 2**28, 50_000_000
+#: The cells of each line that is not blank, by its number. An empty cell is "".
+Rows = dict[int, list[Any]]
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The rows that are not blank, each with its line. An empty cell is ""."""
+class Dialect:
+    """What the user says about a file. None means to find out."""
 
-    rows: list[Row]
-    #: None for a workbook.
-    separator: str | None
+    header: int | Literal[False] | None = None
+    sheet: str | int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        header = self.header
+        if not (header is None or header is False or (type(header) is int and header > 0)):
+            raise ValueError(f"header must be a line number from 1, or False, not {header!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}')
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"separator must be one character, not {self.separator!r}")
 
 
-def read_grid(path: Path, dialect: Dialect) -> Grid:
-    """The kind of file is told by its first bytes, not by its name."""
+def read_rows(path: Path, dialect: Dialect) -> tuple[Rows, str | None]:
+    """The rows and, unless it is a workbook, the separator. The file's name plays no part."""
     data = _bytes(path)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Grid(read_workbook(data, path, dialect.sheet), None)
-    text = INVISIBLE.sub("", _decoded(data, path, dialect.encoding))
+        return _workbook_rows(data, path, dialect.sheet), None
+    text = _visible(_decoded(data, path, dialect.encoding))
     if "\0" in text:
         raise ValueError(f"{path} holds NUL bytes: it is damaged, or not a CSV or Excel file")
     if re.match(r'\s*(<[?!]|<html|<table|\{\s*"|\[\s*[{\[]|%PDF)', text, re.I):
         raise ValueError(f"{path} is not a CSV, TSV, Excel or Parquet file; save it as one")
-    separator = dialect.separator
-    if hint := re.match(r'"?sep=(.)"?\1*(?=[\r\n])', text, re.I):
-        text, separator = text[hint.end() :], separator or hint[1]
-    separator = separator or _separator(text[: 2**20])
-    return Grid(_text_rows(text, separator, path), separator)
+    separator = dialect.separator or _separator(text)
+    try:
+        return _text_rows(text, separator, path, strict=True), separator
+    except ValueError:  # stray quotes are harmless as long as none swallows the end of a line
+        return _text_rows(text, separator, path, strict=False), separator
 
 
 def _bytes(path: Path) -> bytes:
-    if (size := path.stat().st_size) <= LARGEST:
-        data = path.read_bytes()
-        if data.startswith(b"\x1f\x8b"):
-            try:
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST + 1)
-            except (OSError, EOFError, zlib.error) as error:
-                raise ValueError(f"{path} is cut short or damaged ({error})") from error
-        size = len(data)
-    if size > LARGEST:
-        raise ValueError(
-            f"{path} holds more than the {LARGEST // 2**20} MiB that are read from text or a "
-            "workbook; save it as Parquet, or take a sample"
-        )
+    with open(path, "rb") as file:
+        try:
+            plain = gzip.open(file) if file.peek().startswith(b"\x1f\x8b") else file  # noqa: SIM115
+            data = plain.read(LARGEST + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"{path} is cut short or damaged ({error})") from error
+    if len(data) > LARGEST:
+        raise ValueError(f"{path} holds over {LARGEST // 2**20} MiB; save it as Parquet")
     return data
 
 
 def _decoded(data: bytes, path: Path, encoding: str | None) -> str:
-    encoding = encoding or next((name for bom, name in _BOMS.items() if data.startswith(bom)), None)
-    if encoding is None and b"\0" not in data:
-        try:
-            return data.decode("utf-8")
-        except UnicodeDecodeError:
-            pass
     try:
-        return data.decode(encoding or _guessed_encoding(data, path))
+        return data.decode(encoding or _encoding(data, path))
     except (UnicodeError, LookupError) as error:
         raise ValueError(f"{path} cannot be read as text ({error}); set encoding=") from error
 
 
-def _guessed_encoding(data: bytes, path: Path) -> str:
-    telling = b"\n".join(dict.fromkeys(line for line in data.splitlines() if not line.isascii()))
-    sample = data[: 2**16] if b"\0" in data else telling
-    matches = require("charset_normalizer", "bench").from_bytes(sample)
+def _encoding(data: bytes, path: Path) -> str:
+    # The detector takes some short UTF-8 files for an Asian code page, and a few western accents
+    # for eastern ones.
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        return "utf-8"
+    matches = require("charset_normalizer", "bench").from_bytes(data)
     if (best := matches.best()) is None:
         raise ValueError(f"{path} is not a CSV, TSV, Excel or Parquet file, or needs encoding=")
-    # A few accents fit many code pages equally well, and Excel's western one is the likeliest.
     tied = (own.could_be_from_charset for own in matches if own.chaos <= best.chaos + 0.05)
     encoding = "cp1252" if any("cp1252" in own for own in tied) else str(best.encoding)
     if not encoding.startswith("utf"):
@@ -100,48 +95,71 @@ def _guessed_encoding(data: bytes, path: Path) -> str:
     return encoding
 
 
-def _reader(text: str, separator: str, **options: Any) -> Any:
+def _visible(text: str) -> str:
+    return unicodedata.normalize("NFC", re.sub("[\ufeff\u200b\x1a]", "", text))
+
+
+def _separator(text: str) -> str:
+    head = re.sub("['~\\\\]", "", text[: 2**15])  # these never quote or escape here
+    dialect = require("clevercsv", "bench").Sniffer().sniff(head, list(",;\t| "))
+    return (dialect and dialect.delimiter) or ","
+
+
+def _text_rows(text: str, separator: str, path: Path, strict: bool) -> Rows:
+    """pandas' reader would refuse a table under a short title, and gives no line numbers."""
     lines: Any = io.StringIO(text, newline=None)
     if separator == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **options)
-
-
-def _separator(head: str) -> str:
-    """The one that splits the longest run of lines alike; spaces only if no other splits half."""
-    runs, shares = {}, {}
-    for separator in _SEPARATORS:
-        widths = []
-        with suppress(csv.Error):  # an open quotation mark, which reading will name
-            for row in itertools.islice(_reader(head, separator), 300):
-                widths += [len(row)] if "".join(row).strip() else []
-        alike = (len(list(run)) for width, run in itertools.groupby(widths) if width > 1)
-        runs[separator] = max(alike, default=0)
-        shares[separator] = sum(width > 1 for width in widths) / max(len(widths), 1)
-    splitting = [separator for separator in runs if shares[separator] >= 0.5]
-    if not splitting and max(runs.values()) < 5:
-        return " "
-    return max(splitting or runs, key=runs.__getitem__)
-
-
-def _text_rows(text: str, separator: str, path: Path) -> list[Row]:
-    try:
-        return _rows(_reader(text, separator, strict=True), path, spanning=True)
-    except ValueError:
-        # Stray quotes are harmless as long as none swallows the end of a line.
-        quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-        return _rows(_reader(text, separator, quoting=quoting), path, spanning=False)
-
-
-def _rows(reader: Any, path: Path, spanning: bool) -> list[Row]:
-    rows, line = [], 1
+        lines = (line.strip().removeprefix("# ") + "\n" for line in lines)
+    quote = None if separator == "\t" and not strict else '"'
+    reader = csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
+    )
+    rows, line = {}, 1
     try:
         for row in reader:
-            if reader.line_num > line and not spanning:
+            if reader.line_num > line and not strict:
                 raise csv.Error("a quotation mark is not closed")
             if any(cells := [cell.strip() for cell in row]):
-                rows.append((line, cells))
+                rows[line] = cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"{path}, line {line}: {error}") from error
     return rows
+
+
+def _workbook_rows(data: bytes, path: Path, sheet: str | int | None) -> Rows:
+    """The given sheet, or the only visible one that holds a table."""
+    calamine = require("python_calamine", "bench")
+    try:
+        if data.startswith(b"PK") and (part := zipfile.ZipFile(io.BytesIO(data)).testzip()):
+            raise zipfile.BadZipFile(f"{part} is damaged")  # calamine may miss a wrong CRC
+        with pd.ExcelFile(io.BytesIO(data), "calamine") as file:
+            names = file.sheet_names
+            states = {own.name: own.visible for own in file.book.sheets_metadata}
+            visible = [own for own in names if states[own] == calamine.SheetVisibleEnum.Visible]
+            chosen = visible if sheet is None else [names[position(names, sheet, "sheet", path)]]
+            sheets = {name: _sheet_rows(file, name, path) for name in chosen}
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path} is not a workbook that can be read ({error})") from error
+    tables = [
+        name for name, rows in sheets.items() if sum(filled(r) > 1 for r in rows.values()) > 5
+    ]
+    if len(tables) > 1:
+        raise ValueError(f"{path} has tables on the sheets {tables}; choose one with sheet=")
+    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default={})
+
+
+def _sheet_rows(file: pd.ExcelFile, name: str, path: Path) -> Rows:
+    sheet = file.book.get_sheet_by_name(name)
+    if (sheet.total_height + 1) * (sheet.total_width + 1) > MOST_CELLS:
+        raise ValueError(f"{path}: {name!r} spans over {MOST_CELLS:,} cells; delete stray cells")
+    cells = np.array(pd.read_excel(file, name, header=None, dtype=object, na_filter=False))
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right:  # merged downwards, a value is each row's
+            cells[top : bottom + 1, left : left + 1] = cells[top : top + 1, left : left + 1]
+    rows = ([_visible(c).strip() if isinstance(c, str) else c for c in row] for row in cells)
+    return {line: row for line, row in enumerate(rows, 1) if filled(row)}
+
+
+def filled(cells: list[Any]) -> int:
+    return len(cells) - cells.count("")

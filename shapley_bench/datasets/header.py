@@ -1,132 +1,102 @@
-"""Which row of a grid names the columns, and where the data begins."""
+"""Which row names the columns, and where the data begins.
+
+pandas must be told, and DuckDB takes a spreadsheet's title or row of groups for the names.
+"""
 
 import statistics
 from collections import Counter
+from itertools import dropwhile, takewhile, zip_longest
 from typing import Any, Literal
 
-from shapley_bench.datasets.cells import Row, filled, is_gap, is_number
-
-#: Rows in which the header is looked for, and rows that show what each column holds.
-_TOP, _SAMPLE = 100, 400
+from shapley_bench.datasets.cells import is_gap, is_number
+from shapley_bench.datasets.grids import Rows, filled
 
 
 class Profile:
     """What the columns hold, judged by a sample of the rows."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.sample = [cells for _, cells in rows[:: max(len(rows) // _SAMPLE, 1)]]
-        self.typical = statistics.median_high(map(filled, self.sample))
-        self.sample = [cells for cells in self.sample if not self.thin(cells)]
-        self.numeric: list[int] = []
-        self.recurring: list[int] = []
-        for i in range(max(map(len, self.sample))):
-            column = [row[i] for row in self.sample if i < len(row) and not is_gap(row[i])]
+    def __init__(self, rows: Rows) -> None:
+        sample = list(rows.values())[:: max(len(rows) // 400, 1)]
+        self.typical = statistics.median_high(map(filled, sample))
+        self.sample = [cells for cells in sample if not self.thin(cells)]
+        self.numeric, self.recurring = set[int](), set[int]()
+        for i, cells in enumerate(zip_longest(*self.sample, fillvalue="")):
+            column = [cell for cell in cells if not is_gap(cell)]
             if 2 * sum(map(is_number, column)) > len(column):
-                self.numeric.append(i)
+                self.numeric.add(i)
             elif 2 * sum(n for n in Counter(column).values() if n > 1) > len(column):
-                self.recurring.append(i)
+                self.recurring.add(i)
 
     def thin(self, cells: list[Any]) -> bool:
         """Whether a row is too empty to be more than a title or a note."""
         unnamed_index = cells[0] == "" and filled(cells) == self.typical - 1 > 1
         return filled(cells) < min(self.typical, max(3, 0.6 * self.typical)) and not unnamed_index
 
-    def words_for_numbers(self, cells: list[Any]) -> bool:
-        """Whether the columns of numbers hold words here, and no number."""
-        present = [cells[i] for i in self.numeric if i < len(cells) and not is_gap(cells[i])]
-        return bool(present) and not any(map(is_number, present)) and self.verdict(cells) == "names"
-
-    def wordy(self, cells: list[Any]) -> bool:
-        """Whether a row under a row of names can be another."""
-        return self.words_for_numbers(cells) if self.numeric else bool(self.recurring)
-
     def verdict(self, cells: list[Any]) -> Literal["names", "data", "unclear"]:
-        present = {i: cell for i, cell in enumerate(cells) if not is_gap(cell)}
-        numbers = [present[i] for i in self.numeric if i in present and is_number(present[i])]
-        others = [row for row in self.sample if row != cells]
+        """Data has numbers among numbers, and categories that other rows have too."""
+        judged = self.numeric | self.recurring
+        present = [(i, cell) for i, cell in enumerate(cells) if i in judged and not is_gap(cell)]
+        numbers = [str(cell) for i, cell in present if i in self.numeric and is_number(cell)]
         seen = sum(
-            any(row[i : i + 1] == [present[i]] for row in others)
-            for i in self.recurring
-            if i in present
+            any(row[i : i + 1] == [cell] and row != cells for row in self.sample)
+            for i, cell in present
+            if i in self.recurring
         )
-        fitting = len(numbers) + seen
-        odd = sum(i in present for i in self.numeric + self.recurring) - fitting
-        if odd > fitting or not (self.numeric or self.recurring):
+        odd = len(present) - len(numbers) - seen
+        if 2 * odd > len(present) or not judged:
             return "names"
-        if not seen and _counting(numbers, odd):
-            return "names" if odd or len(numbers) > 3 else "unclear"
+        if not seen and _counting(numbers):
+            return "names" if odd or numbers[:4] == list("0123") else "unclear"
         return "data" if seen or not odd else "unclear"
 
+    def wordy(self, cells: list[Any]) -> bool:
+        """Whether a row can be names, groups or units, and has no word that is a number."""
+        numbers = (is_number(cell) for i, cell in enumerate(cells) if i in self.numeric)
+        judged = bool(self.numeric or self.recurring)
+        return judged and not any(numbers) and self.verdict(cells) == "names"
 
-def _counting(numbers: list[Any], odd: int) -> bool:
-    """Columns named 0, 1, 2 as by pandas or, beside some words, 2019, 2020, 2021."""
-    texts = [str(own) for own in numbers]
-    if len(texts) < 3 or not texts[0].isdecimal() or (texts[0] != "0" and not odd):
+
+def _counting(numbers: list[str]) -> bool:
+    """Columns named 0, 1, 2 as by pandas, or 2019, 2020, 2021."""
+    if len(numbers) < 3 or not numbers[0].isdecimal():
         return False
-    return texts == [str(int(texts[0]) + i) for i in range(len(texts))]
+    return numbers == [str(int(numbers[0]) + i) for i in range(len(numbers))]
 
 
-def find_header(
-    rows: list[Row], profile: Profile, header: Any, where: str
-) -> tuple[Row | None, int]:
-    """The row of names, if any, and the index of the first row of data."""
-    if header:
-        return _given(rows, profile, header, where)
-    named: list[int] = []
-    for first, (line, cells) in enumerate(rows[:_TOP]):
-        if profile.thin(cells):
-            continue
-        verdict = "data" if header is False else profile.verdict(cells)
-        if verdict == "data" or (named and not profile.wordy(cells)):
-            break
-        if verdict == "unclear":
-            raise ValueError(
-                f"{where}: line {line} ({cells[:4]}) may be names or data. Say which with "
-                f"header={line} or header=False"
-            )
-        named.append(first)
-    if named:
-        return _fullest([rows[i] for i in named], where), _past_units(rows, named[-1], profile)
-    while first and _sparse_data(rows[first - 1][1], profile):
-        first -= 1
-    return None, first
-
-
-def _sparse_data(cells: list[Any], profile: Profile) -> bool:
-    return filled(cells) > 1 and profile.verdict(cells) == "data"
-
-
-def _given(rows: list[Row], profile: Profile, header: int, where: str) -> tuple[Row, int]:
-    at = next((i for i, (line, _) in enumerate(rows) if line == header), None)
-    if at is None:
+def split_header(rows: Rows, profile: Profile, header: Any, where: str) -> tuple[list[Any], Rows]:
+    """The names, of which there may be none, and the rows of data."""
+    if header and header not in rows:
         raise ValueError(f"header: line {header} of {where} is blank or past the end")
-    return rows[at], _past_units(rows, at, profile)
+    if header is None:
+        header = _header(rows, profile, where)
+
+    def passed_over(line: int) -> bool:
+        cells = rows[line]
+        if header:
+            return line <= header or (bool(profile.numeric) and profile.wordy(cells))
+        return profile.thin(cells) and (filled(cells) == 1 or profile.verdict(cells) != "data")
+
+    names = rows.get(header, [])
+    return names, {line: rows[line] for line in dropwhile(passed_over, rows) if rows[line] != names}
 
 
-def _past_units(rows: list[Row], header: int, profile: Profile) -> int:
-    """Rows of units or descriptions under the names are passed over."""
-    first = header + 1
-    while first < len(rows) and profile.words_for_numbers(rows[first][1]):
-        first += 1
-    return first
-
-
-def _fullest(candidates: list[Row], where: str) -> Row:
-    """Beside a row of names, a row of groups, units or X1, X2, ... says less."""
-
-    def said(row: Row) -> int:
-        return len({str(cell).rstrip("0123456789") for cell in row[1]} - {""})
-
-    def distinct(row: Row) -> int:
-        return len(set(row[1]) - {""})
-
-    most = max(map(distinct, candidates))
-    best = [row for row in candidates if distinct(row) == most]
-    best = [row for row in best if said(row) > 2] or best
-    if any(cells != best[0][1] for _, cells in best):
-        (one, first), (other, second) = best[0], best[-1]
+def _header(rows: Rows, profile: Profile, where: str) -> int:
+    """The line of the names, or 0. Beside them, a row of groups or units has fewer words."""
+    first, *later = (line for line, cells in rows.items() if not profile.thin(cells))
+    if (verdict := profile.verdict(rows[first])) == "data":
+        return 0
+    if verdict == "unclear":
         raise ValueError(
-            f"{where}: lines {one} ({first[:3]}) and {other} ({second[:3]}) may both name the "
-            f"columns. Say which with header={one} or header={other}"
+            f"{where}: line {first} ({rows[first][:4]}) may be names or data. Say which with "
+            f"header={first} or header=False"
         )
-    return best[0]
+    lines = [first, *takewhile(lambda line: profile.wordy(rows[line]), later)]
+    words = {line: len(set(rows[line]) - {""}) for line in lines}
+    best = max(lines, key=words.__getitem__)
+    for line in lines:
+        if words[line] == words[best] and rows[line] != rows[best]:
+            raise ValueError(
+                f"{where}: lines {best} ({rows[best][:3]}) and {line} ({rows[line][:3]}) may both "
+                f"name the columns. Say which with header={best} or header={line}"
+            )
+    return best

@@ -5,16 +5,15 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from shapley_bench.datasets.cells import Dialect
 from shapley_bench.datasets.dataset import Dataset, Split
-from shapley_bench.datasets.image_files import Reading, hidden, image_files
+from shapley_bench.datasets.grids import Dialect
+from shapley_bench.datasets.image_files import hidden, image_files
 from shapley_bench.datasets.images import unreadable
 from shapley_bench.datasets.roles import Roles, folded
 from shapley_bench.datasets.splits import halves, hold_out, shuffled, three_ways
-from shapley_bench.datasets.table_files import Table, read_table
+from shapley_bench.datasets.table_files import read_table
 from shapley_bench.datasets.tables import encoded_labels
 
 _PARTS = {
@@ -28,10 +27,9 @@ _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls")
 Listing = tuple[list[Path], pd.Series, list[str | None]]
 
 
-def from_folder(
-    folder: Path, dialect: Dialect, roles: Roles, seed: int, reading: Reading
-) -> Dataset:
-    name, files = folder.resolve().name, image_files(folder)
+def from_folder(folder: Path, dialect: Dialect, roles: Roles, seed: int) -> Dataset:
+    """The splits hold lists of paths."""
+    name, folder, files = folder.resolve().name, folder.absolute(), image_files(folder)
     if not files:
         raise ValueError(f"data: there are no images in {folder}. For a table, give its file")
     while (table := _label_file(folder, files)) is None and (inner := _wrapped(folder, files)):
@@ -39,14 +37,14 @@ def from_folder(
     if table is None:
         paths, labels, parts = _by_subfolder(folder, files)
     else:
-        paths, labels, parts = _by_table(read_table(table, dialect), files, roles)
+        paths, labels, parts = _by_table(table, files, dialect, roles)
     if damaged := [str(path) for path in paths if unreadable(path)]:
         raise ValueError(
             f"{len(damaged):,} files in {folder} cannot be read as images; remove them or save "
             f"them as JPEG or PNG: {', '.join(damaged[:10])}"
         )
     y, class_names = encoded_labels(labels, roles.task)
-    splits = _splits(Split(reading.images(paths), y), parts, seed, folder)
+    splits = _splits(Split(paths, y), parts, seed, folder)
     return Dataset(name, "image", *splits, class_names=class_names)
 
 
@@ -99,27 +97,24 @@ def _key(name: Any) -> str:
     return text.removeprefix("./").strip()
 
 
-def _by_table(table: Table, files: list[Path], roles: Roles) -> Listing:
-    cells, where, index = table.cells, str(table.path), _index(files, table.path.parent)
-    columns = list(cells)
-    hits = [
-        sum(bool(_matches(own, index)) for own in cells[name].head(200).unique()) for name in cells
-    ]
+def _by_table(table: Path, files: list[Path], dialect: Dialect, roles: Roles) -> Listing:
+    cells, typed = read_table(table, dialect)
+    columns, where, index = list(cells), str(table), _index(files, table.parent)
+    hits = [sum(bool(_matches(own, index)) for own in set(cells[name][:200])) for name in cells]
     if not max(hits):
-        raise ValueError(f"{where}: no column names the images in {table.path.parent}")
-    at = int(np.argmax(hits))
+        raise ValueError(f"{where}: no column names the images in {table.parent}")
+    at = hits.index(max(hits))
     paths = [_file(cell, line, index, where) for line, cell in cells.iloc[:, at].items()]
     marks = [name for name in columns if all(folded(own) in _PARTS for own in cells[name].unique())]
-    dropped = roles.dropped(columns, where) | {at, *map(columns.index, marks)}
-    others = [i for i in range(len(columns)) if i not in dropped]
-    labels = table.typed([roles.target_position(columns, others, where)]).iloc[:, 0]
+    others = [i for i in roles.kept(columns, where) if i != at and columns[i] not in marks]
+    labels = typed(cells.iloc[:, [roles.target_position(columns, others, where)]]).iloc[:, 0]
     if labels.hasnans:
         raise ValueError(f"{where}, line {labels.isna().idxmax()}: {labels.name!r} is empty")
     if (twice := pd.Series(paths, labels.index).duplicated()).any():
         raise ValueError(f"{where}, line {twice.idxmax()}: this image is listed twice")
     if marks:
         return paths, labels, [_PARTS[folded(own)] for own in cells[marks[0]]]
-    depth = len(table.path.parent.parts)
+    depth = len(table.parent.parts)
     parts = [_PARTS.get(folded(path.parts[depth])) for path in paths]
     return paths, labels, parts if all(parts) and "train" in parts else [None] * len(paths)
 

@@ -10,28 +10,12 @@ from typing import Any, Literal
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import whole_number
-from shapley_bench.datasets import published_images
-from shapley_bench.datasets.dataset import Dataset
-from shapley_bench.datasets.image_files import Reading
-from shapley_bench.datasets.sources import SOURCES, locate
+from shapley_bench.datasets.dataset import Dataset, Split
+from shapley_bench.datasets.images import Images
+from shapley_bench.datasets.sources import CREDITS, PLACES, locate
 
-_UCI = "UCI Machine Learning Repository, doi:10.24432"
-_CREDITS = {
-    "monks": f"S. Thrun, J. Wnek et al.; {_UCI}/C5R30R",
-    "wbc": f"W. H. Wolberg and O. L. Mangasarian, University of Wisconsin; {_UCI}/C5HP4Z",
-    "census": f"B. Becker and R. Kohavi; {_UCI}/C5XW20",
-    "credit": f"I-Cheng Yeh; {_UCI}/C55S3H",
-    "magic": f"R. K. Bock and P. Savicky; {_UCI}/C52C8B",
-    "breast_cancer": "W. H. Wolberg, W. N. Street and O. L. Mangasarian; scikit-learn's copy",
-    "imagenette": "Jeremy Howard (fast.ai) and ImageNet",
-    "pet": "O. M. Parkhi, A. Vedaldi, A. Zisserman and C. V. Jawahar, Cats and Dogs, CVPR 2012",
-    "amazon": "J. McAuley and J. Leskovec 2013; X. Zhang, J. Zhao and Y. LeCun 2015",
-    "imagenet": "ImageNet (Deng et al. 2009; Russakovsky et al. 2015); sample by Eli Schwartz",
-    "cats_dogs": "Asirra (Elson, Douceur, Howell and Saul 2007), Petfinder.com; subset by Google",
-}
 #: The published sets that `load` knows.
-NAMES = tuple(_CREDITS)
-_IMAGES = ("imagenette", "pet", "imagenet", "cats_dogs")
+NAMES = tuple(CREDITS)
 _ALIASES = {"adult": "census", "pets": "pet", "cats_vs_dogs": "cats_dogs"}
 _LARGEST_SIDE = 4096
 
@@ -88,27 +72,32 @@ def load(
     seed = whole_number("seed", seed, 0)
     if task not in (None, "classification", "regression"):
         raise ValueError(f'task must be "classification" or "regression", not {task!r}')
-    reading = Reading(_size(image_size), crop)
+    size = _size(image_size)
     require("pandas", "bench")
     if (key := _published_name(data)) is not None:
         # No error, since a command's flags also reach the published sets beside a user's file.
         for option, given in {"target": target, "drop": drop or None, "task": task}.items():
             if given is not None:
                 warn(f"{option}={given!r} is for your own data; {key} is loaded as published")
-        dataset = replace(_published(key, folder, seed, reading), credit=_CREDITS[key])
+        dataset = _published(key, folder, seed)
     else:
-        from shapley_bench.datasets.cells import Dialect
+        from shapley_bench.datasets.grids import Dialect
         from shapley_bench.datasets.image_folder import from_folder
         from shapley_bench.datasets.own_tables import Roles, from_file, from_memory
 
         roles = Roles(target, drop, task)
+        separator = "\t" if separator in ("tab", r"\t") else separator
         dialect = Dialect(header, sheet, separator, decimal, encoding)
         if not isinstance(data, str | os.PathLike):
             dataset = from_memory(data, roles, seed)
         elif (path := _existing(data)).is_dir():
-            dataset = from_folder(path, dialect, roles, seed, reading)
+            dataset = from_folder(path, dialect, roles, seed)
         else:
             dataset = from_file(path, dialect, roles, seed)
+    if dataset.kind == "image":  # so far, lists of paths
+        splits = (dataset.train, dataset.validation, dataset.test)
+        train, validation, test = (Split(Images(own.x, size, crop=crop), own.y) for own in splits)
+        dataset = replace(dataset, train=train, validation=validation, test=test)
     return dataset if name is None else replace(dataset, name=str(name))
 
 
@@ -122,14 +111,12 @@ def _published_name(data: object) -> str | None:
     return None if os.path.exists(data) else _ALIASES.get(key)
 
 
-def _published(key: str, folder: Any, seed: int, reading: Reading) -> Dataset:
-    from shapley_bench.datasets import published_tables
+def _published(key: str, folder: Any, seed: int) -> Dataset:
+    from shapley_bench.datasets import published_images, published_tables
 
-    if key not in SOURCES:
-        return getattr(published_tables, key)(seed)
-    if key in _IMAGES:
-        return getattr(published_images, key)(locate(key, folder), seed, reading)
-    return getattr(published_tables, key)(locate(key, folder), seed)
+    loader = getattr(published_images, key, None) or getattr(published_tables, key)
+    dataset = loader(locate(key, folder), seed) if key in PLACES else loader(seed)
+    return replace(dataset, credit=CREDITS[key])
 
 
 def _existing(data: str | os.PathLike[str]) -> Path:

@@ -1,6 +1,5 @@
 """A user's table, from a file or from memory."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,27 +11,27 @@ from torch import Tensor
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
 from captum_gefa.models.containers import PolarsForm, as_pandas, is_frame, is_polars, settled
-from shapley_bench.datasets.cells import Dialect
 from shapley_bench.datasets.dataset import Dataset, Split
-from shapley_bench.datasets.grids import MOST_COLUMNS
-from shapley_bench.datasets.roles import Roles, is_id, is_prose, is_unique_text
+from shapley_bench.datasets.grids import Dialect
+from shapley_bench.datasets.roles import Roles, is_id, is_prose, is_text, is_unique_text
 from shapley_bench.datasets.splits import three_ways
 from shapley_bench.datasets.table_files import read_table
-from shapley_bench.datasets.tables import encoded_labels, from_frame
-
-MOST_CELLS = 200_000_000
+from shapley_bench.datasets.tables import (
+    check_size,
+    check_spellings,
+    encoded_labels,
+    from_frame,
+    numbered,
+)
 
 
 def from_file(path: Path, dialect: Dialect, roles: Roles, seed: int) -> Dataset:
     """A CSV, TSV, Excel or Parquet file."""
     with open(path, "rb") as file:
         parquet = file.read(4) == b"PAR1"
-    if parquet:
-        frame = _parquet(path)
-        features, labels = _parted(list(frame), lambda at: frame.iloc[:, at], roles, str(path))
-    else:
-        table = read_table(path, dialect)
-        features, labels = _parted(list(table.cells), table.typed, roles, str(path))
+    frame, typed = (_parquet(path), pd.DataFrame) if parquet else read_table(path, dialect)
+    frame = typed(_chosen(frame, roles, str(path)))
+    features, labels = frame.iloc[:, :-1], frame.iloc[:, -1]
     if roles.drop is None:
         features = _without_ids(features, path)
     elif roles.drop and (ids := [name for name, own in features.items() if is_id(own, False)]):
@@ -50,11 +49,10 @@ def from_memory(data: Any, roles: Roles, seed: int) -> Dataset:
         features, labels = _features(given), _labels(data[1])
         if len(features) != len(labels):
             raise ValueError(f"data: X has {len(features):,} rows, but y has {len(labels):,}")
-        dropped = roles.dropped(list(features), "X")
-        features = features.iloc[:, [i for i in range(features.shape[1]) if i not in dropped]]
+        features = features.iloc[:, roles.kept(list(features), "X")]
     elif is_frame(data) or hasattr(data, "to_pandas"):
-        frame = _features(given := settled(data))
-        features, labels = _parted(list(frame), lambda at: frame.iloc[:, at], roles, "data")
+        frame = _chosen(_features(given := settled(data)), roles, "data")
+        features, labels = frame.iloc[:, :-1], frame.iloc[:, -1]
     else:
         kind = type(data).__name__
         raise TypeError(f"data must be a name, a path, a DataFrame or (X, y), not a {kind}")
@@ -68,7 +66,7 @@ def _array(values: Any) -> Any:
     if isinstance(values, Tensor):
         return values.detach().cpu().numpy()
     if hasattr(values, "toarray"):
-        _check_size(values.shape, "X")
+        check_size(values.shape, "X")
         return values.toarray()
     values = as_pandas(values)
     return values.to_pandas() if hasattr(values, "to_pandas") else values
@@ -76,7 +74,7 @@ def _array(values: Any) -> Any:
 
 def _features(x: Any) -> pd.DataFrame:
     if isinstance(x := _array(x), pd.DataFrame):
-        _check_size(x.shape, "data")
+        check_size(x.shape, "data")
         return x
     if not hasattr(x, "shape"):
         x = np.array(x, dtype=object)
@@ -87,8 +85,8 @@ def _features(x: Any) -> pd.DataFrame:
             f"data: X must be (rows, features) or a list of texts, not of shape {x.shape}; "
             "images are read from a folder"
         )
-    _check_size(x.shape, "X")
-    return pd.DataFrame(x, columns=[f"x{i + 1}" for i in range(x.shape[1])]).infer_objects()
+    check_size(x.shape, "X")
+    return pd.DataFrame(x, columns=numbered(x.shape[1])).infer_objects()
 
 
 def _labels(y: Any) -> pd.Series:
@@ -103,30 +101,17 @@ def _parquet(path: Path) -> pd.DataFrame:
     arrow, parquet = require("pyarrow", "bench"), require("pyarrow.parquet", "bench")
     try:
         with parquet.ParquetFile(path) as file:
-            _check_size((file.metadata.num_rows, file.metadata.num_columns), str(path))
+            check_size((file.metadata.num_rows, file.metadata.num_columns), str(path))
             return file.read(use_pandas_metadata=True).to_pandas()
     except (arrow.ArrowException, OSError) as error:
         raise ValueError(f"{path} is a Parquet file that is cut or damaged ({error})") from error
 
 
-def _check_size(shape: tuple[int, ...], where: str) -> None:
-    if shape[1] > MOST_COLUMNS or shape[0] * shape[1] > MOST_CELLS:
-        raise ValueError(
-            f"{where} has {shape[0]:,} rows and {shape[1]:,} columns; at most {MOST_COLUMNS:,} "
-            f"columns and {MOST_CELLS:,} cells are read. Take a sample"
-        )
-    if not shape[0]:
-        raise ValueError(f"{where} has no rows")
-
-
-def _parted(
-    columns: list[Any], read: Callable[[list[int]], pd.DataFrame], roles: Roles, where: str
-) -> tuple[pd.DataFrame, pd.Series]:
-    dropped = roles.dropped(columns, where)
-    kept = [i for i in range(len(columns)) if i not in dropped]
-    target = roles.target_position(columns, kept, where)
-    frame = read([*(i for i in kept if i != target), target])
-    return frame.iloc[:, :-1], frame.iloc[:, -1]
+def _chosen(frame: pd.DataFrame, roles: Roles, where: str) -> pd.DataFrame:
+    """The columns that are not dropped, with the target last."""
+    kept = roles.kept(list(frame), where)
+    target = roles.target_position(list(frame), kept, where)
+    return frame.iloc[:, [*(i for i in kept if i != target), target]]
 
 
 def _without_ids(features: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -159,6 +144,9 @@ def _dataset(
         y, class_names = encoded_labels(labels, roles.task)
         splits = three_ways(Split(texts.fillna("").tolist(), y), seed)
         return Dataset(name, "text", *splits, class_names=class_names)
-    if empty := [label for label, column in features.items() if not column.count()]:
-        warn(f"{name}: the columns {empty} hold no values; drop= leaves them out")
+    for label, column in features.items():
+        if not column.count():
+            warn(f"{name}: the column {label!r} holds no values; drop= leaves it out")
+        elif is_text(column):
+            check_spellings(column.dropna().unique(), label)
     return from_frame(name, features, labels, seed, roles.task)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from shapley_bench.datasets.columns import encode
 from shapley_bench.datasets.dataset import Dataset, Split
 from shapley_bench.datasets.splits import cut, shuffled
 from shapley_bench.datasets.tables import from_frame
-from shapley_bench.datasets.workbooks import read_workbook
 
 _WBC = [
     *("Clump Thickness", "Uniformity of Cell Size", "Uniformity of Cell Shape"),
@@ -99,9 +99,10 @@ def _reviews(path: Path) -> Split:
 
 
 def _read(path: Path, n_rows: int | None, **options: Any) -> pd.DataFrame:
+    read = partial(pd.read_excel, engine="calamine") if path.suffix == ".xls" else pd.read_csv
     try:
-        table = _sheet(path) if path.suffix == ".xls" else pd.read_csv(path, **options)
-    except ValueError as error:
+        table = read(path, **options)
+    except (ValueError, require("python_calamine", "bench").CalamineError) as error:
         raise ValueError(f"{path} is damaged, or not the publisher's file ({error})") from error
     if n_rows is not None and (whole := int(table.iloc[:, -1].notna().sum())) != n_rows:
         raise ValueError(
@@ -109,12 +110,6 @@ def _read(path: Path, n_rows: int | None, **options: Any) -> pd.DataFrame:
             "short or changed. To read it as a table of your own, pass its path"
         )
     return table
-
-
-def _sheet(path: Path) -> pd.DataFrame:
-    """Credit's, whose second row holds the names."""
-    _, names, *rows = (cells for _, cells in read_workbook(path.read_bytes(), path, 0))
-    return pd.DataFrame(rows, columns=names)
 
 
 def _labels(labels: pd.Series, values: list[Any], where: object) -> torch.Tensor:

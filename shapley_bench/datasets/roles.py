@@ -29,10 +29,11 @@ class Roles:
     drop: Sequence[str | int] | None = None
     task: str | None = None
 
-    def dropped(self, columns: Sequence[Any], where: str) -> set[int]:
+    def kept(self, columns: Sequence[Any], where: str) -> list[int]:
         lone = isinstance(self.drop, str | int)
         wanted: Any = [self.drop] if lone else [] if self.drop is None else self.drop
-        return {position(columns, own, "drop", where) for own in wanted}
+        dropped = {position(columns, own, "drop", where) for own in wanted}
+        return [i for i in range(len(columns)) if i not in dropped]
 
     def target_position(self, columns: Sequence[Any], among: list[int], where: str) -> int:
         if self.target is not None:
@@ -54,8 +55,8 @@ def folded(name: Any) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
 
 
-def position(columns: Sequence[Any], wanted: Any, option: str, where: str) -> int:
-    """The column of exactly this name, else of nearly this name, else at this position."""
+def position(columns: Sequence[Any], wanted: Any, option: str, where: object) -> int:
+    """The column or sheet of exactly this name, else of nearly this name, else at this position."""
     found = [i for i, name in enumerate(columns) if name == wanted]
     if not found and isinstance(wanted, str):
         found = [i for i, name in enumerate(columns) if folded(name) == folded(wanted)]
@@ -66,7 +67,7 @@ def position(columns: Sequence[Any], wanted: Any, option: str, where: str) -> in
     if re.fullmatch(r"-?[0-9]+", str(wanted)) and -len(columns) <= int(wanted) < len(columns):
         return int(wanted) % len(columns)
     listed = ", ".join(map(repr, columns[:40])) + (", ..." if len(columns) > 40 else "")
-    raise ValueError(f"{option}: {where} has no column {wanted!r}. Its columns are {listed}")
+    raise ValueError(f"{option}: {where} has no {wanted!r}, only {listed}")
 
 
 def is_id(column: pd.Series, first: bool) -> bool:

@@ -1,128 +1,106 @@
 """The table in a text file or a workbook, without the titles and notes around it."""
 
 import re
-from dataclasses import dataclass
+import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from captum_gefa._warn import warn
-from shapley_bench.datasets.cells import Dialect, Row, filled, is_gap, is_number, typed
-from shapley_bench.datasets.grids import MOST_COLUMNS, read_grid
-from shapley_bench.datasets.header import Profile, find_header
-from shapley_bench.datasets.tables import unique_names
+from shapley_bench.datasets.cells import is_gap, is_number, typed
+from shapley_bench.datasets.grids import Dialect, Rows, filled, read_rows
+from shapley_bench.datasets.header import Profile, split_header
+from shapley_bench.datasets.tables import check_size, numbered, unique_names
 
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|average|mean)\s*:?", re.I)
-_RULE = re.compile(r"[-=:+]{3,}|")
+_RULE = re.compile(r"[-=:+]*")
+
+#: Gives some columns of cells their types.
+Typing = Callable[[pd.DataFrame], pd.DataFrame]
 
 
-@dataclass(frozen=True)
-class Table:
-    """Cells as they were written, indexed by their lines."""
-
-    cells: pd.DataFrame
-    path: Path
-    decimal: str | None
-    separator: str | None
-
-    def typed(self, columns: list[int]) -> pd.DataFrame:
-        """These columns as numbers, truth values, times or text."""
-        # Semicolons are written where the comma is the decimal mark, so 1.234 may be a thousand.
-        usual = None if self.separator == ";" else "."
-        return typed(self.cells.iloc[:, columns], self.decimal, usual, str(self.path))
-
-
-def read_table(path: Path, dialect: Dialect) -> Table:
-    grid = read_grid(path, dialect)
-    rows = [row for row in grid.rows if not _decoration(row[1])]
-    if not rows:
+def read_table(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Typing]:
+    """The cells as they were written, indexed by their lines, and how to read them."""
+    rows, separator = read_rows(path, dialect)
+    if not (rows := {line: cells for line, cells in rows.items() if not _decoration(cells)}):
         raise ValueError(f"{path} is empty")
-    if (width := max(len(cells) for _, cells in rows)) > MOST_COLUMNS:
-        raise ValueError(f"{path} has {width:,} columns; at most {MOST_COLUMNS:,} are read")
-    profile = Profile(rows)
-    if profile.typical < 2:
+    check_size((len(rows), max(map(len, rows.values()))), path)
+    if (profile := Profile(rows)).typical < 2:
         raise ValueError(
             f"{path} has one column, and a table needs features and a target. If its cells are "
             "parted by an unusual character, set separator="
         )
-    header, first = find_header(rows, profile, dialect.header, str(path))
-    body = _without_notes([row for row in rows[first:] if not _repeats(row, header)], profile, path)
+    header, body = split_header(rows, profile, dialect.header, str(path))
+    _drop_notes(body, profile, path)
     if not body:
         raise ValueError(f"{path} has no rows of data")
-    names = _names(header, body, grid.separator) if header else None
-    if grid.separator is not None:
+    # NumPy writes "# " before the names.
+    names = [re.sub(r"\s*\n\s*", " ", str(cell)).removeprefix("# ") for cell in header]
+    if separator and not (names or dialect.separator):
+        _check_separator(body, separator, path)
+    if separator:
+        names = ["", *names] if _has_row_names(body, names) else names
         _check_widths(body, names, path)
-    return Table(_frame(body, names, path), path, dialect.decimal, grid.separator)
+    frame = _frame(body, names, path)
+    return frame, lambda cells: typed(cells, dialect.decimal, separator == ";", str(path))
 
 
 def _decoration(cells: list[Any]) -> bool:
     """A comment, a line that is drawn with dashes, or a row that holds nothing but gaps."""
-    first = str(cells[0])
-    if (first.startswith("#") and filled(cells) == 1) or all(map(is_gap, cells)):
+    if str(cells[0]).startswith(("#", "```")) and filled(cells) == 1:
         return True
-    return first[:1] in "-=:+" and all(_RULE.fullmatch(str(cell)) for cell in cells)
+    return all(is_gap(cell) or _RULE.fullmatch(str(cell)) for cell in cells)
 
 
-def _repeats(row: Row, header: Row | None) -> bool:
-    return header is not None and row[1] == header[1]
-
-
-def _without_notes(body: list[Row], profile: Profile, path: Path) -> list[Row]:
+def _drop_notes(body: Rows, profile: Profile, path: Path) -> None:
     """Leave out footnotes and totals at the end."""
-    while body:
-        line, cells = body[-1]
+    for line, cells in reversed(list(body.items())):
         first = next(cell for cell in cells if cell != "")
-        total = _TOTAL.fullmatch(str(first)) and sum(first in own for _, own in body) == 1
+        total = _TOTAL.fullmatch(str(first)) and sum(first in own for own in body.values()) == 1
         note = profile.thin(cells) and not is_number(first) and first == cells[0]
         if not (total or (note and (filled(cells) == 1 or profile.verdict(cells) != "data"))):
-            break
+            return
         warn(f"{path}, line {line} ({first!r:.40}) is left out as a total or a note")
-        body.pop()
-    return body
+        del body[line]
 
 
-def _names(header: Row, body: list[Row], separator: str | None) -> list[str]:
-    names = [re.sub(r"\s*\n\s*", " ", str(cell)) for cell in header[1]]
-    shorter = {len(cells) - len(names) for _, cells in body}
-    if names[0] == "#" and separator == " " and shorter == {-1}:
-        return names[1:]
-    names[0] = names[0].removeprefix("# ")  # as NumPy writes it
-    if shorter == {1} and any(cells[-1] != "" for _, cells in body):
-        first = [cells[0] for _, cells in body]
-        if len(set(first)) == len(first) and "." not in "".join(first):
-            return ["", *names]  # R names no column of row names
-    return names
+def _check_separator(body: Rows, separator: str, path: Path) -> None:
+    """Without a header, a;b,c may be parted either way. A comma may also be a decimal mark."""
+    for other in ";\t|," if separator == " " else ";\t|":
+        if all(other in "".join(cells) for cells in body.values()):
+            raise ValueError(f"{path}: {separator!r} or {other!r} parts the cells; set separator=")
 
 
-def _check_widths(body: list[Row], names: list[str] | None, path: Path) -> None:
-    widths = pd.Series([len(cells) for _, cells in body])
-    width = len(names) if names else int(widths.mode().max())
-    for line, cells in body:
-        if len(cells) > width and any(cells[width:]):
+def _has_row_names(body: Rows, names: list[str]) -> bool:
+    """R writes no name above them."""
+    labels = {cells[0] for cells in body.values() if len(cells) == len(names) + 1 and cells[-1]}
+    return len(labels) == len(body) and "." not in "".join(labels)
+
+
+def _check_widths(body: Rows, names: list[str], path: Path) -> None:
+    usual = statistics.mode(map(len, body.values()))
+    width = len(names) or usual
+    for line, cells in body.items():
+        if any(cells[width:]):
             raise ValueError(
                 f"{path}, line {line} has {len(cells)} cells, but the table has {width} columns. "
                 "Put quotes round a value that holds the separator, or set separator= or header="
             )
-    if len(short := widths.index[widths < min(width, widths.mode().max())]):
-        warn(
-            f"{path}: {len(short):,} lines, the first being {body[short[0]][0]}, have too few "
-            "cells; their last columns are taken as missing"
-        )
+    if short := [line for line, cells in body.items() if len(cells) < min(width, usual)]:
+        warn(f"{path}: lines such as {short[:3]} have too few cells; the last are taken as missing")
 
 
-def _frame(body: list[Row], names: list[str] | None, path: Path) -> pd.DataFrame:
-    width = max(len(names or ()), *(len(cells) for _, cells in body))
-    rows = [cells + [""] * (width - len(cells)) for _, cells in body]
-    frame = pd.DataFrame(rows, [line for line, _ in body], dtype=object)
-    counts = (frame.to_numpy() != "").sum(0)
-    if names is None:
-        frame = frame.loc[:, counts > 0]
-        return frame.set_axis([f"x{i + 1}" for i in range(frame.shape[1])], axis=1)
+def _frame(body: Rows, names: list[str], path: Path) -> pd.DataFrame:
+    width = max(len(names), *map(len, body.values()))
+    rows = [cells + [""] * (width - len(cells)) for cells in body.values()]
+    frame = pd.DataFrame(rows, list(body), dtype=object)
+    counts = (frame != "").sum()
+    if not names:
+        return frame.loc[:, counts > 0].set_axis(numbered((counts > 0).sum()), axis=1)
     names = names + [""] * (width - len(names))
     kept = [i for i in range(width) if names[i] or 2 * counts[i] > len(body)]
-    for i in sorted(set(range(width)) - set(kept)):
-        if counts[i]:
-            warn(f"{path}: column {i + 1} has no name and few values, and is left out as notes")
-    labels = unique_names([names[i] or f"Unnamed: {i}" for i in kept])
-    return frame.iloc[:, kept].set_axis(labels, axis=1)
+    if notes := [i + 1 for i in range(width) if counts[i] and i not in kept]:
+        warn(f"{path}: columns {notes} have no name and few values, and are left out as notes")
+    return frame[kept].set_axis(unique_names([names[i] or f"Unnamed: {i}" for i in kept]), axis=1)

@@ -1,5 +1,9 @@
 """From a DataFrame of features and its labels to a Dataset."""
 
+import itertools
+import unicodedata
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 import torch
@@ -14,6 +18,7 @@ from shapley_bench.datasets.splits import three_ways
 #: Whole numbers with more distinct values than this are taken for a quantity.
 _MOST_NUMBERED_CLASSES = 20
 _MOST_CLASSES = 10_000
+MOST_COLUMNS, MOST_CELLS = 10_000, 200_000_000
 
 
 def from_frame(
@@ -53,10 +58,18 @@ def _check_classes(names: list[str], labels: pd.Series) -> None:
             f"rows, such as {names[:3]}. Classes must number 2 to {_MOST_CLASSES:,} and recur; "
             "choose another column with target="
         )
+    if "NA" in names:
+        warn(f"'NA' is taken as a class of {labels.name!r}; if it means none, empty those cells")
+    check_spellings(names, labels.name)
+
+
+def check_spellings(categories: Iterable[str], column: object) -> None:
+    """Warn of categories that differ only in case, spacing or a full stop."""
     spellings: dict[str, str] = {}
-    for name in names:
-        if (other := spellings.setdefault(name.strip().casefold(), name)) != name:
-            warn(f"the target's {other!r} and {name!r} are taken as two classes")
+    for name in categories:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if (other := spellings.setdefault(plain, name)) != name:
+            warn(f"{other!r} and {name!r} in {column!r} are taken as two categories")
             return
 
 
@@ -68,11 +81,23 @@ def _name(value: object) -> str:
 
 def unique_names(names: list[str]) -> list[str]:
     """Number repeated names as pandas does: a, a.1, a.2."""
-    taken, repeats, result = set(names), dict.fromkeys(names, -1), []
+    taken, result = set(names), dict[str, None]()
     for name in names:
-        repeats[name] += 1
-        while repeats[name] and f"{name}.{repeats[name]}" in taken:
-            repeats[name] += 1
-        result.append(f"{name}.{repeats[name]}" if repeats[name] else name)
-        taken.add(result[-1])
-    return result
+        free = (f"{name}.{i}" for i in itertools.count(1) if f"{name}.{i}" not in taken)
+        result[own := next(free) if name in result else name] = None
+        taken.add(own)
+    return list(result)
+
+
+def numbered(n_columns: int) -> list[str]:
+    return [f"x{i + 1}" for i in range(n_columns)]
+
+
+def check_size(shape: tuple[int, ...], where: object) -> None:
+    if shape[1] > MOST_COLUMNS or shape[0] * shape[1] > MOST_CELLS:
+        raise ValueError(
+            f"{where} has {shape[0]:,} rows and {shape[1]:,} columns; at most {MOST_COLUMNS:,} "
+            f"columns and {MOST_CELLS:,} cells are read. Take a sample"
+        )
+    if not shape[0]:
+        raise ValueError(f"{where} has no rows")

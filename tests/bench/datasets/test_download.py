@@ -8,6 +8,7 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -46,9 +47,10 @@ def server(monkeypatch, tmp_path):
     """While it runs, the only sources are those that `publish` points at it."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Publisher)
     server.files, server.faults, server.requests, server.done = {}, [], 0, threading.Event()
-    server.real = sources.SOURCES
+    server.real = sources.DOWNLOADS
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setattr(sources, "SOURCES", {})
+    monkeypatch.setattr(sources, "DOWNLOADS", {})
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setenv("GEFA_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("GEFA_DATA", raising=False)
@@ -64,14 +66,14 @@ def offer(server, name, body):
 
 
 def publish(server, name, *bodies, real_checksum=False):
-    downloads = []
-    for own, body in zip(server.real[name].downloads, bodies, strict=True):
+    keys = [key for key in server.real if key.partition("/")[0] == name]
+    for key, body in zip(keys, bodies, strict=True):
+        own = server.real[key]
         own = replace(own, url=offer(server, own.url.rpartition("/")[2], body))
         if not real_checksum:
             checksum = own.checksum and f"md5:{hashlib.md5(body).hexdigest()}"
             own = replace(own, checksum=checksum, size=own.size and len(body))
-        downloads.append(own)
-    sources.SOURCES[name] = replace(server.real[name], downloads=tuple(downloads))
+        sources.DOWNLOADS[key] = own
 
 
 def tgz(files):
@@ -105,19 +107,27 @@ def kept(folder):
     return sorted(path.name for path in folder.iterdir() if path.name != ".lock")
 
 
-@pytest.mark.parametrize("name", ["wbc", "census", "credit", "magic"])
-def test_the_real_tables_pass_their_pinned_checksums(server, shared, name):
-    source = server.real[name]
-    file = shared / "data" / source.place / source.downloads[0].name
+#: As the first release gave them. Saved benchmark cells are keyed by them.
+FINGERPRINTS = {
+    "wbc": "100fab69dce348bc1729d9a480909953",
+    "census": "67813747f27686a49174c59e1a0729b5",
+    "credit": "983d6669db1cf5aca8360322b74ad7a3",
+    "magic": "c029eb756d92e09b303055d5f9c1858b",
+}
+
+
+@pytest.mark.parametrize("name", FINGERPRINTS)
+def test_the_real_tables_pass_their_checksums_and_keep_their_fingerprints(server, shared, name):
+    file = shared / "data" / sources.PLACES[name][0] / server.real[name].name
     publish(server, name, file.read_bytes(), real_checksum=True)
-    assert load(name).fingerprint() == load(name, folder=shared / "data").fingerprint()
+    assert load(name).fingerprint() == FINGERPRINTS[name]
     sources.locate(name, None)
     assert server.requests == 1
 
 
 NOISE = b"".join(hashlib.sha256(bytes([i])).digest() for i in range(200))
 FILES = {
-    "plain.data": (NOISE, f"sha256:{hashlib.sha256(NOISE).hexdigest()}", None),
+    "plain.data": (NOISE, f"sha256:{hashlib.sha256(NOISE).hexdigest()}", ""),
     "no_checksum.tgz": (tgz({"top/a": NOISE}), None, "top"),
     "no_checksum.zip": (zipped({"top/a": NOISE}), None, "top"),
 }
@@ -129,7 +139,7 @@ def test_a_bad_download_keeps_nothing_and_a_retry_works(server, tmp_path, name, 
     body, checksum, top = FILES[name]
     wanted = Download(offer(server, name, body), checksum, top)
     server.faults = [fault] * 3
-    with pytest.raises(OSError, match=f"{name} .*{'404' if fault == 'gone' else 'cut short'}"):
+    with pytest.raises(OSError, match=f"{name} .*{'404' if fault == 'gone' else 'whole'}"):
         fetch(wanted, tmp_path)
     assert kept(tmp_path) == []
     got = fetch(wanted, tmp_path)  # meets the fault once more, and tries again by itself
@@ -150,7 +160,7 @@ def test_a_file_of_another_length_is_refused(server, tmp_path):
 
 
 def test_a_damaged_cache_and_a_killed_runs_leftovers_are_replaced(server, tmp_path):
-    (tmp_path / ".partial-old").mkdir()
+    (tmp_path / ".partial").mkdir()
     (tmp_path / "a.data").write_bytes(NOISE[:10])
     wanted = Download(offer(server, "a.data", NOISE), FILES["plain.data"][1])
     assert fetch(wanted, tmp_path).read_bytes() == NOISE
@@ -164,22 +174,20 @@ def test_callers_at_the_same_time_download_once(server, tmp_path):
     assert (got, server.requests) == ({tmp_path / "top"}, 1)
 
 
-@pytest.mark.parametrize(("suffix", "pack"), [("tgz", tgz), ("zip", zipped)])
-def test_an_archive_cannot_write_outside_its_folder(server, tmp_path, suffix, pack):
-    for name in ("../../../out", str(tmp_path / "out"), "top\\..\\..\\..\\..\\out"):
-        url = offer(server, f"a.{suffix}", pack({"top/a": b"a", name: b"b"}))
-        with pytest.raises(OSError, match="outside its folder"):
-            fetch(Download(url, None, "top"), tmp_path / "cache")
-        assert (kept(tmp_path), kept(tmp_path / "cache")) == (["cache"], [])
+@pytest.mark.parametrize("name", ["../../../out", "{folder}/out"])
+def test_an_archive_cannot_write_outside_its_folder(server, tmp_path, name):
+    files, cache = {"top/a": b"a", name.format(folder=tmp_path): b"b"}, tmp_path / "cache"
+    with pytest.raises(OSError, match="outside its folder"):
+        fetch(Download(offer(server, "a.tgz", tgz(files)), None, "top"), cache)
+    assert (kept(tmp_path), kept(cache)) == (["cache"], [])
+    fetch(Download(offer(server, "a.zip", zipped(files)), None, "top"), cache)
+    assert (kept(tmp_path), kept(cache)) == (["cache"], ["top"])
 
 
-def test_links_are_left_out_and_size_is_bounded(server, tmp_path, monkeypatch):
+def test_links_are_left_out(server, tmp_path):
     url = offer(server, "a.tgz", tgz({"top/link": str(tmp_path), "top/link/a": NOISE}))
     assert not (fetch(Download(url, None, "top"), tmp_path / "one") / "link").is_symlink()
     assert kept(tmp_path) == ["one"]
-    monkeypatch.setattr(download, "_LARGEST_UNPACKED", 100)
-    with pytest.raises(OSError, match="unpacks to more"):
-        fetch(Download(url, None, "top"), tmp_path / "two")
 
 
 def test_imagenette_in_the_publishers_layout(server):

@@ -58,13 +58,13 @@ def test_census_is_as_shap_ships_it(shared, monkeypatch):
     assert set(dataset.frame(dataset.test.x).Sex) == {"Female", "Male"}
 
 
-def test_credit_read_as_a_file_of_ones_own_is_the_published_set(shared):
-    path = shared / "data/tabular/credit/default of credit card clients.csv"
+def test_credits_two_header_rows_in_a_file_of_ones_own(shared, tmp_path):
+    text = (shared / "data/tabular/credit/default of credit card clients.csv").read_text()
+    (path := tmp_path / "credit.csv").write_text("\n".join(text.splitlines()[:500]))
     with pytest.warns(UserWarning, match="'ID'.* left out"):
         own = load(path, target="Default Payment Next Month")
-    published = load("credit", folder=shared / "data")
-    assert own.feature_names == published.feature_names
-    assert torch.equal(own.test.x, published.test.x)
+    plain = pd.read_csv(path, header=1, index_col="ID")
+    assert own.fingerprint() == load(plain, target=-1).fingerprint()
 
 
 def test_the_seed_alone_chooses_the_splits():

@@ -3,6 +3,8 @@
 import csv
 import gzip
 import io
+import unicodedata
+import zipfile
 from datetime import date
 
 import numpy as np
@@ -13,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
-from shapley_bench.datasets import grids, load, own_tables, workbooks
+from shapley_bench.datasets import grids, load, tables
 from shapley_bench.datasets.cells import number
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -84,7 +86,10 @@ WAYS = {
     "padded title": "Members;;;;\n;;;;\n" + SEMICOLONS,
     "comments": f"# made by hand\n{HEAD}\n# first\n{BODY}",
     "groups above": "Person,,Place,,\n" + TEXT,
-    "numbered above": "X1,X2,X3,X4,Y\n" + TEXT,
+    "numbered above": ",X1,X2,X3,Y\n" + TEXT,
+    "code fence": f"```csv\n{TEXT}```\n",
+    "decomposed accents": unicodedata.normalize("NFD", TEXT),
+    "as NumPy names columns": "# " + CLEAN.to_csv(index=False, sep=" ", na_rep="nan"),
     "units below": f"{HEAD}\nyears,m,,,\n{BODY}",
     "dashes below": f"{HEAD}\n-,-,,,\n---,---,---,---,---\n{BODY}",
     "header repeated": TEXT.replace("\n27,", f"\n{HEAD}\n27,"),
@@ -101,6 +106,12 @@ def test_a_file_reads_like_the_clean_table_whatever_its_extension(tmp_path, way)
     assert_clean(load(saved(tmp_path, WAYS[way], "Table.CSV"), target=" OUTCOME"))
 
 
+def test_a_clean_file_keeps_the_fingerprint_of_the_first_release(tmp_path):
+    # The name of the type of text, which is hashed too, differs between pandas 2 and 3.
+    dataset = load(saved(tmp_path, TEXT), drop="City")
+    assert dataset.fingerprint() == "75d719996008bff1d47f437c43ddfff4"
+
+
 WARNED = {
     "read as cp1252": TEXT.encode("cp1252"),
     "'Unnamed: 0'.* left out": CLEAN.to_csv(),
@@ -109,7 +120,7 @@ WARNED = {
     "'ID'.* left out": CLEAN.assign(ID=np.arange(12) * 7.0).to_csv(index=False),
     "line 14 .'Total'.": TEXT + "Total,1240,,,\n",
     "line 15 .'Source": TEXT + "\nSource: the register\n",
-    "column 7 has no name": workbook(data=[*ROWS[:3], [*ROWS[3], None, "check"], *ROWS[4:]]),
+    r"columns \[7\] have no name": workbook(data=[*ROWS[:3], [*ROWS[3], None, "check"], *ROWS[4:]]),
     "1 rows have no 'Outcome'": TEXT + "30,1.0,Zürich,True,\n",
 }
 
@@ -161,6 +172,7 @@ AMBIGUOUS = {
     "header=1 or header=2": ("a,y\nsize,kind\n" + "3,p\n4,q\n" * 5, {"header": 1}, {3, 4}),
     "header=False": ("3,r\n" + "3,p\n4,q\n" * 5, {"header": False, "target": 1}, {3, 4}),
     "separator": ("a~y\n" + "3~p\n4~q\n" * 5, {"separator": "~"}, {3, 4}),
+    "';' parts the cells": ("3,p;q\n4,p;q\n4,r;s\n" * 5, {"separator": ",", "target": 1}, {3, 4}),
     "target": ("class,y\n" + "3,p\n4,q\n" * 5, {"target": "y"}, {3, 4}),
     "sheet": (workbook(a=ROWS, b=[["a", "y"], *[[3, 0], [4, 1]] * 5]), {"sheet": "B"}, {3, 4}),
 }
@@ -174,11 +186,20 @@ def test_ambiguity_names_the_option_that_settles_it(tmp_path, option):
     assert set(load(path, **options).train.x[:, 0].tolist()) == values
 
 
+def altered(book):
+    """With one digit changed, and the old checksum."""
+    with zipfile.ZipFile(io.BytesIO(book)) as old, zipfile.ZipFile(out := io.BytesIO(), "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    return out.getvalue().replace(b"1234.75", b"9234.75")
+
+
 REFUSED = {
+    "sheet1.xml is damaged": altered(WAYS["workbook"]),
     "is empty": "\n \n",
     "no rows of data": HEAD,
     "splitting needs 5": "a,y\n5,p\n3,q\n4,p\n",
-    "line 5: column 'Größe' holds numbers, but also 'about 1'": TEXT.replace("1234.75", "about 1"),
+    "line 5: column 'Größe' holds 'about 1' among numbers": TEXT.replace("1234.75", "about 1"),
     "line 5 has 6 cells": TEXT.replace("1234.75", "1234,75"),
     "line 14: a quotation mark": TEXT + '1,"2,Bern,True,no\n1,2,Bern,True,no\n',
     "'Größe' holds inf": TEXT.replace("1234.75", "inf"),
@@ -206,10 +227,56 @@ def test_merged_cells_dates_and_a_stray_cell_far_away(tmp_path):
     dataset = load(path)
     whole = dataset.train + dataset.validation + dataset.test
     assert sorted(dataset.frame(whole.x[whole.y == 0]).day.dt.day) == [1, 2, 3, 4, 5]
-    sheet["ZZ100000"] = "x"
+    sheet["XFD1000000"] = "x"
     book.save(path)
-    with pytest.raises(ValueError, match="stray cells"):
+    with pytest.raises(ValueError, match="Cell limit"):
         load(path)
+
+
+def column(tmp_path, cells, suffix="csv"):
+    """These cells after loading, in their order."""
+    rows = [["a", "y"], *([cell, i + 0.5] for i, cell in enumerate(cells))]
+    text = "".join(f"{a},{y}\n" for a, y in rows)
+    dataset = load(saved(tmp_path, text if suffix == "csv" else workbook(data=rows)))
+    whole = dataset.train + dataset.validation + dataset.test
+    return dataset.frame(whole.x[whole.y.argsort()]).a
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("word", ["NA", "Na", "Nan", "Null", "None"])
+def test_a_word_that_looks_missing_stays_text(tmp_path, word, suffix):
+    assert column(tmp_path, [word, "DE", "US"] * 3, suffix).tolist() == [word, "DE", "US"] * 3
+    assert column(tmp_path, [word, "1", "2"] * 3, suffix).isna().tolist() == [1, 0, 0] * 3
+
+
+def test_a_class_called_na_is_kept_and_said(tmp_path):
+    with pytest.warns(UserWarning, match="'NA' is taken as a class"):
+        dataset = load(saved(tmp_path, TEXT.replace("yes", "NA")))
+    assert dataset.class_names == ["NA", "no"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize("pair", [("$3", "€4"), ("3 EUR", "(£4)"), ("12%", "15"), ("$3", "4%")])
+def test_two_currencies_or_units_are_not_one_number(tmp_path, pair, suffix):
+    with pytest.raises(ValueError, match=r"line \d+: column 'a' holds .* one currency or unit"):
+        column(tmp_path, pair * 4, suffix)
+
+
+def test_one_currency_or_unit_is_a_number(tmp_path):
+    assert column(tmp_path, ["$3", "4", "-$5"] * 2).tolist() == [3, 4, -5] * 2
+    assert column(tmp_path, ["50%", "0", "(25%)"] * 2).tolist() == [0.5, 0, -0.25] * 2
+
+
+@pytest.mark.parametrize("other", ["NEW YORK", "New\xa0York", "New York."])
+def test_two_spellings_of_a_category_are_said(tmp_path, other):
+    with pytest.warns(UserWarning, match="in 'a' are taken as two categories"):
+        assert column(tmp_path, ["New York", "Bern"] * 4 + [other]).nunique() == 3
+
+
+def test_years_in_the_first_row_are_not_taken_for_data(tmp_path):
+    text = "land,2019,2020,2021\n" + "".join(f"L{i},{i}.5,{i * i},{i % 2}\n" for i in range(9))
+    with pytest.raises(ValueError, match="header=1 or header=False"):
+        load(saved(tmp_path, text))
 
 
 def test_drop_and_task(tmp_path):
@@ -219,7 +286,7 @@ def test_drop_and_task(tmp_path):
     assert (dataset.name, dataset.feature_names) == ("mine", ["id", "Member", "Outcome"])
     assert dataset.class_names is None
     assert set(dataset.train.y.tolist()) <= set(CLEAN.Age)
-    with pytest.raises(ValueError, match=r"no column 'price'. Its columns are 'id', 'Age'"):
+    with pytest.raises(ValueError, match=r"no 'price', only 'id', 'Age'"):
         load(path, target="price")
 
 
@@ -233,12 +300,12 @@ def test_one_column_of_prose_is_a_text_set(tmp_path):
 
 @pytest.mark.parametrize(
     ("way", "message"),
-    [("plain", "MiB"), ("gzip", "MiB"), ("workbook", "unpacked"), ("parquet", "cells are read")],
+    [("plain", "MiB"), ("gzip", "MiB"), ("workbook", "stray cells"), ("parquet", "cells are read")],
 )
 def test_limits_of_size(tmp_path, monkeypatch, way, message):
     monkeypatch.setattr(grids, "LARGEST", len(WAYS[way]) - (way == "plain"))
-    monkeypatch.setattr(workbooks, "LARGEST", 1000)
-    monkeypatch.setattr(own_tables, "MOST_CELLS", 50)
+    monkeypatch.setattr(grids, "MOST_CELLS", 50)
+    monkeypatch.setattr(tables, "MOST_CELLS", 50)
     with pytest.raises(ValueError, match=message):
         load(saved(tmp_path, WAYS[way]))
 
