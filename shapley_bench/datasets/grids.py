@@ -20,6 +20,7 @@ from shapley_bench.datasets.roles import position
 
 #: Bytes of a file or of the text in a gzip file, and cells of a sheet from A1 to its last value.
 LARGEST, MOST_CELLS = 2**28, 50_000_000
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 #: The cells of each line that is not blank, by its number. An empty cell is "".
 Rows = dict[int, list[Any]]
 
@@ -139,7 +140,7 @@ def _workbook_rows(data: bytes, path: Path, sheet: str | int | None) -> Rows:
             visible = [own for own in names if states[own] == calamine.SheetVisibleEnum.Visible]
             chosen = visible if sheet is None else [names[position(names, sheet, "sheet", path)]]
             sheets = {name: _sheet_rows(file, name, path) for name in chosen}
-    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (calamine.CalamineError, *_ZIP_ERRORS) as error:
         raise ValueError(f"{path} is not a workbook that can be read ({error})") from error
     tables = [
         name for name, rows in sheets.items() if sum(filled(r) > 1 for r in rows.values()) > 5

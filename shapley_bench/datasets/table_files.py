@@ -38,7 +38,7 @@ def read_table(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Typing]:
         raise ValueError(f"{path} has no rows of data")
     # NumPy writes "# " before the names.
     names = [re.sub(r"\s*\n\s*", " ", str(cell)).removeprefix("# ") for cell in header]
-    if separator and not (names or dialect.separator):
+    if separator and not dialect.separator and (separator == " " or not names):
         _check_separator(body, separator, path)
     if separator:
         names = ["", *names] if _has_row_names(body, names) else names
@@ -67,8 +67,9 @@ def _drop_notes(body: Rows, profile: Profile, path: Path) -> None:
 
 
 def _check_separator(body: Rows, separator: str, path: Path) -> None:
-    """Without a header, a;b,c may be parted either way. A comma may also be a decimal mark."""
-    for other in ";\t|," if separator == " " else ";\t|":
+    """Only a header shows how to part a;b,c, and a title can pass for one that spaces part."""
+    others = ";\t|" if separator in ";\t" else ";\t|,"  # beside these, commas are decimal marks
+    for other in others.replace(separator, ""):
         if all(other in "".join(cells) for cells in body.values()):
             raise ValueError(f"{path}: {separator!r} or {other!r} parts the cells; set separator=")
 
