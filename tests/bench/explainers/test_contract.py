@@ -197,7 +197,7 @@ def test_the_vanilla_gradient_is_the_weights_summed_per_patch():
     sums = [weights[..., top : top + 5, left : left + 5].sum((1, 2, 3)) for top, left in cuts]
     values, rows = run(explainers.VanillaGradient(), task, None)
     torch.testing.assert_close(values.float(), torch.stack(sums, 1))
-    assert rows == len(task) + 8  # and the probes of the model
+    assert rows == len(task)
 
 
 @pytest.mark.parametrize("kind", ["table", "pool of probabilities", "binary"])
