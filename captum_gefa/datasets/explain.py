@@ -48,8 +48,8 @@ def explain_dataset(
 ) -> Report:
     """Explain every row of a dataset into Parquet shards, for `pandas.read_parquet(folder)`.
 
-    The same call goes on where an earlier one stopped. A row's result depends only on its data,
-    its number, the options and the seed, up to the model's rounding.
+    The same call goes on where an earlier one stopped, and tries its bad rows again. A row's result
+    depends only on its data, its number, the options and the seed, up to the model's rounding.
 
     Parameters
     ----------
@@ -83,7 +83,7 @@ def explain_dataset(
     batch_size : int or "auto"
         The most rows in one call of the model.
     shard_size : int, optional
-        Rows in one file. By default up to 4,096, and fewer for large rows and models.
+        Rows in one file. By default up to 4,096, and fewer for large rows.
     show_progress : bool
         Show a bar of finished rows.
     loader : bool
@@ -117,8 +117,9 @@ def explain_dataset(
     reader = Reader(data, kind, columns, target)
     numbers = (settled(baselines), settled(background), feature_mask, feature_names)
     shared, labelled = reader.targets.shared, reader.targets.field is not None
+    data_shows = (labelled, reader.trials[0], reader.source.dtypes)
     settings = Settings(
-        reader.kind, estimator, shared, batch_size, stochastic, *numbers, options, labelled
+        reader.kind, estimator, shared, batch_size, stochastic, *numbers, options, *data_shows
     )
     with Folder.opened(path) as opened:
         job = Job(opened, reader, settings)

@@ -1,10 +1,11 @@
 """Telling a row's fault, which is recorded, from the job's, which stops it."""
 
 import errno
+from collections.abc import Callable
 
 from captum_gefa.models.devices import out_of_memory
 
-_LONGEST_CAUSE = 500
+_LONGEST_CAUSE, _TRIES = 500, 5
 
 
 def cause_of(error: Exception) -> str:
@@ -18,9 +19,23 @@ def cause_of(error: Exception) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def stopped(what: str, row: int, cause: str) -> RuntimeError:
-    """The error for a model or a source that has begun to fail on every row."""
+def insist(what: str, row: int, attempt: Callable[[], object]) -> None:
+    """Stop the job if a model or a source keeps failing on a row that was fine before."""
+    for tries in range(1, _TRIES + 1):
+        try:
+            attempt()
+            return
+        except Exception as error:
+            cause = cause_of(error)
+            if tries == _TRIES:
+                raise RuntimeError(
+                    f"{what} has stopped working: it now fails on row {row}, which was fine "
+                    f"before ({cause}). The finished rows are kept; the same call goes on."
+                ) from error
+
+
+def nothing_works(n_tried: int, row: int, cause: str) -> RuntimeError:
     return RuntimeError(
-        f"{what} has stopped working: it now fails on row {row}, which was fine before ({cause}). "
-        "The finished shards are kept; the same call goes on from them."
+        f"none of the {n_tried} rows that were tried can be explained, so the job was not run. "
+        f"Row {row}: {cause}"
     )

@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
-from captum_gefa.datasets.manifest import Manifest
-from captum_gefa.datasets.worker import Shard
+from captum_gefa.datasets.faults import cause_of
+from captum_gefa.datasets.manifest import VERSION, Manifest
 from captum_gefa.storage.files import atomic
+from captum_gefa.storage.migrations import dataset_v1
 
 # Readers of Parquet folders pass over names that begin with a dot or an underscore.
-_MANIFEST, _LOCK = "_manifest.json", ".lock"
+_MANIFEST, _BACKUP, _LOCK = "_manifest.json", "_manifest.backup.json", ".lock"
 _SHARD = re.compile(r"rows-(\d{12})-(\d{12})\.parquet")
 _SCRATCH = re.compile(r"\.[0-9a-f]{32}\.(parquet|json)")
 _KEY = b"captum_gefa"
@@ -27,8 +28,10 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        known = (path / _MANIFEST).exists()
-        self.manifest = Manifest.load(path / _MANIFEST) if known else None
+        known = [file for file in (path / _MANIFEST, path / _BACKUP) if file.exists()]
+        self.manifest = Manifest.load(known[0]) if known else None
+        if self.manifest is not None and known[0].name == _BACKUP:
+            self.save(self.manifest)
 
     @classmethod
     @contextmanager
@@ -60,15 +63,35 @@ class Folder:
 
     def save(self, manifest: Manifest) -> None:
         with self._writing():
+            manifest.save(self.path / _BACKUP)
             manifest.save(self.path / _MANIFEST)
         self.manifest = manifest
 
-    def write(self, shard: Shard) -> None:
+    def write(self, start: int, stop: int, lines: pa.Table, digest: str) -> None:
+        """`digest` is of the rows that have values."""
         assert self.manifest is not None
-        stamp = {"job": self.manifest.job, "digest": shard.digest, "n_bad": shard.n_bad}
-        table = shard.table.replace_schema_metadata({_KEY: json.dumps(stamp)})
-        with self._writing(), atomic(self.file(shard.start, shard.stop)) as scratch:
-            pq.write_table(table, scratch, use_dictionary=["target", "error", "n_queries"])
+        stamp = {"version": VERSION, "job": self.manifest.job, "digest": digest}
+        lines = lines.replace_schema_metadata({_KEY: json.dumps(stamp)})
+        # gzip checks what it unpacks, so every reader fails on a damaged page.
+        options = {"compression": "gzip", "compression_level": 1}
+        with self._writing(), atomic(self.file(start, stop)) as scratch:
+            pq.write_table(lines, scratch, use_dictionary=["target", "error"], **options)
+
+    def read(self, start: int, stop: int) -> tuple[pa.Table, dict[str, Any]] | None:
+        """A shard's lines and its stamp, or None if it is damaged."""
+        content = self.file(start, stop).read_bytes()
+        try:
+            lines = pq.ParquetFile(pa.BufferReader(content)).read()
+            stamp = json.loads((lines.schema.metadata or {})[_KEY])
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+            cause_of(error)  # raises if memory ran out
+            return None
+        if "version" not in stamp and dataset_v1.has_lost_bytes(content):
+            return None
+        if self.manifest is not None and stamp["job"] != self.manifest.job:
+            file = self.file(start, stop)
+            raise ValueError(f"folder: {file} was written by another job; move it away")
+        return lines, stamp
 
     def file(self, start: int, stop: int) -> Path:
         return self.path / f"rows-{start:012d}-{stop:012d}.parquet"
@@ -78,39 +101,25 @@ class Folder:
         names = (_SHARD.fullmatch(file.name) for file in self.path.iterdir())
         return sorted((int(name[1]), int(name[2])) for name in names if name)
 
-    def stamp(self, start: int, stop: int) -> dict[str, Any] | None:
-        """What a shard says of itself, or None if it is cut short."""
-        assert self.manifest is not None
-        file = self.file(start, stop)
-        try:
-            stamp = json.loads((pq.read_metadata(file).metadata or {}).get(_KEY, "{}"))
-        except pa.ArrowInvalid:
-            return None
-        if stamp.get("job") != self.manifest.job:
-            raise ValueError(f"folder: {file} was written by another job; move it away")
-        return stamp
-
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            error.add_note(f"The finished shards in {self.path} are kept; the same call goes on.")
+            error.add_note(f"The finished rows in {self.path} are kept; the same call goes on.")
             raise
 
 
 def _refuse_foreign(path: Path) -> None:
     names = sorted(file.name for file in path.iterdir())
-    if _MANIFEST in names:
-        foreign = [n for n in names if not n.startswith((".", "_")) and not _SHARD.fullmatch(n)]
-        if foreign:
+    foreign = [n for n in names if not (_SHARD.fullmatch(n) or _SCRATCH.fullmatch(n))]
+    if _MANIFEST in names or _BACKUP in names:
+        if foreign := [name for name in foreign if not name.startswith((".", "_"))]:
             raise ValueError(
                 f"folder: {path} holds {foreign[0]}, which is no shard of its job and which "
                 "pandas would read as one; move it away"
             )
-    elif foreign := [
-        n for n in names if n not in (_LOCK, ".DS_Store") and not _SCRATCH.fullmatch(n)
-    ]:
+    elif foreign := [name for name in foreign if name not in (_LOCK, ".DS_Store")]:
         raise ValueError(
             f"folder: {path} holds {foreign[0]} and no {_MANIFEST}, so it belongs to something "
             "else; use an empty or new folder"

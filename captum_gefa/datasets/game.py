@@ -1,6 +1,7 @@
 """One game for many rows of a dataset, in which a bad row does not disturb the others."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,11 +28,8 @@ class RowsGame(ModelGame):
     ) -> None:
         self.game = game
         self.n_players, self.n_examples, self.device = game.n_players, game.n_examples, game.device
-        self.batch_size, self.shrinks, self.assumptions = (
-            game.batch_size,
-            game.shrinks,
-            game.assumptions,
-        )
+        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+        self.assumptions = game.assumptions
         self.stochastic, self.background_weights = game.stochastic, game.background_weights
         self.row_numbers = self.rows = rows.to(self.device)
         targets = torch.zeros_like(rows) if predicted else targets
@@ -93,12 +91,10 @@ class TolerantGame(RowsGame):
     `check_model` raises if the model also fails on a row that it has answered before.
     """
 
-    check_model: Callable[[], None]
-
-    def __init__(
-        self, game: ModelGame, rows: Tensor, targets: Tensor | None, predicted: bool
-    ) -> None:
-        super().__init__(game, rows, targets, predicted)
+    def __init__(self, *arguments: Any, n_outputs: int, check_model: Callable[[], None]) -> None:
+        super().__init__(*arguments)
+        self.expect(n_outputs)
+        self.check_model = check_model
         self._causes: dict[int, str] = {}
         self._raised = torch.zeros_like(self.rows, dtype=torch.bool)
         self._not_finite = torch.zeros_like(self.rows, dtype=torch.float32)  # MPS adds no longs

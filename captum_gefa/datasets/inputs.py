@@ -28,10 +28,9 @@ from captum_gefa.models.forms import as_given
 class Games:
     """A torch module gets tensors on its device. Any other model gets rows as they came."""
 
-    def __init__(
-        self, model: Any, settings: Settings, device: torch.device | None, example: Any
-    ) -> None:
-        self.settings, self.device = settings, device
+    def __init__(self, model: Any, settings: Settings, device: torch.device | str | None) -> None:
+        self.settings, self.device = settings, torch.device(device) if device else None
+        example = settings.example.inputs
         self._is_module = isinstance(owner_of(model), torch.nn.Module)
         masked_as_tensors = isinstance(example, np.ndarray) and not self._is_module
         self.model = Model(
@@ -49,6 +48,10 @@ class Games:
             self._background = self._baseline_row(example)
 
     def of(self, inputs: Any) -> ModelGame:
+        if is_frame(inputs) and (dtypes := self.settings.dtypes):
+            own = {name: dtypes[name] for name in inputs if name in dtypes}
+            # By way of objects, as pandas takes categories in another order for the same dtype.
+            inputs = inputs.astype(dict.fromkeys(own, object)).astype(own)
         shared: dict[str, Any] = {"batch_size": self.settings.batch_size}
         shared["assumptions"] = self.assumptions
         if (is_frame(inputs) or is_sparse(inputs)) and not self._is_module:

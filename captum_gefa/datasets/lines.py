@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
-from captum_gefa.datasets.settings import ONE_BY_ONE, Plan
+from captum_gefa.datasets.settings import Plan
 from captum_gefa.datasets.targets import PREDICTED
 from captum_gefa.result import Result
 
@@ -16,8 +16,8 @@ MOST_NAMED = 4096
 _PER_ROW = ("n_queries", "exact", "converged")
 
 
-def schema(kind: str, plan: Plan) -> pa.Schema:
-    real, by_item = pa.float64(), kind in ONE_BY_ONE
+def schema(plan: Plan) -> pa.Schema:
+    real, by_item = pa.float64(), plan.n_outputs is None
     fields = {"row": pa.int64(), "target": pa.string() if by_item else pa.int64()}
     fields |= {"output": real, "base_value": real, "n_queries": pa.int64()}
     fields |= {"exact": pa.bool_(), "converged": pa.bool_(), "error": pa.string()}
@@ -48,18 +48,21 @@ def of_item(result: Result, row: int, target: Any) -> pa.Table:
 
 
 def joined(tables: list[pa.Table], errors: dict[int, str], wanted: pa.Schema) -> pa.Table:
-    """All lines in order of row. A bad row has one line, without values."""
-    n, rows = len(errors), pa.array(list(errors), pa.int64())
+    """These lines in the shard's columns. A bad row has one line instead, without values."""
     tables = [_in_schema(table, wanted) for table in tables]
-    if n:
-        tables = [table.filter(pc.invert(pc.is_in(table["row"], rows))) for table in tables]
-        bad = {"row": rows, "error": list(errors.values()), "n_queries": [0] * n}
+    if n := len(errors):
+        tables = [table.filter(~pc.field("row").isin(list(errors))) for table in tables]
+        bad = {"row": list(errors), "error": list(errors.values()), "n_queries": [0] * n}
         bad |= {"exact": [False] * n, "converged": [False] * n}
         if wanted.field("target").type == pa.int64():
             bad["target"] = [-1] * n  # a null would make pandas read the column as floats
         tables.append(_in_schema(pa.table(bad), wanted))
-    table = pa.concat_tables(tables)
-    return table.sort_by("row") if len(tables) > 1 else table
+    return pa.concat_tables(tables) if tables else wanted.empty_table()
+
+
+def good(table: pa.Table) -> pa.Table:
+    """The lines that have values."""
+    return table.filter(table["error"].is_null())
 
 
 def _columns(result: Result, rows: np.ndarray, names: list[str] | None) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Workers as Ray actors. The driver reads the rows and writes the shards."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +9,16 @@ import torch
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
+from captum_gefa.datasets.pace import Pace
 from captum_gefa.datasets.ray_session import ray_session
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan, Settings
-from captum_gefa.datasets.worker import Shard, Trial, Worker
+from captum_gefa.datasets.witnesses import Trial
+from captum_gefa.datasets.worker import Step, Worker
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.modules import device_of
 from captum_gefa.storage.fingerprints import networks
 
-#: Blocks that are read and not yet written, for each worker.
-_IN_FLIGHT = 2
 _MOST_DEATHS = 3
 
 
@@ -58,7 +57,6 @@ def ray_workers(
         gpus = int(not loader and device_of(networks(model)).type == "cuda")
     with ray_session(resources.address, num_cpus=(resources.workers or 1) * cpus) as ray:
         size = _size(ray.cluster_resources(), resources.workers, cpus, gpus)
-        actor = ray.remote(num_cpus=cpus, num_gpus=gpus)(_Actor)
         try:
             job = ray.put((model, loader, settings, "cuda" if gpus else None))
         except TypeError as error:
@@ -66,112 +64,71 @@ def ray_workers(
                 "the model or an option cannot be pickled for Ray's workers; pass a function "
                 "that loads the model, with loader=True"
             ) from error
-        pool = Pool(ray, lambda: actor.remote(job, cpus), size)
+        restarts = {"max_restarts": -1, "max_task_retries": _MOST_DEATHS - 1}
+        actor = ray.remote(num_cpus=cpus, num_gpus=gpus, **restarts)(_Actor)
+        actors = [actor.remote(cpus) for _ in range(size)]
         try:
-            yield pool
+            yield Pool(ray, actors, job)
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause from error
+        except (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError) as error:
+            raise RuntimeError(
+                f"a worker died {_MOST_DEATHS} times on the same rows. If memory ran out, lower "
+                "workers or batch_size; the same call goes on from the finished rows."
+            ) from error
         finally:
-            pool.close()
+            for own in actors:
+                ray.kill(own)
 
 
 class _Actor:
-    def __init__(self, job: tuple[Any, ...], threads: int) -> None:
+    """Loads the model in its first call, and so again when Ray has restarted it."""
+
+    def __init__(self, threads: int) -> None:
         torch.set_num_threads(threads)
-        self._job = job
+        self._worker: Worker | None = None
 
-    def load(self) -> None:
-        # Not in the constructor, where a loader's error would look like a dead worker.
-        self._worker = Worker(*self._job)
-
-    def try_out(self, *arguments: Any) -> Trial:
-        return self._worker.try_out(*arguments)
-
-    def explain(self, *arguments: Any) -> Shard:
-        return self._worker.explain(*arguments)
-
-
-@dataclass(eq=False)
-class _Task:
-    what: str
-    method: str
-    arguments: tuple[Any, ...] = ()
-    deaths: int = 0
-    result: Any = None
+    def call(self, job: list[Any], method: str | None = None, *arguments: Any) -> Any:
+        """`job` is a reference in a list, as Ray would fetch a bare one for every call."""
+        self._worker = self._worker or Worker(*require("ray", "ray").get(job[0]))
+        return method and getattr(self._worker, method)(*arguments)
 
 
 class Pool:
-    """Hands each task to an idle actor. A dead actor is replaced, and its task is done again."""
+    """A `Worker`'s methods on Ray's pool. An actor joins it once it has loaded the model."""
 
-    def __init__(self, ray: Any, new_actor: Any, size: int) -> None:
-        self._ray, self._new_actor, self._size = ray, new_actor, size
-        self._idle: list[Any] = []
-        self._running: dict[Any, tuple[Any, _Task]] = {}
-        self._waiting: deque[_Task] = deque()
-        for _ in range(size):
-            self._start_actor()
+    def __init__(self, ray: Any, actors: list[Any], job: Any) -> None:
+        self._ray, self._job, self._pool = ray, [job], ray.util.ActorPool([])
+        self._loading = {actor.call.remote(self._job): actor for actor in actors}
+        self._admit(timeout=None)
 
-    def try_out(self, rows: list[Block], seed: int, plan: Plan | None) -> Trial:
-        return next(self._results([_Task("the first rows", "try_out", (rows, seed, plan))]))
+    def try_out(self, *arguments: Any) -> tuple[Plan, Trial]:
+        return next(self._pool.map(self._call, [("try_out", *arguments)]))
 
-    def explain_all(self, blocks: Iterable[Block], plan: Plan, good_row: Block) -> Iterator[Shard]:
-        return self._results(
-            _Task(f"rows {b.start} to {b.stop - 1}", "explain", (b, plan, good_row)) for b in blocks
-        )
+    def ask_again(self, *arguments: Any) -> Trial:
+        return next(self._pool.map(self._call, [("ask_again", *arguments)]))
 
-    def close(self) -> None:
-        for actor in self._idle + [actor for actor, _ in self._running.values()]:
-            self._ray.kill(actor)
+    def explain_all(self, blocks: Iterable[Block], plan: Plan, good_row: Block) -> Iterator[Step]:
+        """One task waits for the next free actor. The pool's `map` would read all the data."""
+        pace = Pace(plan.most_at_once)
+        for rows in (rows for block in blocks for rows in pace.steps(block)):
+            self._admit(timeout=0)
+            waits = not self._pool.has_free()
+            self._pool.submit(self._call, ("explain", rows, plan, good_row))
+            if waits:
+                steps = self._pool.get_next_unordered()
+                pace.note(sum(own.n_rows for own in steps), sum(own.seconds for own in steps))
+                yield from steps
+        while self._pool.has_next():
+            yield from self._pool.get_next_unordered()
 
-    def _results(self, tasks: Iterable[_Task]) -> Iterator[Any]:
-        """In order, so that a folder's shards have no gaps for other data to get into."""
-        tasks, window = iter(tasks), deque[_Task]()
-        while True:
-            self._hand_out()
-            if window and window[0].result is not None:
-                yield window.popleft().result
-            elif len(window) < _IN_FLIGHT * self._size and (task := next(tasks, None)):
-                window.append(task)
-                self._waiting.append(task)
-            elif window:
-                self._collect()
-            else:
-                return
+    def _call(self, actor: Any, task: tuple[Any, ...]) -> Any:
+        return actor.call.remote(self._job, *task)
 
-    def _hand_out(self) -> None:
-        while self._idle and self._waiting:
-            self._send(self._idle.pop(), self._waiting.popleft())
-
-    def _send(self, actor: Any, task: _Task) -> None:
-        self._running[getattr(actor, task.method).remote(*task.arguments)] = actor, task
-
-    def _start_actor(self, deaths: int = 0) -> None:
-        self._send(self._new_actor(), _Task("loading the model", "load", deaths=deaths))
-
-    def _collect(self) -> None:
-        errors = self._ray.exceptions
-        (answer,), _ = self._ray.wait(list(self._running))
-        actor, task = self._running[answer]
-        try:
-            task.result = self._ray.get(answer)
-        except errors.RayTaskError as error:
-            raise error.cause from error
-        except (errors.RayActorError, errors.OutOfMemoryError, errors.ObjectLostError) as error:
-            self._replace(actor, task, error)
-        else:
-            self._idle.append(actor)
-        del self._running[answer]
-
-    def _replace(self, actor: Any, task: _Task, error: Exception) -> None:
-        self._ray.kill(actor)
-        task.deaths += 1
-        if task.deaths >= _MOST_DEATHS:
-            raise RuntimeError(
-                f"{task.deaths} workers in turn died on {task.what}. If memory ran out, lower "
-                "workers, shard_size or batch_size; the same call goes on from the finished shards."
-            ) from error
-        warn(f"a worker died on {task.what}; a new one takes its place")
-        self._start_actor(task.deaths if task.method == "load" else 0)
-        if task.method != "load":
-            self._waiting.appendleft(task)
+    def _admit(self, timeout: float | None) -> None:
+        for loaded in self._ray.wait(list(self._loading), timeout=timeout)[0]:
+            self._ray.get(loaded)
+            self._pool.push(self._loading.pop(loaded))
 
 
 def _size(cluster: dict[str, float], workers: int | None, cpus: int, gpus: float) -> int:

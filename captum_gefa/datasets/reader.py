@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets import items
-from captum_gefa.datasets.faults import cause_of
-from captum_gefa.datasets.sources import Rows, open_source
+from captum_gefa.datasets.faults import cause_of, nothing_works
+from captum_gefa.datasets.opening import open_source
+from captum_gefa.datasets.sources import Rows
 from captum_gefa.datasets.targets import Targets
 from captum_gefa.models.containers import as_pandas, is_frame, is_sparse, take_rows
 from captum_gefa.storage.fingerprints import content_digest
@@ -34,13 +35,21 @@ class Block:
     errors: dict[int, str]
 
     def take(self, places: np.ndarray) -> "Block":
-        """Some of the good rows of a table or an array."""
-        inputs = take_rows(self.inputs, places)
-        targets = self.targets and [self.targets[place] for place in places.tolist()]
+        """Some of the good rows."""
+        inputs, targets = (_picked(own, places) for own in (self.inputs, self.targets))
         return Block(self.start, self.stop, self.rows[places], inputs, targets, {})
+
+    def without(self, rows: Any) -> "Block":
+        return self.take(np.flatnonzero(~np.isin(self.rows, rows)))
 
     def digest(self) -> str:
         return content_digest(self.rows, self.inputs, self.targets)
+
+
+def _picked(rows: Any, places: np.ndarray) -> Any:
+    if isinstance(rows, list):
+        return [rows[place] for place in places.tolist()]
+    return None if rows is None else take_rows(rows, places)
 
 
 class Reader:
@@ -65,8 +74,11 @@ class Reader:
         sample = {index: self.source.read(index, index + 1) for index in picks}
         self._usual: Any = None
         self.kind = self._settle([rows.data for rows in sample.values()], kind)
-        #: Single rows, on which to try the model.
-        self.trials = [self._block(index, rows) for index, rows in sample.items()]
+        blocks = [self._block(index, rows) for index, rows in sample.items()]
+        #: Single readable rows, on which to try the model.
+        self.trials = [row for row in blocks if not row.errors]
+        if not self.trials:
+            raise nothing_works(len(blocks), 0, blocks[0].errors[0])
 
     def read(self, start: int, stop: int) -> Block | None:
         """The next rows, or None after the last."""

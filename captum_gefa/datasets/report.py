@@ -20,6 +20,8 @@ class Report:
         Rows that have a cause in the column `error` instead of values.
     n_resumed : int
         Rows that earlier calls had finished.
+    n_check_queries : int
+        What the model was asked to tell that it is still the folder's; 0 for a new job.
     seed, control_variate
         As the job chose them.
     """
@@ -30,6 +32,7 @@ class Report:
     n_resumed: int
     seed: int
     control_variate: str
+    n_check_queries: int = 0
 
     def bad_rows(self) -> pd.DataFrame:
         """The columns `row` and `error` of the rows that could not be explained."""

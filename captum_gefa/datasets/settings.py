@@ -1,15 +1,18 @@
 """What the user asked for, and what a job settles once for all its rows."""
 
 import inspect
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+from captum_gefa.datasets.reader import Block
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.explain.image import explain_image
 from captum_gefa.explain.text import explain_text
 from captum_gefa.storage.fingerprints import fingerprint
 
 ONE_BY_ONE: dict[str, Any] = {"text": explain_text, "image": explain_image}
+ENDS_ONLY = Options(n_samples=2, seed=0, control_variate="none")
 _FOR_NUMBERS = ("baselines", "background", "feature_mask", "feature_names")
 _NOT_PASSED_ON = {"model", "text", "image", "text_pair", "resume", "sampling"}
 
@@ -24,14 +27,17 @@ class Settings:
     target: Any
     batch_size: int | str
     stochastic: bool | None
-    baselines: Any = None
-    background: Any = None
-    feature_mask: Any = None
-    feature_names: Any = None
+    baselines: Any
+    background: Any
+    feature_mask: Any
+    feature_names: Any
     #: Keywords for `explain_text` or `explain_image`.
-    passed_on: dict[str, Any] = field(default_factory=dict)
+    passed_on: dict[str, Any]
     #: The rows' targets are labels that the data holds.
-    labelled: bool = False
+    labelled: bool
+    #: A readable row, and the dtypes of a table's columns where a few rows may not show them.
+    example: Block
+    dtypes: Mapping[str, Any]
 
     def __post_init__(self) -> None:
         if self.batch_size != "auto":
@@ -74,3 +80,8 @@ class Plan:
     n_outputs: int | None
     feature_names: list[str] | None
     shard_size: int
+
+    @property
+    def most_at_once(self) -> int:
+        """Texts and images share nothing, and a learned control would be tuned for all its rows."""
+        return 1 if self.n_outputs is None or self.control_variate == "learned" else 4096

@@ -1,24 +1,24 @@
 """Datasets of every kind, read a range of rows at a time."""
 
-import os
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
 
-from captum_gefa.datasets.faults import cause_of, stopped
+from captum_gefa.datasets.faults import cause_of, insist
 from captum_gefa.datasets.items import copied
-from captum_gefa.models.containers import is_frame, is_series, is_sparse, settled, take_rows
+from captum_gefa.models.containers import is_frame, is_sparse, take_rows
 
 #: A stream is read this many rows ahead at the start, or until they hold this many numbers.
 LOOKAHEAD, _LOOKAHEAD_NUMBERS = 1024, 2**24
 #: An image may hold its file open, so even a small one counts as this many.
 _IMAGE_NUMBERS = 2**18
+#: A number of rows, and either those rows or why they cannot be read.
+Piece = tuple[int, Any]
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Source(ABC):
     """Ranges may be read in any order, but never before what has been released."""
 
     length: int | None = None
+    #: Of the columns whose dtype depends on rows beyond any one range.
+    dtypes: Mapping[str, Any] = {}
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Rows:
@@ -87,84 +89,52 @@ class Indexed(Source):
                 self._good = index
             except Exception as error:
                 rows.errors[index] = f"unreadable: {cause_of(error)}"
-                self._check()
+                # A disk that has gone away must not turn all later rows into bad ones.
+                if self._good is not None:
+                    insist("data", self._good, lambda: self.data[self._good])
         return rows
-
-    def _check(self) -> None:
-        """A disk that has gone away must not turn all later rows into bad ones."""
-        if self._good is not None:
-            try:
-                self.data[self._good]
-            except Exception as error:
-                raise stopped("data", self._good, cause_of(error)) from error
 
 
 class Stream(Source):
     """An iterable, gone through once."""
 
-    def __init__(self, data: Iterable[Any]) -> None:
-        self._items = _survivors(iter(data))
-        self._held: list[tuple[Any, str | None]] = []
-        self._first = 0
+    def __init__(self, pieces: Iterator[Piece]) -> None:
+        self._pieces, self._held = pieces, deque[Piece]()
+        self._first = self._end = 0
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> "Stream":
+        return cls(_survivors(iter(items)))
 
     def read(self, start: int, stop: int) -> Rows:
-        self._fill(stop)
-        held = self._held[start - self._first : stop - self._first]
-        errors = {index: cause for index, (_, cause) in enumerate(held, start) if cause}
-        return Rows([item for item, cause in held if not cause], errors)
+        while self._end < stop and (piece := next(self._pieces, None)):
+            self._held.append(piece)
+            self._end += piece[0]
+        errors: dict[int, str] = {}
+        parts, first = [], self._first
+        for n, content in self._held:
+            own = range(max(start, first), min(stop, first + n))
+            if isinstance(content, str):
+                errors |= dict.fromkeys(own, content)
+            elif own:
+                parts.append(content[own.start - first : own.stop - first])
+            first += n
+        return Rows(self._joined(parts), errors)
 
     def release(self, stop: int) -> None:
-        del self._held[: stop - self._first]
-        self._first = stop
+        while self._held and self._first + self._held[0][0] <= stop:
+            self._first += self._held.popleft()[0]
 
     def reach(self) -> int:
-        self._fill(16)
-        size = max((_size(item) for item, _ in self._held), default=1)
-        self._fill(min(LOOKAHEAD, _LOOKAHEAD_NUMBERS // max(size, 1)))
-        return len(self._held)
+        size = max(map(_size, self.read(0, 16).data), default=1)
+        return len(self.read(0, max(min(LOOKAHEAD, _LOOKAHEAD_NUMBERS // max(size, 1)), 16)))
 
-    def _fill(self, stop: int) -> None:
-        wanted = range(self._first + len(self._held), stop)
-        self._held += [item for _, item in zip(wanted, self._items, strict=False)]
+    def _joined(self, parts: list[Any]) -> Any:
+        return [item for part in parts for item in part]
 
 
-def open_source(data: Any, columns: list[Any] | None) -> Source:
-    """The source for what the user gave. Of a Parquet file, only `columns` are read."""
-    if isinstance(data, str | os.PathLike):
-        from captum_gefa.datasets.parquet_source import ParquetSource
-
-        return ParquetSource(data, columns)
-    _refuse_lookalikes(data)
-    data = settled(data)
-    is_array = isinstance(data, Tensor | np.ndarray) or is_sparse(data)
-    if is_frame(data) or is_series(data) or (is_array and data.ndim):
-        return Sliced(data)
-    if not isinstance(data, Mapping | set | frozenset | bytes):
-        indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
-        if indexed and not isinstance(data, IterableDataset):
-            return Indexed(data)
-        if isinstance(data, Iterable):
-            return Stream(data)
-    raise TypeError(
-        "data must be a Dataset, a tensor, an array, a DataFrame, a Parquet path, a list or an "
-        f"iterable with a fixed order, not {type(data).__name__}"
-    )
-
-
-def _refuse_lookalikes(data: Any) -> None:
-    """These can be gone through, but their items are not rows."""
-    if isinstance(data, DataLoader):
-        raise TypeError("data must give rows, and a DataLoader gives batches; pass its .dataset")
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        raise TypeError("data is an Arrow table, whose items are columns; pass its .to_pandas()")
-    if isinstance(data, tuple | list) and len(data) == 2:
-        x, y = (tuple(getattr(part, "shape", ())) for part in data)
-        if len(x) > 1 and x[:1] == y:
-            raise TypeError("data is a pair (X, y); pass X as data, and y as target= if needed")
-
-
-def _survivors(items: Iterator[Any]) -> Iterator[tuple[Any, str | None]]:
-    """(item, None) or (None, cause). A generator ends at its first error, which loses rows."""
+def _survivors(items: Iterator[Any]) -> Iterator[Piece]:
+    """Each item, or its cause. A generator ends at its first error, which loses rows."""
     index, streak = 0, 0
     last: Exception | None = None
     while streak < LOOKAHEAD:
@@ -177,7 +147,7 @@ def _survivors(items: Iterator[Any]) -> Iterator[tuple[Any, str | None]]:
         except Exception as error:
             item, cause, last = None, f"unreadable: {cause_of(error)}", error
         index, streak = index + 1, streak + 1 if cause else 0
-        yield item, cause
+        yield 1, cause or [item]
     raise RuntimeError(
         f"data failed at row {index - streak} and gave no row after it ({last!r}). Catch the error "
         "in the iterable and yield None for that row, which is then recorded as bad."

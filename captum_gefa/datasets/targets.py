@@ -67,7 +67,7 @@ class Targets:
     def identity(self) -> Any:
         if self._each is not None:
             return "one for each row"
-        return self.shared if self.field is None else self.field
+        return int(self.shared) if _is_position(self.shared) else self.field or self.shared
 
 
 class Labels:

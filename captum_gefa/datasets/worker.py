@@ -1,56 +1,39 @@
-"""What holds the model and turns blocks into shards, in this process or in one of Ray's."""
+"""What holds the model and turns rows into lines, in this process or in one of Ray's."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 
-from captum_gefa.datasets import lines
+from captum_gefa.datasets import pace
 from captum_gefa.datasets.batched import Batched
-from captum_gefa.datasets.faults import cause_of, stopped
+from captum_gefa.datasets.faults import cause_of, insist, nothing_works
 from captum_gefa.datasets.one_by_one import OneByOne
 from captum_gefa.datasets.reader import Block
-from captum_gefa.datasets.settings import ONE_BY_ONE, Plan, Settings
+from captum_gefa.datasets.settings import ENDS_ONLY, ONE_BY_ONE, Plan, Settings
+from captum_gefa.datasets.witnesses import Trial, Witness
 from captum_gefa.engine.options import Options
 from captum_gefa.models import borrowing
 from captum_gefa.models.estimators import scoring_function
 from captum_gefa.models.modules import device_of
 from captum_gefa.storage.fingerprints import networks, weights_digest
 
-#: The rows whose outputs tell one model from another.
-_N_WITNESSES = 8
-_ENDS_ONLY = Options(n_samples=2, seed=0, control_variate="none")
+#: The rows whose outputs and base values are logged.
+_N_ENDS = 8
 
 
 @dataclass(frozen=True)
-class Trial:
-    """What a few rows showed about the model."""
-
-    plan: Plan
-    weights: str | None
-    #: By row number, its outputs and base values.
-    answers: dict[int, list[float]]
-    #: A row that the model answered. If it stops doing so, the fault is not with the rows.
-    good_row: Block
-    #: It gave that row the same answer twice. Asked only when a job is resumed.
-    steady: bool = True
-
-
-@dataclass(frozen=True)
-class Shard:
-    """The lines of rows `start` to `stop`, with the hash of the data that they explain."""
+class Step:
+    """The lines of some rows of the shard that begins at `start`."""
 
     start: int
-    stop: int
-    digest: str
-    n_bad: int
-    table: pa.Table
+    n_rows: int
+    lines: pa.Table
+    seconds: float
 
 
 class Worker:
@@ -68,110 +51,103 @@ class Worker:
         modules = networks(self.model)
         for module in modules if device else ():
             module.to(device)
-        self.device = torch.device(device) if device else device_of(modules) if modules else None
-        self._explainer: Batched | OneByOne | None = None
+        self.explainer: Batched | OneByOne = (
+            OneByOne(self.model, settings)
+            if settings.kind in ONE_BY_ONE
+            else Batched(self.model, settings, device_of(modules) if modules else device)
+        )
 
-    def try_out(self, rows: list[Block], seed: int, plan: Plan | None) -> Trial:
-        """Check that the model works, and plan the job unless it has its `plan`."""
-        failures: list[Any] = []
-        steady = True
-        with self._querying():
-            answered = list(islice(self._attempts(rows, self._ends, failures), _N_WITNESSES))
-            if not answered:
-                raise _nothing_works(failures)
-            good, answers = [row for row, _ in answered], {r.start: own for r, own in answered}
-            good_row = self._first(good, partial(self._check, seed))
-            if plan is None:
-                plan = self._for(good_row).plan(seed, good_row)
-                options = self._options(plan)
-                self._first(good, lambda row: self._for(row).attempt(row, options))
-            elif self.settings.stochastic is None:
-                again = self._attempts([good_row], self._ends, failures)
-                steady = all(np.allclose(own, answers[good_row.start], atol=0) for _, own in again)
-        return Trial(plan, weights_digest(self.model), answers, good_row, steady)
+    def try_out(self, rows: list[Block], seed: int) -> tuple[Plan, Trial]:
+        """See that the model works, plan the job, and log a few answers."""
+        explainer, before = self.explainer, self.explainer.n_queries
+        with _querying():
+            good, ends = zip(*islice(_working(rows, self._witness), _N_ENDS), strict=True)
+            good_row, _ = next(_working(good, explainer.check))
+            plan = explainer.plan(seed)
+            next(_working(good, lambda row: explainer.attempt(row, self._options(plan))))
+            spread = rows[:: -(-len(rows) // explainer.n_witnesses)]
+            spread = list({row.start: row for row in [*spread, *good]}.values())
+            masked = _working(spread, lambda row: self._witness(row, explainer.masks(row, seed)))
+            logged = [witness for _, witness in islice(masked, explainer.n_witnesses)]
+        return plan, self._trial([*ends, *logged], good_row, before)
 
-    def explain(self, block: Block, plan: Plan, good_row: Block) -> Shard:
-        explainer = self._for(good_row)
+    def ask_again(self, asked: list[tuple[Block, Witness]]) -> Trial:
+        """Today's answers to logged questions. Those that the model fails on are left out."""
+        before, masks = self.explainer.n_queries, iter(own.get("masks") for _, own in asked)
+        rows = [row for row, _ in asked]
+        with _querying():
+            good_row, _ = next(_working(rows, self.explainer.check))
+            answered = [own for _, own in _working(rows, lambda r: self._witness(r, next(masks)))]
+        return self._trial(answered, good_row, before)
 
+    def explain_all(self, blocks: Iterable[Block], plan: Plan, good_row: Block) -> Iterator[Step]:
+        """The blocks' lines, a few seconds' worth at a time."""
+        own = pace.Pace(plan.most_at_once)
+        for block in blocks:
+            for rows in chain.from_iterable(map(own.steps, self._groups(block, plan, good_row))):
+                yield (step := self._explain(rows, plan, good_row))
+                own.note(step.n_rows, step.seconds)
+
+    def explain(self, block: Block, plan: Plan, good_row: Block) -> list[Step]:
+        """The lines of rows that the caller has paced."""
+        return [self._explain(rows, plan, good_row) for rows in self._groups(block, plan, good_row)]
+
+    def _groups(self, block: Block, plan: Plan, good_row: Block) -> Iterator[Block]:
+        with _querying():
+            insist("the model", good_row.start, lambda: self.explainer.check(good_row))
+        return self.explainer.groups(block, plan)
+
+    def _explain(self, rows: Block, plan: Plan, good_row: Block) -> Step:
         def check_model() -> None:
-            try:
-                self._ends(good_row)
-            except Exception as error:
-                raise stopped("the model", good_row.start, cause_of(error)) from error
+            insist("the model", good_row.start, lambda: self._witness(good_row))
 
-        digest, tables, errors = block.digest(), [], dict(block.errors)
-        with self._querying():
-            self._check(plan.seed, good_row)
-            for table, causes in explainer.explain(block, plan, self._options(plan), check_model):
-                tables += [] if table is None else [table]
-                errors |= causes
-        table = lines.joined(tables, errors, lines.schema(self.settings.kind, plan))
-        return Shard(block.start, block.stop, digest, len(errors), table)
+        began = pace.now()
+        with _querying():
+            lines = self.explainer.explain(rows, plan, self._options(plan), check_model)
+        return Step(rows.start, len(rows.rows), lines, pace.now() - began)
 
-    def explain_all(self, blocks: Iterable[Block], plan: Plan, good_row: Block) -> Iterator[Shard]:
-        return (self.explain(block, plan, good_row) for block in blocks)
+    def _witness(self, row: Block, masks: list[list[int]] | None = None) -> Witness:
+        witness = Witness(row=row.start, digest=row.digest(), outputs=[])
+        if masks is None:
+            result = self.explainer.attempt(row, ENDS_ONLY)
+            outputs = torch.cat([result.output, result.base_value])
+        else:
+            witness["masks"], outputs = masks, self.explainer.answers(row, masks)
+        witness["outputs"] = outputs.flatten().tolist()
+        return witness
 
-    def _ends(self, row: Block) -> list[float]:
-        return self._for(row).attempt(row, _ENDS_ONLY)
-
-    def _check(self, seed: int, row: Block) -> None:
-        if isinstance(explainer := self._for(row), Batched):
-            explainer.check(row, seed)
-
-    def _first(self, rows: list[Block], attempt: Callable[[Block], Any]) -> Block:
-        """The first row on which the attempt works."""
-        failures: list[Any] = []
-        for row, _ in self._attempts(rows, attempt, failures):
-            return row
-        raise _nothing_works(failures)
-
-    def _attempts(
-        self, rows: list[Block], attempt: Callable[[Block], Any], failures: list[Any]
-    ) -> Iterator[tuple[Block, Any]]:
-        for row in rows:
-            if row.errors:
-                failures.append((row.start, row.errors[row.start], None))
-                continue
-            self._for(row)  # a bad argument is no fault of the row's
-            try:
-                yield row, attempt(row)
-            except Exception as error:
-                failures.append((row.start, cause_of(error), _bare(error)))
-
-    def _for(self, example: Block) -> Batched | OneByOne:
-        if self._explainer is None:
-            if self.settings.kind in ONE_BY_ONE:
-                self._explainer = OneByOne(self.model, self.settings)
-            else:
-                self._explainer = Batched(self.model, self.settings, self.device, example)
-        return self._explainer
+    def _trial(self, witnesses: list[Witness], good_row: Block, before: int) -> Trial:
+        weights, cost = weights_digest(self.model), self.explainer.n_queries - before
+        return Trial(witnesses, weights, self.explainer.eps, good_row, cost)
 
     def _options(self, plan: Plan) -> Options:
         chosen = {name: getattr(plan, name) for name in ("seed", "n_samples", "control_variate")}
         return replace(self.settings.options, **chosen)
 
-    @contextmanager
-    def _querying(self) -> Iterator[None]:
+
+def _working(rows: Iterable[Block], attempt: Callable[[Block], Any]) -> Iterator[tuple[Block, Any]]:
+    """The rows on which the attempt works, with its result. There must be one."""
+    failures, worked = [], False
+    for row in rows:
         try:
-            with borrowing():
-                yield
-        except BaseException as error:
-            _bare(error)
-            raise
+            with _querying():
+                result = attempt(row)
+        except Exception as error:
+            failures.append((row.start, cause_of(error), error))
+        else:
+            worked = True
+            yield row, result
+    if not worked:
+        raise nothing_works(len(failures), *failures[0][:2]) from failures[0][2]
 
 
-def _bare(error: BaseException) -> BaseException:
-    """Without the offer of a partial Result: a dataset resumes by shards."""
-    if vars(error).pop("partial_result", None) is not None:
-        error.__notes__ = [note for note in error.__notes__ if "partial_result" not in note]
-    return error
-
-
-def _nothing_works(failures: list[Any]) -> RuntimeError:
-    row, cause, error = next((f for f in failures if f[2] is not None), failures[0])
-    failure = RuntimeError(
-        f"none of the {len(failures)} rows that were tried can be explained, so the job was not "
-        f"run. Row {row}: {cause}"
-    )
-    failure.__cause__ = error
-    return failure
+@contextmanager
+def _querying() -> Iterator[None]:
+    """Errors lose their offer of a partial Result: a dataset resumes by shards."""
+    try:
+        with borrowing():
+            yield
+    except BaseException as error:
+        if vars(error).pop("partial_result", None) is not None:
+            error.__notes__ = [note for note in error.__notes__ if "partial_result" not in note]
+        raise

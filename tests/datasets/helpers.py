@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import torch
 from torch import nn
 
@@ -57,3 +58,8 @@ def contents(folder):
 
 def shards(folder):
     return sorted(folder.glob("rows-*.parquet"))
+
+
+def n_written(folder):
+    """The lines on disk."""
+    return sum(pq.read_metadata(file).num_rows for file in shards(folder))

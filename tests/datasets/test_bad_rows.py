@@ -6,7 +6,16 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from tests.datasets.helpers import WEIGHTS, additive, explained, randn, run, shards, values
+from tests.datasets.helpers import (
+    WEIGHTS,
+    additive,
+    assert_same,
+    explained,
+    randn,
+    run,
+    shards,
+    values,
+)
 
 ROWS = randn(40, 4)
 
@@ -154,7 +163,7 @@ def test_running_out_of_memory_on_one_row_is_not_that_rows_fault(tmp_path):
 
     with pytest.raises(ValueError, match="wrapped"):
         run(model, ROWS, tmp_path)
-    assert not shards(tmp_path)
+    assert run(additive, ROWS, tmp_path).n_bad == 0
 
 
 def test_a_batch_that_is_too_large_is_halved(tmp_path):
@@ -176,6 +185,47 @@ def test_a_passing_failure_is_not_recorded(tmp_path):
 
     assert run(model, ROWS[:3], tmp_path, shard_size=1).n_bad == 0
     assert not waiting
+
+
+@pytest.mark.parametrize("data", [ROWS, [f"text {n}" for n in range(40)]], ids=["numbers", "texts"])
+def test_rows_that_a_service_left_bad_are_tried_again(data, tmp_path):
+    down = {21, 22, 35}
+
+    def model(batch):
+        if data is ROWS:
+            rows = {int(row) for row in (batch[:, None] == ROWS).any(2).nonzero()[:, 1]}
+        else:
+            rows = {int(word) for text in batch for word in text.split() if word.isdigit()}
+        if rows & down:
+            raise TimeoutError("no answer")
+        return additive(batch) if data is ROWS else [len(text) for text in batch]
+
+    assert set(causes(model, data, tmp_path / "out", shard_size=16)) == down
+    down = set()
+    report = run(model, data, tmp_path / "out")
+    assert (report.n_rows, report.n_resumed, report.n_bad) == (40, 37, 0)
+    assert_same(pd.read_parquet(tmp_path / "out"), explained(model, data, tmp_path / "clean"))
+
+
+def test_a_service_that_fails_now_and_then_stops_nothing(tmp_path):
+    random, texts = np.random.default_rng(0), [f"some text {n}" for n in range(12)]
+
+    def model(batch):
+        if random.random() < 0.1:
+            raise ConnectionError("busy")
+        return [len(text) for text in batch]
+
+    with pytest.warns(UserWarning, match="could not be explained"):
+        counts = [run(model, texts, tmp_path).n_bad for _ in range(6)]
+    assert counts == sorted(counts, reverse=True)
+    assert counts[-1] < counts[0]
+
+
+def test_rows_that_can_be_read_now_or_were_mended_are_explained(tmp_path):
+    rows = [*ROWS[:20], ROWS[20] * torch.nan, None, *ROWS[22:]]
+    assert list(causes(additive, rows, tmp_path)) == [20, 21]
+    assert run(additive, list(ROWS), tmp_path).n_resumed == 38
+    np.testing.assert_allclose(values(pd.read_parquet(tmp_path)), ROWS * WEIGHTS)
 
 
 def test_a_disk_that_goes_away_stops_the_job(tmp_path):

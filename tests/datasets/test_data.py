@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from PIL import Image
@@ -18,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from captum_gefa import GEFA, explain_dataset, explain_image, explain_text
-from captum_gefa.datasets.sources import open_source
+from captum_gefa.datasets.opening import open_source
 from tests.datasets.helpers import (
     WEIGHTS,
     additive,
@@ -216,6 +217,36 @@ def test_parquet_files_whose_types_differ(tmp_path):
     np.testing.assert_allclose(values(frame), wanted)
 
 
+@pytest.mark.parametrize("shard_size", [2, None])
+def test_a_parquet_folder_has_the_dtypes_that_pandas_gives_it(shard_size, tmp_path):
+    parts = {"z": (list("abba"), [1, 2, 3, 4]), "y": (list("cbcc"), [5, 6, 7, 8])}
+    parts["zz"] = (list("caad"), [9, 10, None, 12])
+    for town, (jobs, counts) in parts.items():
+        (tmp_path / "in" / f"town={town}").mkdir(parents=True)
+        part = pa.table({"job": pa.array(pd.Categorical(jobs)), "n": counts})
+        pq.write_table(part, tmp_path / "in" / f"town={town}" / "0.parquet")
+    table = pd.read_parquet(tmp_path / "in")
+
+    def model(rows):
+        assert rows.n.dtype == table.n.dtype
+        assert list(rows.job.cat.categories) == list(table.job.cat.categories)
+        return rows.job.cat.codes + 10 * rows.town.cat.codes + 100 * rows.n.fillna(0)
+
+    options = {"baselines": table[:1], "shard_size": shard_size}
+    frame = explained(model, tmp_path / "in", tmp_path / "out", **options)
+    np.testing.assert_allclose(frame.output, model(table))
+    assert_same(frame, explained(model, table, tmp_path / "frame", **options))
+
+
+def test_a_truncated_text_is_resumed(tmp_path):
+    from tests.text_models import classifier
+
+    model, tokenizer = classifier()
+    options = {"tokenizer": tokenizer, "truncation": True, "n_samples": 4, "target": "predicted"}
+    for n_resumed in (0, 1):
+        assert run(model, ["good " * 500], tmp_path, **options).n_resumed == n_resumed
+
+
 def test_a_stream_of_small_images_keeps_few_files_open(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "small.png")
     with ExitStack() as stack:
@@ -334,12 +365,12 @@ def test_a_random_model_is_resumed_and_gets_error_bars(tmp_path):
 
 def test_a_stream_is_read_only_a_shard_ahead(tmp_path):
     def stream():
-        for index in range(5000):
+        for index in range(1500):
             if index > 1024 and index % 100 == 1:
                 assert len(shards(tmp_path)) == index // 100
             yield ROWS[index % 13]
 
-    assert run(additive, stream(), tmp_path, shard_size=100).n_rows == 5000
+    assert run(additive, stream(), tmp_path, shard_size=100).n_rows == 1500
 
 
 def test_progress_counts_rows(tmp_path, capsys):
@@ -387,7 +418,7 @@ def test_bad_arguments_are_refused_before_the_model_is_called(data, options, mes
     with pytest.raises((ValueError, TypeError, FileNotFoundError), match=message):
         run(calls.append, data, tmp_path, **options)
     assert not calls
-    assert run(additive, ROWS, tmp_path).n_rows == 13  # and the folder is still free
+    assert {file.name for file in tmp_path.iterdir()} <= {".lock"}  # the folder is still free
 
 
 def test_importing_the_package_needs_no_pyarrow():

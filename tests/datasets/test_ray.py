@@ -61,7 +61,7 @@ def test_two_workers_of_which_one_is_killed(tmp_path):
     class Watched(list):
         def __getitem__(self, index):
             if index == 59 and ray.is_initialized():
-                assert len(shards(folder)) >= 12 - 2 * 2  # little is in flight
+                assert len(shards(folder)) >= 11 - 3  # little is in flight
                 for process in psutil.Process().children(recursive=True):
                     with suppress(psutil.NoSuchProcess):
                         commands.append(" ".join(process.cmdline()))
@@ -72,14 +72,12 @@ def test_two_workers_of_which_one_is_killed(tmp_path):
     data, before = Watched([*ROWS, None]), dict(os.environ)
     with pytest.warns(UserWarning, match="1 of 61 rows"):
         alone = explained(model, [*ROWS, None], tmp_path / "alone", **OPTIONS)
-    with (
-        pytest.warns(UserWarning, match="1 of 61 rows"),
-        pytest.warns(UserWarning, match="a worker died on rows 40 to 44"),
-    ):
+    with pytest.warns(UserWarning, match="1 of 61 rows"):
         frame = explained(
             load_mortal, data, folder, loader=True, workers=2, shard_size=5, **OPTIONS
         )
     assert_same(frame[:60], alone[:60])
+    assert (tmp_path / "killed").exists()
     assert frame.error[60] == alone.error[60]
     assert [len(note.read_text().splitlines()) for note in notes.iterdir()] in ([1] * 2, [1] * 3)
     assert not ray.is_initialized()
@@ -101,16 +99,34 @@ def test_a_running_ray_is_used_and_left_running(tmp_path, monkeypatch):
             run(threading.Lock().acquire, ROWS, tmp_path / "out", workers=1)
         with pytest.raises(RuntimeError, match=r"none of the .* rows .*cannot be multiplied"):
             run(network(3), ROWS, tmp_path / "out", workers=1)
-        with (
-            pytest.warns(UserWarning, match="a worker died"),
-            pytest.raises(RuntimeError, match="2 workers in turn died on the first rows"),
-        ):
+        with pytest.raises(RuntimeError, match="a worker died 2 times"):
             run(lambda _: os._exit(1), ROWS, tmp_path / "out", workers=1)
+        interrupt_and_go_on(tmp_path / "interrupted", monkeypatch)
         assert ray.is_initialized()
+
+
+def interrupt_and_go_on(folder, monkeypatch):
+    """Ctrl-C comes while the caller waits, with a second worker for which there is no room."""
+    rows, wait, finished = randn(400, 10), ray.util.ActorPool.get_next_unordered, []
+
+    def interrupted(pool):
+        if sum(finished) > 300:
+            raise KeyboardInterrupt
+        steps = wait(pool)
+        finished.extend(step.n_rows for step in steps)
+        return steps
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ray.util.ActorPool, "get_next_unordered", interrupted)
+        with pytest.warns(UserWarning, match="1 of the 2"), pytest.raises(KeyboardInterrupt):
+            run(network(), rows, folder, workers=2, target=0)
+    assert max(finished) < 40
+    assert run(network(), rows, folder, target=0).n_resumed == sum(finished)
 
 
 CLUSTER = """
 import sys
+from captum_gefa.datasets import ray_pool
 from captum_gefa.datasets.ray_session import ray_session
 
 with ray_session(None, num_cpus=1, num_gpus=1) as ray:

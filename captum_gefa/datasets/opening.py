@@ -1,0 +1,47 @@
+"""Choosing the source for what the user gave as data."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+
+from captum_gefa.datasets.parquet_source import ParquetSource
+from captum_gefa.datasets.sources import Indexed, Sliced, Source, Stream
+from captum_gefa.models.containers import is_frame, is_series, is_sparse, settled
+
+
+def open_source(data: Any, columns: list[Any] | None) -> Source:
+    """The source for what the user gave. Of a Parquet file, only `columns` are read."""
+    if isinstance(data, str | os.PathLike):
+        return ParquetSource(data, columns)
+    _refuse_lookalikes(data)
+    data = settled(data)
+    is_array = isinstance(data, Tensor | np.ndarray) or is_sparse(data)
+    if is_frame(data) or is_series(data) or (is_array and data.ndim):
+        return Sliced(data)
+    if not isinstance(data, Mapping | set | frozenset | bytes):
+        indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+        if indexed and not isinstance(data, IterableDataset):
+            return Indexed(data)
+        if isinstance(data, Iterable):
+            return Stream.of(data)
+    raise TypeError(
+        "data must be a Dataset, a tensor, an array, a DataFrame, a Parquet path, a list or an "
+        f"iterable with a fixed order, not {type(data).__name__}"
+    )
+
+
+def _refuse_lookalikes(data: Any) -> None:
+    """These can be gone through, but their items are not rows."""
+    if isinstance(data, DataLoader):
+        raise TypeError("data must give rows, and a DataLoader gives batches; pass its .dataset")
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        raise TypeError("data is an Arrow table, whose items are columns; pass its .to_pandas()")
+    if isinstance(data, tuple | list) and len(data) == 2:
+        x, y = (tuple(getattr(part, "shape", ())) for part in data)
+        if len(x) > 1 and x[:1] == y:
+            raise TypeError("data is a pair (X, y); pass X as data, and y as target= if needed")
