@@ -1,5 +1,6 @@
-"""Bringing what users pass to tensors, with errors that name the argument."""
+"""Reading what users pass, with errors that name the argument."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -88,6 +89,17 @@ def as_shares(name: str, value: Any) -> tuple[float, ...]:
     if not shares or not numbers or not all(0 <= share <= 1 for share in shares):
         raise ValueError(f"{name} must be shares from 0 to 1, such as 0.1 for 10%, not {value!r}")
     return tuple(map(float, shares))
+
+
+def check_parameters(name: str, function: Any, *parameters: str, **extra: Any) -> None:
+    """Refuse a user's function now, and not when it is first called, after hours of work."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+        signature.bind(*parameters, **{k: v for k, v in extra.items() if k in signature.parameters})
+    except ValueError:  # it has no signature to read
+        pass
+    except TypeError as error:
+        raise TypeError(f"{name} must take ({', '.join(parameters)}), but {error}") from None
 
 
 def rows_of(tensor: Tensor, rows: slice | Tensor) -> Tensor:

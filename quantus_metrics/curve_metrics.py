@@ -2,18 +2,15 @@
 
 import copy
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
-from quantus_metrics.curves import Curve, Ranked, area, naopc
+from quantus_metrics.curves import SHARES, Curve, Ranked, area, naopc
 from quantus_metrics.metric import Call, RemovalMetric, enums
 from quantus_metrics.plots import plot_curves
-
-#: Those of BONES.
-SHARES = (0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99)
 
 
 class _CurveMetric(RemovalMetric):
@@ -47,7 +44,7 @@ class _CurveMetric(RemovalMetric):
             raise TypeError(f"{self.name} needs a model")
         judging = (call.classifier, self.seed, call.batch_size or "auto")
         curves = []
-        for rows, scores in self._batches(call, Store()):
+        for rows, scores in self._batches(call, partial(self._explained, call)):
             curves += self._curves(Ranked(call.examples, rows, scores, *judging), call)
         self.curves = curves
         return [self._summary(curve) for curve in curves]

@@ -25,6 +25,8 @@ from quantus_metrics.examples import Examples
 from quantus_metrics.games import IdGame, ValueGame, removal_game
 from quantus_metrics.ranking import count_features, rank, share_of
 
+#: BONES's shares of the features that are kept or removed.
+SHARES = (0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99)
 #: The most model queries for one example's deletion curve.
 MAX_STEPS = 2**22
 _MASK_ELEMENTS = 2**24

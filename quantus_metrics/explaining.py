@@ -24,12 +24,11 @@ from captum_gefa.models.containers import (
 )
 from captum_gefa.models.scales import scaled
 from captum_gefa.solve import solve
-from captum_gefa.storage.fingerprints import check_same_model
 from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, check_classes
 from quantus_metrics.examples import Examples, Removal, holds_tokens
 from quantus_metrics.games import removal_game
-from quantus_metrics.methods import chosen, own_options
+from quantus_metrics.methods import check_same_model, chosen, own_options
 
 #: By default, an image with more elements than this is cut into a grid of patches.
 MAX_ELEMENTS, PATCHES_PER_SIDE = 4096, 14

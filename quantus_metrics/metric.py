@@ -7,7 +7,7 @@ models, and casts token ids to floats. So it is replaced whole, as its MPRT does
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,6 @@ from tqdm.auto import tqdm
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.containers import column_names, in_order, is_sparse, restorer, settled
-from captum_gefa.storage.fingerprints import describe, digest
-from captum_gefa.storage.store import Store
 from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
@@ -192,62 +190,33 @@ class RemovalMetric(quantus.Metric):
         baseline, feature_mask, frozen = (in_order(own, columns) for own in by_column)
         return Removal(baseline, feature_mask, frozen, self.pad_id, self.special_ids)
 
-    def _batches(self, call: Call, store: Store) -> Iterator[tuple[slice, Tensor]]:
+    def _batches(
+        self, call: Call, explain: Callable[[slice], Tensor]
+    ) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their features' scores, under the progress bar."""
         examples = call.examples
-        maker = self._maker(call, store) if call.attributions is None else None
         with tqdm(total=len(examples), unit="example", disable=not self.display_progressbar) as bar:
             for rows in chunks(len(examples), call.batch_size or _EXAMPLES_AT_ONCE):
-                if call.attributions is None:
-                    attributions = self._prepared(self._explained(call, rows, store, maker))
-                else:
-                    attributions = call.attributions[rows]
+                given = call.attributions
+                attributions = self._prepared(explain(rows)) if given is None else given[rows]
                 yield rows, feature_scores(examples, rows, attributions)
                 bar.update(rows.stop - rows.start)
 
-    def _maker(self, call: Call, store: Store) -> str | None:
-        """What saved attributions are known by, beside their rows and targets."""
-        if store.folder is None:
-            return None
-        return digest(
-            describe([call.model, self.explain_func, self.explain_func_kwargs], code=True)
-        )
-
-    def _explained(self, call: Call, rows: slice, store: Store, maker: str | None) -> Tensor:
-        def key() -> str:
-            return digest(maker, rows.start, rows.stop, call.classes[rows])
-
-        def explain() -> Tensor:
-            assert self.explain_func is not None
-            inputs, targets = self._inputs(call, rows), call.targets[rows].copy()
-            with self._lending(call):
-                made = self.explain_func(
-                    model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
-                )
-            checked = check_attributions("explain_func's result", made, call.examples, len(targets))
-            feature_scores(call.examples, rows, checked)  # so that no NaN is saved
-            return checked
-
-        return store.fetch("attributions", key, explain)
-
-    @property
-    def _explains_itself(self) -> bool:
-        return getattr(self.explain_func, "func", self.explain_func) is own_explain_func
-
-    def _lending(self, call: Call) -> AbstractContextManager[None]:
-        """Another library's explainer must see the model in the mode in which it is scored."""
-        if call.classifier is None or self._explains_itself:
-            return nullcontext()
-        call.classifier.meet(call.examples.inputs[:1], **call.examples.first_keywords)
-        return call.classifier.lent()
-
-    def _inputs(self, call: Call, rows: slice) -> Any:
-        """An array, as Quantus's explainers expect, unless the model needs its own container."""
-        inputs = as_numpy(call.examples.inputs[rows])
-        restore = (
-            restorer(call.x_batch) if self._explains_itself or is_sparse(call.x_batch) else None
-        )
-        return inputs if restore is None else restore(inputs)
+    def _explained(self, call: Call, rows: slice) -> Tensor:
+        """Another library's explainer gets arrays, and the model in the mode that is scored."""
+        assert self.explain_func is not None
+        ours = getattr(self.explain_func, "func", self.explain_func) is own_explain_func
+        inputs, targets = as_numpy(call.examples.inputs[rows]), call.targets[rows].copy()
+        if (ours or is_sparse(call.x_batch)) and (restore := restorer(call.x_batch)):
+            inputs = restore(inputs)
+        with ExitStack() as stack:
+            if call.classifier is not None and not ours:
+                call.classifier.meet(call.examples.inputs[:1], **call.examples.first_keywords)
+                stack.enter_context(call.classifier.lent())
+            made = self.explain_func(
+                model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
+            )
+        return check_attributions("explain_func's result", made, call.examples, len(targets))
 
     def _prepared(self, attributions: Tensor) -> Tensor:
         if self.normalise:

@@ -17,15 +17,15 @@ from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model, borrowing
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.loans import is_training
-from captum_gefa.storage.fingerprints import architecture, describe, digest
-from captum_gefa.storage.store import Store
+from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.store import Store, named
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks
-from quantus_metrics.classifier import Classifier, as_table, in_unit_range
+from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.games import edited, row_keywords
+from quantus_metrics.predictions import classes_in
 from quantus_metrics.ranking import count_features, random_scores, rank, share_of
 from quantus_metrics.report import Report
-from quantus_metrics.training import Trainer
 
 Train = Callable[[np.ndarray, np.ndarray, int], Any]
 
@@ -69,6 +69,11 @@ class Retraining:
     model: Model | None = None
     batch_size: int | None = None
     store: Store = field(default_factory=Store)
+    #: What the store calls `train`.
+    name: str = ""
+    #: For accuracies in a folder of version 1: whether training again gave the same. None if they
+    #: are known to be another function's.
+    confirmed: list[bool] | None = None
     #: Accuracies of the random control, which serves every method of the same job.
     controls: dict[tuple[float, int], float] = field(default_factory=dict)
 
@@ -81,7 +86,7 @@ class Retraining:
             )
 
     def job(self) -> dict[str, str]:
-        """A digest of all that an accuracy depends on, but for the features kept."""
+        """A digest of all that an accuracy depends on, but for `train` and the features kept."""
         examples, removal = self.examples, self.examples.removal
         baseline = removal.baseline
         baseline = baseline if isinstance(baseline, str) else as_tensor("", baseline).double()
@@ -91,8 +96,7 @@ class Retraining:
             "held_out": digest(self.tested),
             "perturb_baseline": digest(baseline, examples.pad_id),
             "features": digest(examples.features),
-            "model_predict_kwargs": digest(describe(examples.keywords), examples.row_keywords),
-            "train": digest(describe(_settings(self.train))),
+            "model_predict_kwargs": digest(examples.keywords, examples.row_keywords),
             "seed": digest(self.seed),
         }
 
@@ -137,10 +141,17 @@ class Retraining:
         )
 
     def _accuracy(self, kept: Tensor, repeat: int) -> float:
-        def measure() -> Tensor:
-            return torch.tensor(float(self.correct(kept, repeat).mean()), dtype=torch.float64)
-
-        return float(self.store.fetch("accuracy", lambda: digest(kept, repeat), measure))
+        """Version 1 could not tell two lambdas apart, so its first two accuracies are checked."""
+        old = None if self.confirmed is None else self.store.get(f"accuracy-{digest(kept, repeat)}")
+        if old and self.confirmed == [True, True]:
+            return float(old["value"])
+        accuracy = self.store.fetch(
+            named("accuracy", (self.name, kept, repeat)),
+            lambda: {"value": float(self.correct(kept, repeat).mean())},
+        )["value"]
+        if old and self.confirmed is not None:
+            self.confirmed.append(accuracy == float(old["value"]))
+        return accuracy
 
     def correct(self, kept: Tensor, repeat: int) -> np.ndarray:
         """Per tested row, whether a model that was trained on the `kept` features gets it right.
@@ -185,7 +196,7 @@ class Retraining:
                 answer = predict.answer(as_numpy(inputs))
                 if np.size(answer) == len(inputs):
                     return np.ravel(answer)
-            return _classes(predict(as_numpy(inputs)).detach().cpu()).numpy()
+            return classes_in(predict(as_numpy(inputs)).detach().cpu()).numpy()
         if not callable(trained):
             raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
         classifier = Classifier(trained)
@@ -197,7 +208,7 @@ class Retraining:
             for rows in chunks(len(inputs), self.batch_size or classifier.batch_size(inputs)):
                 keywords = self.examples.keywords | row_keywords(test, rows, classifier)
                 scores.append(classifier(inputs[rows], **keywords).cpu())
-        return _classes(torch.cat(scores)).numpy()
+        return classes_in(torch.cat(scores)).numpy()
 
 
 def _as_recorded(labels: np.ndarray) -> Any:
@@ -211,25 +222,6 @@ def _estimator_state(model: Any) -> dict[str, Any] | None:
         with suppress(TypeError, RuntimeError):  # it cannot be copied
             return copy.deepcopy(vars(model))
     return None
-
-
-def _settings(train: Train) -> Any:
-    """Weights that are drawn anew are no part of the job."""
-    if isinstance(train, Trainer) and not train.pretrained:
-        return vars(train) | {"network": architecture(train.network)}
-    return train
-
-
-def _classes(output: Tensor) -> Tensor:
-    """From class scores, labels, or a binary model's one probability or logit."""
-    scores = as_table(output)
-    if scores.isnan().any():
-        raise ValueError("the model that train returned gives NaN; its training may have diverged")
-    if scores.shape[1] > 1:
-        return scores.double().argmax(1)
-    if (scores == scores.long()).all() and (scores >= 0).all():
-        return scores[:, 0].long()
-    return (scores[:, 0] > (0.5 if in_unit_range(scores).all() else 0)).long()
 
 
 @contextmanager

@@ -1,33 +1,28 @@
 """KEAR and ROAR, as Quantus metrics."""
 
 import inspect
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.storage.files import PathLike
-from captum_gefa.storage.fingerprints import describe, digest, weights
-from captum_gefa.storage.store import Store
-from quantus_metrics.arrays import as_shares
+from captum_gefa.storage.files import PathLike, Tree
+from captum_gefa.storage.fingerprints import architecture, digest, inventory, steady, weights_digest
+from captum_gefa.storage.migrations.store_v1 import train_name
+from captum_gefa.storage.store import Store, named
+from quantus_metrics.arrays import as_shares, check_parameters
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
-from quantus_metrics.predictions import explained_by, predicted_classes
+from quantus_metrics.predictions import masked_scores, predicted_classes
+from quantus_metrics.ranking import feature_scores
 from quantus_metrics.report import Report
 from quantus_metrics.retraining import Retraining, Train, split
 from quantus_metrics.training import Trainer
 
-
-def _check_arguments(train: Train) -> None:
-    """Now, and not after all attributions have been paid for."""
-    with suppress(ValueError):  # it has no signature to read
-        try:
-            inspect.signature(train, follow_wrapped=False).bind("x", "y", "seed")
-        except TypeError as error:
-            raise TypeError(f"train is called as train(x, y, seed): {error}") from None
+KIND, VERSION = "captum-gefa retraining", 2
 
 
 def _evaluated_method(key: Any) -> Any:
@@ -40,6 +35,14 @@ def _evaluated_method(key: Any) -> Any:
     while frame is not None and frame.f_code is not code:
         frame = frame.f_back
     return None if frame is None else frame.f_locals["xai_methods"].get(key)
+
+
+def _code_of(train: Train) -> list[Any]:
+    """What its results depend on, with its settings first. Weights that are drawn anew do not."""
+    if not isinstance(train, Trainer) or train.pretrained:
+        return [train]
+    layers = [(type(layer), layer.extra_repr()) for layer in train.network.modules()]
+    return [vars(train) | {"network": architecture(train.network)}, type(train), layers]
 
 
 class _RetrainingMetric(RemovalMetric):
@@ -63,13 +66,14 @@ class _RetrainingMetric(RemovalMetric):
                 "a torch network, pass Trainer(network)"
             )
         if train is not None:
-            _check_arguments(train)
+            check_parameters("train", train, "x", "y", "seed")
         as_shares("keep", keep)
         self.train, self.keep, self.held_out, self.folder = train, keep, held_out, folder
         self.repeats = whole_number("repeats", repeats, minimum=1)
         self.report: Report | None = None
         self.all_reports: list[Report] = []
-        self._controls: dict[str, dict[tuple[float, int], float]] = {}
+        #: By job: the inventory of `train`, and the accuracies of its random control.
+        self._controls: dict[str, tuple[Tree, dict[tuple[float, int], float]]] = {}
 
     def evaluate_batch(self, *args: Any, **kwargs: Any) -> list[float]:
         raise TypeError(f"{self.name} retrains on all rows at once; call the metric itself")
@@ -81,64 +85,77 @@ class _RetrainingMetric(RemovalMetric):
         retraining = Retraining(
             call.examples, call.targets, tested, train, self.seed, explained, call.batch_size
         )
-        job = retraining.job()
-        retraining.store = Store(self.folder, job)
-        # Two functions may have one description, so the function itself is part of this key.
-        retraining.controls = self._controls.setdefault(digest(job, id(self.train)), {})
-        batches = self._batches(self._without_labels(call, retraining), retraining.store)
-        self.report = retraining.run(
-            batches, keep, self.repeats, self._keeps_top, self.display_progressbar
-        )
+        job, code = retraining.job(), [*_code_of(train), call.examples.keywords]
+        store = retraining.store = Store(KIND, VERSION, self.folder)
+        former = store.claim(job).get("train")
+        if former is not None and former == train_name(code[0]):
+            retraining.confirmed = [True, True] if type(train) is Trainer else []
+        now = inventory(code)
+        before, retraining.controls = self._controls.get(digest(job), (now, {}))
+        if steady(before, now) != before:
+            before, retraining.controls = now, {}
+        with store.of_code(code) as retraining.name:
+            batches = self._without_labels(call, retraining)
+            self.report = retraining.run(
+                batches, keep, self.repeats, self._keeps_top, self.display_progressbar
+            )
+        self._controls[digest(job)] = steady(before, inventory(code)), retraining.controls
         self.all_reports.append(self.report)
         return self.report.mean.tolist()
 
-    def _without_labels(self, call: Call, retraining: Retraining) -> Call:
-        """The call for the predicted classes: masks that were made for the labels betray them."""
-        if call.attributions is None:
-            return replace(call, classes=self._predicted(call, retraining))
+    def _without_labels(self, call: Call, retraining: Retraining) -> Iterator[tuple[slice, Tensor]]:
+        """Scores for the predicted classes: masks that were made for the labels betray them."""
+        given, labels, store = call.attributions, call.classes, retraining.store
         method = _evaluated_method(self.explain_func_kwargs.get("method"))
-        if not (callable(method) or isinstance(method, dict)):
-            return call
-        predicted = self._predicted(call, retraining)
-        if predicted.equal(call.classes):
-            return call
+        if given is None or callable(method) or isinstance(method, dict):
+            classes, store = self._predicted(call, retraining)
+            call = replace(call, classes=classes)
         if isinstance(method, dict):  # the metric is told its key in place of its "method"
             self.explain_func_kwargs = dict(method)
-        call, store = replace(call, classes=predicted), retraining.store
-        made = self._explained(call, slice(0, len(predicted)), store, self._maker(call, store))
-        return replace(call, attributions=self._prepared(made))
 
-    def _predicted(self, call: Call, retraining: Retraining) -> Tensor:
-        """By the model, or a trained explainer's, or else one that is trained on all features."""
-        model = call.model
+        def explain(rows: slice) -> Tensor:
+            def make() -> Tree:
+                made = self._explained(call, rows)
+                feature_scores(call.examples, rows, made)  # so that no NaN is saved
+                return {"value": made}
+
+            key = (name, rows.start, call.classes[rows])
+            return store.fetch(named("attributions", key), make)["value"]
+
+        with store.of_code([self.explain_func, self.explain_func_kwargs]) as name:
+            if given is not None and not labels.equal(call.classes):
+                call = replace(call, attributions=self._prepared(explain(slice(0, len(labels)))))
+            yield from self._batches(call, explain)
+
+    def _predicted(self, call: Call, retraining: Retraining) -> tuple[Tensor, Store]:
+        """The classes that the model predicts, and its subfolder.
+
+        For want of a model it is a trained explainer's, or else one trained on all features.
+        """
+        model, store = call.model, retraining.store
         if model is None:
-            model = explained_by(self.explain_func, self.explain_func_kwargs)
-
-        def key() -> str:
-            return digest(describe(model, code=True), call.softmax)
-
-        def predict() -> Tensor:
-            if model is None:
-                return retraining.unedited_predictions()
-            classifier = call.classifier or Classifier(model)
-            return predicted_classes(classifier, call.examples, call.softmax, call.batch_size)
-
-        return retraining.store.fetch("predictions", key, predict)
+            keywords = getattr(self.explain_func, "keywords", {}) | self.explain_func_kwargs
+            model = getattr(keywords.get("explainer"), "forward_func", None)
+        if model is None:
+            name = named("predictions", retraining.name)
+            saved = store.fetch(name, lambda: {"value": retraining.unedited_predictions()})
+            return saved["value"], store
+        asked = (call.classifier or Classifier(model), call.examples)
+        classes = predicted_classes(*asked, call.softmax, call.batch_size)
+        if store.root is not None:
+            answers = masked_scores(*asked, call.batch_size)
+            store = store.of_model("model", digest(weights_digest(model), classes), answers)
+        return classes, store
 
     def _train(self, model: Any) -> Train:
-        if self.train is None:
-            return Trainer(model)
-        start = (
-            self.train.network
-            if isinstance(self.train, Trainer) and self.train.pretrained
-            else None
-        )
-        if start is not None and isinstance(model, nn.Module) and weights(start) == weights(model):
+        train = Trainer(model) if self.train is None else self.train
+        start = train.network if isinstance(train, Trainer) and train.pretrained else None
+        if start is not None and weights_digest(start) == weights_digest(model):
             raise ValueError(
                 "train would start from the explained model's weights, which know the unedited "
                 "data; give Trainer a generic pretrained network, or leave out pretrained=True"
             )
-        return self.train
+        return train
 
     def _plot(self, ax: Any = None) -> Any:
         if self.report is None:

@@ -6,9 +6,9 @@ from captum_gefa._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shapley_bench.benchmark import Benchmark
-    from shapley_bench.explainer import Explainer
-    from shapley_bench.metrics import Metric
-    from shapley_bench.results import Results
+    from shapley_bench.explainers.base import Explainer
+    from shapley_bench.run.metrics import Metric
+    from shapley_bench.run.results import Results
     from shapley_bench.setup.task import Task
 
 __all__ = ["Benchmark", "Explainer", "Metric", "Results", "Task"]
@@ -18,9 +18,9 @@ __getattr__, __dir__ = lazy_names(
     __name__,
     {
         "Benchmark": "benchmark",
-        "Explainer": "explainer",
-        "Metric": "metrics",
-        "Results": "results",
+        "Explainer": "explainers.base",
+        "Metric": "run.metrics",
+        "Results": "run.results",
         "Task": "setup.task",
     },
 )

@@ -8,17 +8,19 @@ from captum_gefa._extras import require
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.models.scales import SCALES
 from captum_gefa.storage.files import PathLike
+from captum_gefa.storage.store import Store
 from shapley_bench.datasets import Dataset
-from shapley_bench.metrics import COLUMNS, OF_THE_GAME
-from shapley_bench.results import Column, Results
+from shapley_bench.report.records import Column
+from shapley_bench.run import arguments
 from shapley_bench.run.contest import Contest, Rules
+from shapley_bench.run.default_models import is_name, named_model
+from shapley_bench.run.describing import described
+from shapley_bench.run.folder import KIND, VERSION
 from shapley_bench.run.machine import machine
+from shapley_bench.run.metrics import COLUMNS, OF_THE_GAME
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.store import Store
+from shapley_bench.run.results import Results
 from shapley_bench.run.truth import TruthPlan
-from shapley_bench.setup import arguments
-from shapley_bench.setup.default_models import is_name, named_model
-from shapley_bench.setup.describing import described
 from shapley_bench.setup.task import Task
 from shapley_bench.setup.tasks import background_of, make_task
 
@@ -91,7 +93,8 @@ class Benchmark:
         folder: PathLike | None = None,
         show_progress: bool = True,
     ) -> None:
-        require("scipy", "bench")  # now, and not when a long run is to be scored
+        for module in ("scipy", "rich"):  # now, and not when a long run is to be scored
+            require(module, "bench")
         self._num_samples, self._patch = _count("num_samples", num_samples), _count("patch", patch)
         if scale is not None:
             one_of("scale", scale, SCALES)
@@ -123,8 +126,8 @@ class Benchmark:
 
         Every dataset's model is tried first, so that a mistake in the last costs no long run.
         """
-        store, rules = Store(self._folder), self._rules
-        contests = [self._contest(dataset, store) for dataset in self._datasets]
+        rules = self._rules
+        contests = [self._contest(dataset) for dataset in self._datasets]
         datasets = [contest.run() for contest in contests]
         columns = [
             COLUMNS[name] if metric is None else Column(name, name, bool(metric.higher_is_better))
@@ -136,10 +139,10 @@ class Benchmark:
 
     def tasks(self) -> list[Task]:
         """What the explainers are given, for each dataset: try one of your own on it."""
-        store = Store(self._folder)
-        return [self._contest(dataset, store).task for dataset in self._datasets]
+        return [self._contest(dataset).task for dataset in self._datasets]
 
-    def _contest(self, dataset: Dataset, store: Store) -> Contest:
+    def _contest(self, dataset: Dataset) -> Contest:
+        store = Store(KIND, VERSION, self._folder)
         progress = Progress(self._shown, f"{dataset.name}: ")
         model, line, ensemble = self._model_of(dataset), "", list(self._ensemble or ())
         if is_name(model):

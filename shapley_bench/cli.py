@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from captum_gefa._extras import require
+from shapley_bench.paper import command as paper
 from shapley_bench.setup.plugins import resolved
 
 _CELLS = "shapley-bench-cells"
@@ -26,15 +28,10 @@ examples:
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0; 1 if a part failed and the rest was reported; 2 for bad input; 130 on Ctrl-C."""
     words = list(sys.argv[1:] if argv is None else argv)
-    if words[:1] == ["paper"]:
-        from shapley_bench import paper
-
-        return paper.main(words[1:])
-    args = _parser().parse_args(words)
     try:
-        return _run(args)
+        return paper.run(words[1:]) if words[:1] == ["paper"] else _run(_parser().parse_args(words))
     except (ImportError, OSError, TypeError, ValueError) as error:
-        if args.traceback:
+        if "--traceback" in words:
             raise
         print(f"shapley-bench: {error}", file=sys.stderr)
         return 2
@@ -44,8 +41,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from captum_gefa._extras import require
-
     for module in ("pandas", "scipy", "plotly"):  # not after an hour's run
         require(module, "bench")
     if args.list:
@@ -105,7 +100,8 @@ def _quick_explainers() -> list[Any]:
 
 
 def _list() -> int:
-    from shapley_bench import datasets, explainers, metrics
+    from shapley_bench import datasets, explainers
+    from shapley_bench.run import metrics
 
     print(f"explainers: {', '.join(explainers.names())}")
     print(f"datasets: {', '.join(datasets.NAMES)}")

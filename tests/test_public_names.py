@@ -29,7 +29,7 @@ MET = {
     "KEAR.report": "quantus_metrics.report:Report",
     "NAOPC.curves": "quantus_metrics.curves:Curve",
     **{
-        f"Results.{name}": f"shapley_bench.results:{name}"
+        f"Results.{name}": f"shapley_bench.report.records:{name}"
         for name in ("Cell", "Column", "Curve", "DatasetResults", "Score", "Truth")
     },
 }

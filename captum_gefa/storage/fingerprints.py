@@ -1,21 +1,31 @@
-"""What tells data, models and functions apart, the same in every process and on every device."""
+"""What tells data, models and functions apart, the same in every process and on every device.
 
-import dataclasses
+Data is told by a `digest` of its content. A model is best told by its answers, and its weights are
+a second opinion. A function that is too dear to call again is told by its `inventory`.
+"""
+
+import copyreg
+import dis
 import functools
 import hashlib
 import inspect
 import os
+import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import CodeType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, SupportsBytes
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._warn import PACKAGES
 from captum_gefa.models.containers import as_pandas, is_frame, is_series, is_sparse
+
+PLAIN = str | bytes | int | float | np.generic | None
+_DEPTH = 64
 
 
 def digest(*parts: object) -> str:
@@ -53,105 +63,9 @@ def _pieces(part: object) -> Iterator[bytes | memoryview]:
         yield type(part).__qualname__.encode()
 
 
-# Per trained explainer, the weights of the first model of each architecture that it was given.
-_FIRST_SEEN: WeakKeyDictionary[Any, dict[str, set[str]]] = WeakKeyDictionary()
-_DEPTH = 4
-
-
-def architecture(model: nn.Module) -> str:
-    """A hash of the kinds of a module's layers, and the names and shapes of its weights."""
-    shapes = [(name, getattr(value, "shape", None)) for name, value in model.state_dict().items()]
-    return digest(shapes, [type(layer).__name__ for layer in model.modules()])
-
-
-def weights(model: nn.Module) -> str:
-    """A hash of a module's weights and buffers."""
-    return digest(list(model.state_dict().values()))
-
-
-def check_same_model(explainer: Any, model: Any) -> None:
-    """Refuse a model whose weights differ from those that a trained explainer stands for.
-
-    The model and the explainer's `forward_func` may wrap or copy each other. An explainer may
-    have no `forward_func`, or see it changed in place, so the first model given is noted too.
-    """
-    if not isinstance(model, nn.Module):
-        return
-    roots = named_modules(getattr(explainer, "forward_func", None))
-    given = first = {digest(weight) for weight in model.parameters()}
-    known = given
-    if roots != [model]:
-        known = {digest(weight) for root in roots for weight in root.parameters()}
-    related = known <= given or given <= known
-    with suppress(TypeError):  # the explainer cannot be a key
-        if related:
-            first = _FIRST_SEEN.setdefault(explainer, {}).setdefault(architecture(model), given)
-    if not related or given != first:
-        raise ValueError(
-            f"this {type(explainer).__name__} stands for a model with other weights, and cannot "
-            "explain the one given. Randomisation metrics such as MPRT change the weights: they "
-            "need an explainer that is built on the model it is given, as GEFA is"
-        )
-
-
-def describe(thing: Any, code: bool = False, depth: int = _DEPTH) -> Any:
-    """What `digest` needs to tell one function, with its settings, from another.
-
-    A function counts by its name, its defaults and the plain values that it closes over. With
-    `code`, so do its body and the modules and functions that it names.
-    """
-    inner = functools.partial(describe, code=code, depth=depth - 1)
-    if isinstance(thing, str | bytes | int | float | Tensor | np.ndarray | np.generic | None):
-        return thing
-    if isinstance(thing, nn.Module):
-        return architecture(thing), weights(thing)
-    if isinstance(thing, type) or depth == 0:
-        return getattr(thing, "__qualname__", type(thing).__qualname__)
-    if isinstance(thing, dict):
-        return {str(key): inner(value) for key, value in thing.items()}
-    if isinstance(thing, list | tuple):
-        return [inner(entry) for entry in thing]
-    if isinstance(thing, functools.partial):
-        return [inner(part) for part in (thing.func, thing.args, thing.keywords)]
-    if isinstance(thing, CodeType):
-        return thing.co_code, thing.co_names, inner(thing.co_consts)
-    if inspect.ismethod(thing):
-        return inner(thing.__self__), thing.__name__
-    if inspect.isfunction(thing):
-        settings = [thing.__defaults__, thing.__kwdefaults__, _closed_over(thing, code)]
-        return thing.__qualname__, inner(settings), inner(thing.__code__) if code else None
-    fields = getattr(thing, "__dict__", {})
-    if not dataclasses.is_dataclass(thing):  # other attributes may be logs or counters
-        fields = {name: value for name, value in fields.items() if isinstance(value, nn.Module)}
-    return type(thing).__qualname__, inner(fields)
-
-
-def _closed_over(function: Any, code: bool) -> dict[str, Any]:
-    """Lists and dicts are left out: a function that holds one usually writes to it."""
-    with suppress(ValueError):  # a variable of the closure has no value yet
-        names = inspect.getclosurevars(function)
-        found = {**names.globals, **names.nonlocals} if code else names.nonlocals
-        skipped = (list, dict) if code else (list, dict, nn.Module)
-        return {name: value for name, value in found.items() if not isinstance(value, skipped)}
-    return {}
-
-
-def named_by(model: Any) -> list[Any]:
-    """The model, a method's owner, and what a function names or a partial binds."""
-    found = [model, getattr(model, "__self__", None)]
-    if isinstance(model, functools.partial):
-        found += [*named_by(model.func), *model.args, *model.keywords.values()]
-    elif inspect.isfunction(model):
-        found += [*(model.__defaults__ or ()), *(model.__kwdefaults__ or {}).values()]
-        with suppress(ValueError):  # a variable of the closure has no value yet
-            names = inspect.getclosurevars(model)
-            found += [*names.nonlocals.values(), *names.globals.values()]
-    return found
-
-
-def named_modules(model: Any) -> list[nn.Module]:
-    """The modules among those."""
-    return list({id(own): own for own in named_by(model) if isinstance(own, nn.Module)}.values())
+def content_digest(*values: Any) -> str:
+    """`digest`, which also looks into frames, images and tokenizers."""
+    return digest(_content(values))
 
 
 def fingerprint(value: Any) -> Any:
@@ -163,24 +77,6 @@ def fingerprint(value: Any) -> Any:
     if isinstance(value, float):
         return value if np.isfinite(value) else repr(value)
     return {"hash": content_digest(value)}
-
-
-def content_digest(*values: Any) -> str:
-    """`digest`, which also looks into frames, images and tokenizers."""
-    return digest(_content(values))
-
-
-def networks(model: Any) -> list[nn.Module]:
-    """The modules that the model names, a pipeline's among them."""
-    return named_modules(model) or named_modules(getattr(model, "model", None))
-
-
-def weights_digest(model: Any) -> str | None:
-    """A hash of those modules' weights, if there are any."""
-    states = [value for module in networks(model) for value in module.state_dict().values()]
-    dense = [t for t in states if isinstance(t, Tensor) and not (t.is_meta or t.is_sparse)]
-    weights = [t.dequantize() if t.is_quantized else t for t in dense]
-    return digest(sorted(map(digest, weights))) if weights else None
 
 
 def _content(value: Any) -> Any:
@@ -217,3 +113,162 @@ def _cells(column: Any) -> Any:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return column.to_numpy()
     return column.to_numpy(dtype=object, na_value=None)
+
+
+def named_by(model: Any) -> list[Any]:
+    """The model, a method's owner, and what a function names or a partial binds."""
+    found = [model, getattr(model, "__self__", None)]
+    if isinstance(model, functools.partial):
+        found += [*named_by(model.func), *model.args, *model.keywords.values()]
+    elif inspect.isfunction(model):
+        found += [*(model.__defaults__ or ()), *(model.__kwdefaults__ or {}).values()]
+        with suppress(ValueError):  # a variable of the closure has no value yet
+            names = inspect.getclosurevars(model)
+            found += [*names.nonlocals.values(), *names.globals.values()]
+    return found
+
+
+def named_modules(model: Any) -> list[nn.Module]:
+    """The modules among those."""
+    return list({id(own): own for own in named_by(model) if isinstance(own, nn.Module)}.values())
+
+
+def networks(model: Any) -> list[nn.Module]:
+    """The modules that the model names, a pipeline's among them."""
+    return named_modules(model) or named_modules(getattr(model, "model", None))
+
+
+def weights_digest(model: Any) -> str | None:
+    """A hash of those modules' weights, if there are any."""
+    states = [value for module in networks(model) for value in module.state_dict().values()]
+    dense = [t for t in states if isinstance(t, Tensor) and not (t.is_meta or t.is_sparse)]
+    weights = [t.dequantize() if t.is_quantized else t for t in dense]
+    return digest(sorted(map(digest, weights))) if weights else None
+
+
+def architecture(model: nn.Module) -> str:
+    """A hash of the kinds of a module's layers, and the names and shapes of its weights."""
+    shapes = [(name, getattr(value, "shape", None)) for name, value in model.state_dict().items()]
+    return digest(shapes, [type(layer).__name__ for layer in model.modules()])
+
+
+def inventory(thing: Any) -> dict[str, Any]:
+    """A JSON tree of hashes, one for each value that a function or an object holds or names.
+
+    The user's functions and classes count with their code and globals. A library's count by name,
+    and by what they close over.
+    """
+    names: dict[Any, str] = {}
+    waiting: list[Any] = []
+
+    def walk(own: Any, seen: dict[int, Any], depth: int = _DEPTH) -> Any:
+        if _is_data(own):
+            return content_digest(own)
+        if isinstance(own, FunctionType | type):  # listed once, however many name it
+            if own not in names:
+                namesakes = sum(other.__qualname__ == own.__qualname__ for other in names)
+                names[own] = f"{own.__qualname__} {namesakes}"
+                waiting.append(own)
+            return names[own]
+        if id(own) in seen or not depth:
+            return type(own).__qualname__
+        seen[id(own)] = own
+        if isinstance(own, set | frozenset):
+            return digest(sorted(digest(walk(entry, seen, depth - 1)) for entry in own))
+        if isinstance(own, dict):
+            return {repr(key): walk(entry, seen, depth - 1) for key, entry in own.items()}
+        entries = own if isinstance(own, list | tuple) else [type(own), _state(own)]
+        return [walk(entry, seen, depth - 1) for entry in entries]
+
+    tree = {"": walk(thing, {})}
+    for own in waiting:
+        tree[names[own]] = {name: walk(part, {}) for name, part in _definition(own).items()}
+    return tree
+
+
+def steady(before: Any, after: Any) -> Any:
+    """An inventory with None for what has changed in a run: the logs, counters and caches."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return {key: steady(before.get(key), after.get(key)) for key in before | after}
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
+        return list(map(steady, before, after))
+    return before if before == after else None
+
+
+def _is_data(thing: Any) -> bool:
+    if isinstance(thing, list | tuple):
+        return all(isinstance(entry, PLAIN) for entry in thing)
+    if isinstance(thing, np.ndarray):
+        return thing.dtype.kind not in "OV"
+    if isinstance(thing, Tensor):
+        odd = thing.is_meta or nn.parameter.is_lazy(thing) or thing.is_quantized
+        return not odd and thing.layout == torch.strided
+    return isinstance(thing, PLAIN) or is_frame(thing) or is_sparse(thing)
+
+
+def _state(thing: Any) -> Any:
+    """What a copy would be made from. A lock, a file or a connection has nothing."""
+    if isinstance(thing, np.ndarray):  # between the fields of a record lies junk
+        return thing.tolist()
+    if isinstance(thing, ModuleType):
+        return thing.__name__
+    if isinstance(thing, CodeType):
+        return thing.co_code, thing.co_names, thing.co_consts
+    if isinstance(thing, nn.Module):
+        own = {k: v for k, v in vars(thing).items() if "hook" not in k and k != "training"}
+        return own | {k: dict(own[k].items()) for k in ("_modules", "_parameters", "_buffers")}
+    if isinstance(thing, property):
+        return thing.fget
+    with suppress(Exception):
+        reduce = copyreg.dispatch_table.get(type(thing))
+        if isinstance(made := reduce(thing) if reduce else thing.__reduce_ex__(4), tuple):
+            return [*made[1:3], *(list(entries or ()) for entries in made[3:5])]
+        return made, getattr(thing, "__wrapped__", None)
+    return getattr(thing, "__func__", None) or getattr(thing, "__dict__", None)
+
+
+def _definition(thing: FunctionType | type) -> dict[str, Any]:
+    """What a class or a function consists of, by name."""
+    if isinstance(thing, type):
+        if _is_library(thing.__module__):
+            return {"module": thing.__module__.partition(".")[0]}
+        members = vars(thing).items()
+        return {"bases": thing.__bases__} | {
+            f".{name}": own for name, own in members if name[:2] != "__" or inspect.isfunction(own)
+        }
+    code, found = thing.__code__, {}
+    for name, cell in zip(code.co_freevars, thing.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    if not _is_library(thing.__globals__.get("__name__", "")):
+        steps = list(_instructions(code))
+        read = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        found |= {name: thing.__globals__[name] for name in read if name in thing.__globals__}
+        attributes = [step.argval for step in steps if step.opcode in dis.hasname]
+        found = {name: _opened(own, attributes) for name, own in found.items()} | {"def": code}
+    return found | {"=": thing.__defaults__, "*=": thing.__kwdefaults__}
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
+def _opened(thing: Any, attributes: list[str]) -> Any:
+    """Of the user's own module, what the code reads, as in `config.RATE`."""
+    if not isinstance(thing, ModuleType) or _is_library(thing.__name__):
+        return thing
+    return {
+        name: _opened(vars(thing)[name], [own for own in attributes if own != name])
+        for name in attributes
+        if name in vars(thing)
+    }
+
+
+def _is_library(module: str) -> bool:
+    top = module.partition(".")[0]
+    file = getattr(sys.modules.get(top), "__file__", None) or ""
+    installed = "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+    return installed or top in PACKAGES or top in sys.builtin_module_names

@@ -1,68 +1,142 @@
-"""A folder of attributions and finished repeats, from which an interrupted run goes on."""
+"""Finished work in a folder, by name, so that an interrupted job goes on."""
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
+from uuid import uuid4
 
-from captum_gefa.storage.files import PathLike, read_tree, write_tree
+from torch import Tensor
 
-KIND, VERSION = "captum-gefa retraining", 1
-_JOB = "job.safetensors"
-T = TypeVar("T")
+from captum_gefa._warn import warn
+from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.storage.files import Damaged, PathLike, Tree, read_tree, write_tree
+from captum_gefa.storage.fingerprints import digest, inventory, steady
 
 
+@dataclass
 class Store:
-    """Tensors by name, for one job. Without a folder, it keeps nothing.
+    """Trees of tensors and JSON values, a file for each. Without a folder it keeps none.
 
-    Parameters
-    ----------
-    job : mapping
-        A digest of each argument that all entries depend on, by the name that the user knows.
+    An entry's name must hold all that it depends on. `of_model` and `of_code` stand in for models
+    and functions, which a hash cannot tell apart.
     """
 
-    #: The files' format, and what the user calls the folder.
-    kind, version, argument = KIND, VERSION, "folder"
+    #: The files' format.
+    kind: str = ""
+    version: int = 0
+    folder: PathLike | None = None
+    #: What the user calls the folder.
+    argument: str = "folder"
 
-    def __init__(
-        self, folder: PathLike | None = None, job: Mapping[str, str] | None = None
-    ) -> None:
-        self.folder = None if folder is None else Path(folder).expanduser()
-        if self.folder is not None:
-            self._open(self.folder, dict(job or {}))
+    def __post_init__(self) -> None:
+        self.root = None if self.folder is None else Path(self.folder).expanduser()
+        if self.root is not None:
+            if self.root.is_file():
+                raise NotADirectoryError(f"{self.argument}: {self.root} is a file")
+            self.root.mkdir(parents=True, exist_ok=True)
 
-    def fetch(self, kind: str, key: Callable[[], str], make: Callable[[], T]) -> T:
-        """The saved tensor or tree, or else a new one, which is saved. `key` is its digest."""
-        if self.folder is None:
-            return make()
-        path = self.folder / f"{kind}-{key()}.safetensors"
-        if path.exists():
-            return self._read(path, "delete this file, and it is made again")["value"]
-        value = make()
-        write_tree(path, self.kind, self.version, {"value": value})
-        return value
+    def path(self, name: str, suffix: str = ".safetensors") -> Path | None:
+        return self.root and self.root / f"{name}{suffix}"
 
-    def _open(self, folder: Path, job: dict[str, str]) -> None:
-        if folder.exists() and not folder.is_dir():
-            raise NotADirectoryError(f"{self.argument}: {folder} is a file")
-        folder.mkdir(parents=True, exist_ok=True)
-        entries = [path.name for path in folder.glob("[!.]*") if path.name != _JOB]
-        if not entries:  # nothing is lost, so a call that failed early does not claim the folder
-            write_tree(folder / _JOB, self.kind, self.version, {"job": job})
-        if not (folder / _JOB).exists():
-            raise ValueError(
-                f"{self.argument}: {folder} holds other files, such as {entries[0]}; name a new one"
-            )
-        saved = self._read(folder / _JOB, "name a new folder")["job"]
-        if changed := [name for name in job if saved.get(name) != job[name]]:
-            raise ValueError(
-                f"{self.argument}: {folder} belongs to another job, with different "
-                f"{', '.join(changed)}; name a new one"
-            )
-
-    def _read(self, path: Path, advice: str) -> dict:
+    def get(self, name: str) -> Tree | None:
+        if (path := self.path(name)) is None or not path.exists():
+            return None
         try:
             return read_tree(path, self.kind, self.version)[1]
-        except ValueError as error:
-            if "upgrade" in str(error):
-                raise
-            raise ValueError(f"{error}; {advice}") from error
+        except Damaged as error:
+            warn(f"{error}; its work is done again")
+            return None
+
+    def put(self, name: str, entry: Tree) -> Tree:
+        if (path := self.path(name)) is not None:
+            write_tree(path, self.kind, self.version, entry)
+        return entry
+
+    def fetch(self, name: str, make: Callable[[], Tree]) -> Tree:
+        """The saved entry, or else a new one, which is saved."""
+        return self.get(name) or self.put(name, make())
+
+    def claim(self, job: Mapping[str, str]) -> Tree:
+        """Refuse another job's folder. `job` has a digest for each of the user's arguments."""
+        if self.root is None:
+            return {}
+        where, path = f"{self.argument}: {self.root}", self.root / "job.safetensors"
+        others = [own.name for own in self.root.glob("[!.]*") if own != path]
+        if not others:  # nothing is lost, so a call that failed early does not claim the folder
+            self.put("job", {"job": job})
+        if not path.exists():
+            raise ValueError(f"{where} holds other files, such as {others[0]}; name a new one")
+        try:
+            saved = read_tree(path, self.kind, self.version)[1]["job"]
+        except Damaged as error:
+            raise Damaged(f"{error}; name a new folder") from error
+        if changed := ", ".join(name for name in job if saved.get(name) != job[name]):
+            raise ValueError(
+                f"{where} belongs to another job, with different {changed}; name a new one"
+            )
+        return saved
+
+    def of_model(self, label: str, key: str, answers: Tensor) -> "Store":
+        """The subfolder of the model that has this key and these answers, (inputs, questions).
+
+        The answers are compared and not hashed, since their rounding depends on the machine.
+        Version 1 logged fewer questions, and no key.
+        """
+        if self.root is None:
+            return self
+        name, folder = named("game", None), self.root / named(label, uuid4().hex)
+        for path in sorted(self.root.glob(f"{_slug(label)}-*/{name}.safetensors")):
+            saved = replace(self, folder=path.parent).get(name)
+            if saved and saved.get("key", key) == key:
+                shared = tuple(map(slice, map(min, saved["answers"].shape, answers.shape)))
+                if alike(saved["answers"][shared], answers[shared]):
+                    if len(answers) <= len(saved["answers"]) and "key" in saved:
+                        return replace(self, folder=path.parent)
+                    folder = path.parent
+                    if "key" not in saved:
+                        replace(self, folder=folder).put("version-1", {"adopted": True})
+                    break
+        store = replace(self, folder=folder)
+        store.put(name, {"key": key, "answers": answers})
+        return store
+
+    @contextmanager
+    def of_code(self, thing: Any, former: str | None = None) -> Iterator[str]:
+        """A name for a function or an object, to use while it runs.
+
+        What changes meanwhile is its log, and no longer counts. `former` is its name in version 1,
+        which goes to the first that asks for it.
+        """
+        if self.root is None:
+            yield ""
+            return
+        now = inventory(thing)
+        paths = sorted(self.root.glob("code-*.safetensors"))
+        known = {path.stem.removeprefix("code-"): self.get(path.stem) for path in paths}
+        name = digest(now) if former is None or former in known else former
+        name = next((k for k, own in known.items() if own and steady(own, now) == own), name)
+        saved = known.get(name) or self.put(f"code-{name}", now)
+        try:
+            yield name
+        finally:
+            if (kept := steady(saved, inventory(thing))) != saved:
+                self.put(f"code-{name}", kept)
+
+
+def named(label: str, key: object) -> str:
+    """An entry's name. The label helps a reader of the folder."""
+    return f"{_slug(label)}-{digest(label, key)}"
+
+
+def alike(expected: Tensor, answers: Tensor) -> bool:
+    """Whether a model's answers are equal but for rounding. A large constant hides no change."""
+    centre = expected.mean()
+    one, other = ((own - centre).reshape(-1, 1) for own in (expected, answers))
+    return Assumptions().agree(one, other)
+
+
+def _slug(label: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", label.lower())[:40].strip("-") or "x"

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
 from captum_gefa.engine.seeds import derive
-from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.base import Explainer
 from shapley_bench.explainers.shared import gradient_rows, numpy_seeded, tensors, without_network
+from shapley_bench.setup.adapters import Followed
 from shapley_bench.setup.task import Task
 
 #: GradientExplainer holds all of a call's samples, so a large budget takes several calls.
@@ -84,7 +85,7 @@ class GradientExplainer(_OnPath):
         maps = torch.zeros(inputs.shape, dtype=torch.float64)
         for row, target in enumerate(targets.tolist()):
             explainer = require("shap", "bench").GradientExplainer(
-                _OneClass(task.model, target), background, batch_size=min(gradient_rows(task), 256)
+                _one_class(task.model, target), background, batch_size=min(gradient_rows(task), 256)
             )
             for start in range(0, count, step):
                 size, own = min(step, count - start), derive(seed, row, start) % 2**31
@@ -139,22 +140,16 @@ class DeepExplainer(_WhiteBox):
         for target in targets.unique().tolist():
             rows = targets == target
             explainer = require("shap", "bench").DeepExplainer(
-                _OneClass(network, target), background
+                _one_class(network, target), background
             )
             found = explainer.shap_values(inputs[rows], check_additivity=False)
             maps[rows.cpu()] = torch.from_numpy(found).reshape(-1, *inputs.shape[1:])
         return task.per_player(maps)
 
 
-class _OneClass(nn.Module):
+def _one_class(model: nn.Module, target: int) -> nn.Module:
     """shap would otherwise explain every class, and pay for each."""
-
-    def __init__(self, model: nn.Module, target: int) -> None:
-        super().__init__()
-        self.model, self.target = model, target
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.model(rows)[:, self.target, None]
+    return Followed(model, lambda scores: scores[:, target, None])
 
 
 def _in_batches(task: Task, attribute: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

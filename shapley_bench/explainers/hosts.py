@@ -10,7 +10,7 @@ import numpy as np
 from captum_gefa._extras import require
 from captum_gefa.engine.seeds import derive
 from shap_adapters import classical
-from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.base import Explainer
 from shapley_bench.explainers.shapiq_call import ODD_QUERIES, approximate, best_of
 from shapley_bench.explainers.shared import numpy_seeded, training_sample
 from shapley_bench.setup.game import Game
@@ -25,7 +25,7 @@ class KernelSHAP(Explainer):
     def cannot_play(self, task: Task) -> None:
         require("shap", "bench")
 
-    def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
+    def explain_game(self, game: Any, budget: Any, seed: int) -> Any:
         everybody = np.ones(game.n_players)
         with numpy_seeded(seed):
             explainer = require("shap", "bench").KernelExplainer(game, 0 * everybody[None])

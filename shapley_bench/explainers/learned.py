@@ -10,7 +10,7 @@ from captum_gefa.engine.options import one_of, whole_number
 from shap_adapters import learned
 from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.vit_import import imported
-from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.base import Explainer
 from shapley_bench.explainers.shared import network_device
 from shapley_bench.setup.task import Task
 

@@ -11,7 +11,7 @@ from captum_gefa.engine.seeds import derive
 from captum_gefa.solve import solve
 from shap_adapters import classical
 from shap_adapters.classical.moments import layers_of
-from shapley_bench.explainer import Explainer
+from shapley_bench.explainers.base import Explainer
 from shapley_bench.explainers.shared import tensors, training_sample, without_network, without_path
 from shapley_bench.setup.adapters import Unwrapped
 from shapley_bench.setup.task import Task

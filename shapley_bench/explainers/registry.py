@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 
-from shapley_bench.explainer import Explainer
 from shapley_bench.explainers import gradients, hosts, learned, own
+from shapley_bench.explainers.base import Explainer
 
 _BUILT_IN: dict[str, Callable[[], Explainer]] = {
     "Exact": own.Exact,

@@ -1,5 +1,1 @@
 """The three tables of the GEFA paper, each as one command. See docs/paper.md."""
-
-from shapley_bench.paper.command import main
-
-__all__ = ["main"]

@@ -2,11 +2,9 @@
 
 import argparse
 import importlib
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 _PROGRAM = "shapley-bench paper"
@@ -17,25 +15,13 @@ _TABLES = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run `shapley-bench paper` with these arguments. Returns 0; 2 for bad input; 130 on Ctrl-C."""
-    argv = list(sys.argv[1:] if argv is None else argv)
-    name = _chooser().parse_args(argv[:1]).table
-    try:
-        module = importlib.import_module(f"shapley_bench.paper.{name}")
-        _run(name, module, _parser(name, module.PRESETS).parse_args(argv[1:]))
-    except (ValueError, OSError, ImportError) as error:
-        print(f"{_PROGRAM} {name}: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Stopped. The same command goes on from what is finished.", file=sys.stderr)
-        return 130
-    return 0
-
-
-def _run(name: str, module: ModuleType, arguments: argparse.Namespace) -> None:
+def run(words: Sequence[str]) -> int:
+    """Run `shapley-bench paper` with these arguments."""
+    name = _chooser().parse_args(words[:1]).table
+    module = importlib.import_module(f"shapley_bench.paper.{name}")
     from shapley_bench.paper.job import Job, flags
 
+    arguments = _parser(name, module.PRESETS).parse_args(words[1:])
     preset = module.PRESETS[arguments.preset]
     given = {field.name: getattr(arguments, field.name) for field in flags(preset)}
     settings = replace(preset, **{key: value for key, value in given.items() if value is not None})
@@ -45,6 +31,7 @@ def _run(name: str, module: ModuleType, arguments: argparse.Namespace) -> None:
     table.save(job.output, job.summary())
     print(table.as_text())
     print(f"{job.cpu_seconds / 60:.1f} CPU minutes. table.md, .csv and .json are in {job.output}")
+    return 0
 
 
 def _chooser() -> argparse.ArgumentParser:

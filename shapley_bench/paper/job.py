@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from captum_gefa.engine.seeds import derive
-from captum_gefa.storage.fingerprints import digest
-from captum_gefa.storage.store import Store
+from captum_gefa.storage.fingerprints import digest, weights_digest
+from captum_gefa.storage.store import Store, alike, named
 
+KIND, VERSION = "captum-gefa paper", 1
 Record = dict[str, Any]
 T = TypeVar("T")
 
@@ -28,10 +30,6 @@ def flag(text: str, *, minimum: float = 1, grows: bool = False) -> Any:
 
 def flags(settings: Any) -> list[Field[Any]]:
     return [own for own in fields(settings) if "help" in own.metadata]
-
-
-class _Records(Store):
-    kind, version, argument = "captum-gefa paper", 1, "--output"
 
 
 class Job:
@@ -59,7 +57,8 @@ class Job:
             for own in fields(settings)
             if not own.metadata.get("grows")
         }
-        self._records = _Records(self.output / "records", identity)
+        self._records = Store(KIND, VERSION, self.output / "records", "--output")
+        self._records.claim(identity)
         self._cpu: dict[str, float] = {}
 
     def fetch(self, name: str, make: Callable[[], Record], *inputs: object) -> Record:
@@ -73,12 +72,23 @@ class Job:
             start, before = time.process_time(), self.cpu_seconds
             record = make()
             inner = self.cpu_seconds - before
-            return record | {"cpu_seconds": max(time.process_time() - start - inner, 0)}
+            return {"value": record | {"cpu_seconds": max(time.process_time() - start - inner, 0)}}
 
-        key = digest(*inputs)
-        record = self._records.fetch(name, lambda: key, timed)
-        self._cpu[f"{name}-{key}"] = record["cpu_seconds"]
+        key = f"{name}-{digest(*inputs)}"
+        record = self._records.fetch(key, timed)["value"]
+        self._cpu[key] = record["cpu_seconds"]
         return record
+
+    def check_model(self, network: nn.Module, question: object, answers: Tensor) -> None:
+        """Refuse a model with other weights than before, or other answers on this device."""
+        now: Record = {"weights": weights_digest(network), "answers": answers.detach().cpu()}
+        first = self._records.fetch("weights", lambda: now)
+        saved = self._records.fetch(named("answers", (question, self.device.type)), lambda: now)
+        if first["weights"] != now["weights"] or not alike(saved["answers"], now["answers"]):
+            raise ValueError(
+                f"--output: {self.output} holds the work of another {self.settings.model}, whose "
+                "weights or answers differ; name a new one"
+            )
 
     def scratch(self, name: str, *inputs: object) -> Path:
         """Where to keep the checkpoint of a record that takes long to make."""

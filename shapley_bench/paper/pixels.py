@@ -62,7 +62,9 @@ def run(settings: Settings, job: Job) -> Table:
     images = imagenet(job)
     if settings.images > len(images):
         raise ValueError(f"--images is {settings.images:,}, and there are only {len(images):,}")
-    model = BlackBox(pretrained(settings.model), job.device)
+    network, first = pretrained(settings.model), normalised(images.x[:1])
+    model = BlackBox(network, job.device)
+    job.check_model(network, first, model(first.to(job.device)))
     scores: dict[str, list[float]] = {}
     queries: dict[str, list[int]] = {}
     right = 0

@@ -114,6 +114,7 @@ def run(settings: Settings, job: Job) -> Table:
     )
     model = BlackBox(_fine_tuned(job, trainer, *_joined(seen, validation)), job.device)
     x, y = _joined(train, validation, test)
+    job.check_model(trainer.network, x[:2], model(x[:2].to(job.device)))
     tested = torch.arange(len(y)) >= len(y) - settings.test
     # The predicted classes, so that no label of a test image reaches its mask.
     targets = model.predict(x)

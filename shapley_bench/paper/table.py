@@ -13,6 +13,7 @@ import numpy as np
 
 from captum_gefa.storage.files import atomic
 from shapley_bench.paper.intervals import Interval, interval
+from shapley_bench.report._table import markdown
 
 FORMAT, VERSION = "captum-gefa paper table", 1
 
@@ -77,7 +78,7 @@ class Table:
         methods = dict.fromkeys(name for measure in self.measures for name in measure.scores)
         rows = [header, *map(self._row, methods)]
         intervals = "Means, with 95% intervals. Leads are paired."
-        parts = [self.title, _markdown(rows), " ".join([intervals, *self.notes])]
+        parts = [self.title, markdown(rows), " ".join([intervals, *self.notes])]
         return "\n\n".join([*parts, *filter(None, map(_rankings, self.measures))]) + "\n"
 
     def save(self, folder: Path, about: Mapping[str, Any]) -> None:
@@ -154,10 +155,4 @@ def _rankings(measure: Measure) -> str:
         published = f"{pair['published_lead']:+.{measure.digits}f}"
         ours = measure.lead(first, second).text(measure.digits, "+")
         rows.append([f"{first} ahead of {second}", published, ours, pair["verdict"]])
-    return f"{count} The others:\n\n{_markdown(rows)}" if others else count
-
-
-def _markdown(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [map(str.ljust, row, widths) for row in [rows[0], ["-" * n for n in widths], *rows[1:]]]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{count} The others:\n\n{markdown(rows)}" if others else count

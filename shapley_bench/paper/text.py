@@ -77,6 +77,9 @@ def run(settings: Settings, job: Job) -> Table:
     limit = token_limit(model, tokenizer) - tokenizer.num_special_tokens_to_add()
     limit = min(limit, settings.max_tokens)
     texts = _select(dataset.test.x, tokenizer, settings.reviews, limit)
+    first = Review(model, tokenizer, texts[0])
+    beginnings = torch.ones(first.n_players, first.n_players, dtype=torch.bool).tril()
+    job.check_model(model, texts[0], first.logits(beginnings[-8:]))
     reviews = score_reviews(model, tokenizer, texts, job)
     sizes = [len(review["Random"]["scores"]) for review in reviews]
     asking = [name for name, record in reviews[0].items() if "queries" in record]

@@ -13,6 +13,7 @@ from captum_gefa import deletion_ranking, shapley_values
 from captum_gefa._extras import require
 from captum_gefa.games.text.tokens import FIXED
 from captum_gefa.models import Model
+from shapley_bench.explainers import KernelSHAP
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.text_review import Counted, Review
 
@@ -50,11 +51,7 @@ def integrated_gradients(game: Counted, queries: int, seed: int) -> Tensor:
 
 def kernel_shap(game: Counted, queries: int, seed: int) -> Tensor:
     """shap's own, without the selection that keeps only ten features."""
-    shap, p = require("shap", "bench"), game.review.n_players
-    with numpy_seeded(seed):
-        explainer = shap.KernelExplainer(game, np.zeros((1, p)))
-        values = explainer.shap_values(np.ones(p), nsamples=queries - 2, l1_reg=False, silent=True)
-    return torch.from_numpy(values)
+    return torch.from_numpy(KernelSHAP().explain_game(game, queries, seed))
 
 
 def partition_shap(game: Counted, queries: int, seed: int) -> Tensor:
@@ -75,7 +72,7 @@ def partition_shap(game: Counted, queries: int, seed: int) -> Tensor:
 
 
 def gefa(game: Counted, queries: int, seed: int, **options: Any) -> Tensor:
-    return shapley_values(game, game.review.n_players, queries, seed, **options).values[0]
+    return shapley_values(game, game.n_players, queries, seed, **options).values[0]
 
 
 def literal(game: Counted, queries: int, seed: int, control_variate: str) -> Tensor:
@@ -85,11 +82,11 @@ def literal(game: Counted, queries: int, seed: int, control_variate: str) -> Ten
 
 
 def gefa_ranking(game: Counted, queries: int, seed: int) -> Tensor:
-    return deletion_ranking(game, game.review.n_players, queries, seed).values[0]
+    return deletion_ranking(game, game.n_players, queries, seed).values[0]
 
 
 def random(game: Counted, queries: int, seed: int) -> Tensor:
-    return torch.rand(game.review.n_players, generator=torch.Generator().manual_seed(seed)).double()
+    return torch.rand(game.n_players, generator=torch.Generator().manual_seed(seed)).double()
 
 
 #: With one seed, the literal columns draw the same coalitions, and so do our own.

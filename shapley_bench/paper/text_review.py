@@ -81,7 +81,7 @@ class Counted:
     """The removal game as one method sees it. Every row counts, shared or not."""
 
     def __init__(self, review: Review, scale: str) -> None:
-        self.review, self.scale = review, scale
+        self.review, self.scale, self.n_players = review, scale, review.n_players
         self.asked: list[Tensor] = []
 
     def __call__(self, masks: Tensor | np.ndarray) -> np.ndarray:

@@ -12,13 +12,13 @@ from shapley_bench.report._style import Look, NothingToPlotError, Spec, looks
 from shapley_bench.report._text import count, label, short, visible
 from shapley_bench.report._verdict import picks
 from shapley_bench.report._view import MARKS, View, choose, interval, score, shown
-from shapley_bench.results import Cell, Column, DatasetResults, Results
+from shapley_bench.report.records import Cell, Column, DatasetResults, Outcome
 
 #: The page holds single inputs' values up to these limits for each dataset. Means use them all.
 MAX_INPUTS, MAX_VALUES = 100, 250_000
 
 
-def content(results: Results) -> Spec:
+def content(results: Outcome) -> Spec:
     views = [choose(results, i, None) for i in range(len(results.datasets))]
     return {
         "budgets": results.budgets,

@@ -6,13 +6,13 @@ import math
 from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench.report import _text
 from shapley_bench.report._view import all_columns, choose
-from shapley_bench.results import Cell, DatasetResults, Results, Score
+from shapley_bench.report.records import Cell, DatasetResults, Outcome, Score
 
 _MARKS = ("status", "ranked", "enumerable", "overspent", "reference")
 _SETTING = ("players", "inputs", "model", "game", "scale", "truth", "truth_error")
 
 
-def write_csv(results: Results, path: PathLike) -> None:
+def write_csv(results: Outcome, path: PathLike) -> None:
     """Write a row for each dataset, explainer and budget, with every score's 95% interval."""
     choose(results, None, None)
     metrics = [column.name for column in all_columns(results)]

@@ -12,7 +12,7 @@ from shapley_bench.report._style import (
 )
 from shapley_bench.report._text import label, number
 from shapley_bench.report._view import View
-from shapley_bench.results import Curve
+from shapley_bench.report.records import Curve
 
 _PANELS = {
     "inclusion": ("Inclusion: higher is better", "Top players kept (%)", "Same top class"),

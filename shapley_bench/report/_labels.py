@@ -1,9 +1,10 @@
 """Where to put labels, in pixels, so that they cover neither each other nor the points."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
+
+from captum_gefa._extras import require
 
 LINE, LETTER, MARKER = 16.0, 6.8, 8.0
 _TURNS = np.radians([0, 180, 20, -20, 160, 200, 45, -45, 135, 225, 70, -70, 110, 250, 90, 270])
@@ -34,21 +35,8 @@ def _places(point: np.ndarray, half: np.ndarray) -> np.ndarray:
 
 def stacked(heights: Sequence[float], top: float) -> list[float]:
     """Heights between 0 and `top`, a line apart, in the same order and moved little."""
-    order = sorted(range(len(heights)), key=lambda i: heights[i])
-    step = min(LINE, top / max(len(order), 1))
-    # Taking the spacing out leaves an isotonic regression: pool neighbours that are out of order.
-    pools: list[list[float]] = []
-    for place, i in enumerate(order):
-        pools.append([heights[i] - place * step])
-        while len(pools) > 1 and _mean(pools[-2]) > _mean(pools[-1]):
-            pools[-2:] = [pools[-2] + pools[-1]]
-    highest = top - (len(order) - 1) * step
-    bases = [min(max(_mean(pool), 0.0), highest) for pool in pools for _ in pool]
-    spread = {
-        i: base + place * step for place, (i, base) in enumerate(zip(order, bases, strict=True))
-    }
-    return [spread[i] for i in range(len(heights))]
-
-
-def _mean(values: list[float]) -> float:
-    return math.fsum(values) / len(values)
+    order = np.argsort(heights, kind="stable")
+    spacing = min(LINE, top / len(order)) * np.arange(len(order))
+    # Taking the spacing out leaves an isotonic regression.
+    fit = require("scipy.optimize", "bench").isotonic_regression(np.array(heights)[order] - spacing)
+    return (fit.x.clip(0, top - spacing[-1]) + spacing)[order.argsort()].tolist()

@@ -23,7 +23,7 @@ from shapley_bench.report._style import (
 from shapley_bench.report._text import columns, count, duration, label, number, short
 from shapley_bench.report._verdict import cost
 from shapley_bench.report._view import COSTS, View, score, shown, with_interval
-from shapley_bench.results import Column, Score
+from shapley_bench.report.records import Column, Score
 
 _HEIGHT = 520
 

@@ -12,10 +12,10 @@ from captum_gefa._extras import require
 from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench.report._content import content
 from shapley_bench.report._table import table
-from shapley_bench.results import Results
+from shapley_bench.report.records import Outcome
 
 
-def write_html(results: Results, path: PathLike) -> None:
+def write_html(results: Outcome, path: PathLike) -> None:
     """Write the interactive report. It needs no other file and no network."""
     plotly = require("plotly.offline", "bench").get_plotlyjs()
     script = "\n".join(_asset(name) for name in ("page.js", "plots.js"))

@@ -8,14 +8,14 @@ from captum_gefa._extras import require
 from shapley_bench.report import _curves, _lines, _quadrant, _values
 from shapley_bench.report._style import TRUTH, NothingToPlotError, Spec
 from shapley_bench.report._view import View, choose
-from shapley_bench.results import Results
+from shapley_bench.report.records import Outcome
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
 
 def bar(
-    results: Results,
+    results: Outcome,
     dataset: str | int | None = None,
     *,
     budget: int | None = None,
@@ -38,7 +38,7 @@ def bar(
 
 
 def image_maps(
-    results: Results,
+    results: Outcome,
     dataset: str | int | None = None,
     *,
     budget: int | None = None,
@@ -54,14 +54,14 @@ def image_maps(
 
 
 def auc_curves(
-    results: Results, dataset: str | int | None = None, *, budget: int | None = None
+    results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
     """The inclusion, exclusion and deletion curves that were measured, side by side."""
     return _figure(_curves.auc_curves(choose(results, dataset, budget)))
 
 
 def quadrant(
-    results: Results,
+    results: Outcome,
     dataset: str | int | None = None,
     *,
     budget: int | None = None,
@@ -75,13 +75,13 @@ def quadrant(
 
 
 def time_against_samples(
-    results: Results, dataset: str | int | None = None, *, budget: int | None = None
+    results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
     """The time to train and explain, against the number of inputs: where training pays off."""
     return _figure(_lines.time_against_samples(choose(results, dataset, budget)))
 
 
-def time_against_features(results: Results, *, budget: int | None = None) -> "Figure":
+def time_against_features(results: Outcome, *, budget: int | None = None) -> "Figure":
     """The time per input on each dataset, by number of players; by default at the top budget."""
     view = choose(results, None, budget)
     reached = [c.budget for data in results.datasets for c in data.cells if c.status == "ok"]
@@ -90,7 +90,7 @@ def time_against_features(results: Results, *, budget: int | None = None) -> "Fi
 
 
 def error_against_queries(
-    results: Results, dataset: str | int | None = None, *, metric: str | None = None
+    results: Outcome, dataset: str | int | None = None, *, metric: str | None = None
 ) -> "Figure":
     """A metric, L2 by default, against the queries counted at the model, over all budgets."""
     view = choose(results, dataset, None)

@@ -1,6 +1,6 @@
 """Performance against time, training included."""
 
-import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from shapley_bench.report._style import (
 from shapley_bench.report._text import columns, count, duration, label, number, short
 from shapley_bench.report._verdict import cost
 from shapley_bench.report._view import View, score, with_interval
-from shapley_bench.results import Cell
+from shapley_bench.report.records import Cell
 
 _HEIGHT, _TICKS = 540, [0, 0.5, 1]
 # Good explainers crowd under P = 1, so their labels get room above it.
@@ -33,14 +33,14 @@ def quadrant(view: View, log: bool, narrow: bool = False) -> Spec:
     n = view.data.n_inputs
     times = [cell.total_time(n) for cell in cells]
     errors = [c.scores["l2"].mean for c in view.data.cells if c.ranked and score(c, "l2")]
-    x, y = _MinMax(times, log, 1e-9), _MinMax(errors, log, view.rounding or 1e-12)
-    performances = [1 - y.share(cell.scores["l2"].mean) for cell in cells]
-    points = np.array([[*map(x.share, times)], performances]).T
+    x, x_ticks = _min_max(times, log, 1e-9)
+    y, y_ticks = _min_max(errors, log, view.rounding or 1e-12)
+    points = np.stack([x(times), 1 - y([cell.scores["l2"].mean for cell in cells])], 1)
     title = f"{'Log time' if log else 'Time'} for {count(n, 'input')}, with training"
     across = axis(title, range=[_LOW[0], _HIGH[0]], tickvals=_TICKS)
-    across["ticktext"] = [f"{tick}<br>{duration(x.at(tick))}" for tick in _TICKS]
+    across["ticktext"] = [f"{tick}<br>{duration(x_ticks[i])}" for i, tick in enumerate(_TICKS)]
     up = axis("P, from log L2" if log else "P, from L2", range=[_LOW[1], _HIGH[1]], tickvals=_TICKS)
-    up["ticktext"] = [f"{tick}<br>L2 {number(y.at(1 - tick), 2)}" for tick in _TICKS]
+    up["ticktext"] = [f"{tick}<br>L2 {number(y_ticks[~i], 2)}" for i, tick in enumerate(_TICKS)]
     corner = {"xref": "paper", "yref": "paper", "xanchor": "left", "yanchor": "bottom"}
     return figure(
         _points(view, cells, points, narrow),
@@ -53,23 +53,12 @@ def quadrant(view: View, log: bool, narrow: bool = False) -> Spec:
     )
 
 
-class _MinMax:
-    """From 0 at the least value to 1 at the greatest. If they are equal, all are at 0."""
-
-    def __init__(self, values: list[float], log: bool, floor: float) -> None:
-        self.log, self.floor = log, floor
-        self.low = self._position(min(values))
-        self.span = self._position(max(values)) - self.low
-
-    def share(self, value: float) -> float:
-        return (self._position(value) - self.low) / (self.span or 1.0)
-
-    def at(self, share: float) -> float:
-        position = self.low + share * self.span
-        return math.exp(position) if self.log else position
-
-    def _position(self, value: float) -> float:
-        return math.log(max(value, self.floor)) if self.log else value
+def _min_max(values: list[float], log: bool, floor: float) -> tuple[Callable, list[float]]:
+    """What scales the values from 0 to 1, or to 0 if all are equal; and those at the ticks."""
+    position = (lambda own: np.log(np.maximum(own, floor))) if log else np.asarray
+    low, span = position(min(values)), np.ptp(position(values))
+    ticks = low + span * np.array(_TICKS)
+    return lambda own: (position(own) - low) / (span or 1), list(np.exp(ticks) if log else ticks)
 
 
 def _points(view: View, cells: list[Cell], points: np.ndarray, narrow: bool) -> list[Spec]:

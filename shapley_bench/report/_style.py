@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shapley_bench.report._text import label, number
-from shapley_bench.results import Results
+from shapley_bench.report.records import Outcome
 
 Spec = dict[str, Any]
 
@@ -65,7 +65,7 @@ class Look:
 TRUTH = Look(-1, "Ground truth", INK, "square", "solid", "")
 
 
-def looks(results: Results) -> dict[str, Look]:
+def looks(results: Outcome) -> dict[str, Look]:
     names = dict.fromkeys(cell.explainer for data in results.datasets for cell in data.cells)
     colours, symbols = _COLOURS.split(), _SYMBOLS.split()
     turns = (("solid", ""), ("dash", "/"), ("dot", "."))

@@ -1,17 +1,20 @@
 """The results as text for a terminal."""
 
+import io
 import textwrap
+from collections.abc import Sequence
 
+from captum_gefa._extras import require
 from shapley_bench.report._text import columns, count, short
 from shapley_bench.report._verdict import picks
 from shapley_bench.report._view import MARKS, View, best_first, choose, interval, score, shown
-from shapley_bench.results import Cell, Column, Results
+from shapley_bench.report.records import Cell, Column, Outcome
 
 _SIGNS = dict(zip(MARKS, "*!=~^", strict=True))
 _WIDTH = 100
 
 
-def table(results: Results) -> str:
+def table(results: Outcome) -> str:
     """A table for each dataset, best first within each budget, and who wins at what cost."""
     choose(results, None, None)
     views = [choose(results, i, None) for i in range(len(results.datasets))]
@@ -33,15 +36,12 @@ def _scores(view: View) -> list[str]:
     for column in _columns(view):
         header += [short(column.label, 18), *["95% interval"] * (column == metric)]
     # A heading's last word goes on a line of its own, to keep the columns narrow.
-    split = [heading.rpartition(" ") for heading in header]
-    rows: list[list[str] | str] = [[words[line] for words in split] for line in (0, 2)]
+    rows = [["\n".join(heading.rsplit(" ", 1)) for heading in header]]
     for budget in (*view.results.budgets, None):
         if cells := [cell for cell in finished if cell.budget == budget]:
-            rows.append(
-                f"{count(budget, 'query', 'queries')} per player" if budget else "No budget"
-            )
-            rows += [_row(view, cell, metric) for cell in cells]
-    return _align(rows)
+            title = f"{count(budget, 'query', 'queries')} per player" if budget else "No budget"
+            rows += [[title], *(_row(view, cell, metric) for cell in cells)]
+    return _grid(rows, None)
 
 
 def _columns(view: View) -> list[Column]:
@@ -59,16 +59,22 @@ def _row(view: View, cell: Cell, metric: Column) -> list[str]:
     return row
 
 
-def _align(rows: list[list[str] | str]) -> list[str]:
-    """Names to the left and numbers to the right. A plain string is a line of its own."""
-    full = [row for row in rows if isinstance(row, list)]
-    widths = [max(map(columns, texts)) for texts in zip(*full, strict=True)]
+def markdown(rows: Sequence[Sequence[str]]) -> str:
+    """A table whose first row is its header."""
+    return "\n".join(_grid(rows, require("rich.box", "bench").MARKDOWN)).strip()
 
-    def line(row: list[str]) -> str:
-        pads = [" " * (width - columns(text)) for text, width in zip(row, widths, strict=True)]
-        return "  ".join([row[0] + pads[0], *map(str.__add__, pads[1:], row[1:])]).rstrip()
 
-    return [row if isinstance(row, str) else line(row) for row in rows]
+def _grid(rows: Sequence[Sequence[str]], box: object) -> list[str]:
+    """Names to the left and numbers to the right, whatever the terminal. No markup is read."""
+    grid = require("rich.table", "bench").Table(*rows[0], box=box, pad_edge=box is not None)
+    for column in grid.columns[1:]:
+        column.justify = "right"
+    for row in rows[1:]:
+        grid.add_row(*row)
+    plain = {"markup": False, "emoji": False, "force_terminal": False, "legacy_windows": False}
+    console = require("rich.console", "bench").Console(file=io.StringIO(), width=10**5, **plain)
+    lines = console.render_lines(grid, pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def _notes(view: View) -> list[str]:

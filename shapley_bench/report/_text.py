@@ -1,32 +1,23 @@
 """Names and numbers as plain text, for a terminal, a spreadsheet and plotly."""
 
 import math
-import re
-import unicodedata
+
+import regex
+
+from captum_gefa._extras import require
 
 # Plotly reads tags and entities, fills %{...} in hover templates and hands $...$ to MathJax.
 _PLOTLY = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "%": "&#37;", "$": "&#36;"})
-# Persian, Indic scripts and emoji are spelt with the two joiners.
-_JOINERS = "\u200c\u200d"
+# Not the two joiners, with which Persian, Indic scripts and emoji are spelt.
+_INVISIBLE = regex.compile(r"(?![\u200c\u200d])[\p{C}\p{Zl}\p{Zp}]")
 # Where the separator is a semicolon, one starts a cell. Some locales take the full-width signs.
-_FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+_FORMULA = regex.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 MISSING = "\N{EN DASH}"
 
 
 def visible(text: object) -> str:
     """One line, with control characters and other invisible ones spelt out."""
-    whole = str(text)
-    if whole.isprintable():
-        return whole
-    return "".join(c if _shows(c) else ascii(c)[1:-1] for c in whole)
-
-
-def _shows(character: str) -> bool:
-    return character.isprintable() or character in _JOINERS or _is_space(character)
-
-
-def _is_space(character: str) -> bool:
-    return unicodedata.category(character) == "Zs"
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def short(text: object, width: int) -> str:
@@ -50,8 +41,7 @@ def cell(text: str) -> str:
 
 def columns(text: str) -> int:
     """The width of `text` in a terminal."""
-    shown = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in shown)
+    return require("rich.cells", "bench").cell_len(text)
 
 
 def number(value: float | None, digits: int = 3) -> str:

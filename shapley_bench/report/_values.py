@@ -23,7 +23,7 @@ from shapley_bench.report._style import (
 )
 from shapley_bench.report._text import label, number
 from shapley_bench.report._view import View
-from shapley_bench.results import DatasetResults
+from shapley_bench.report.records import DatasetResults
 
 Layers = list[tuple[Look, np.ndarray]]
 

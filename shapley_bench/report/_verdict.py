@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from shapley_bench.report._text import count, duration, short
 from shapley_bench.report._view import COSTS, View, score, with_interval
-from shapley_bench.results import Cell, Column, Score
+from shapley_bench.report.records import Cell, Column, Score
 
 
 @dataclass

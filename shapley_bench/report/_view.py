@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from shapley_bench.report._text import count, duration, number, short, time_unit
-from shapley_bench.results import Cell, Column, DatasetResults, Results, Score
+from shapley_bench.report.records import Cell, Column, DatasetResults, Outcome, Score
 
 _COSTS = (
     Column("time", "Time", False),
@@ -28,7 +28,7 @@ MARKS = {
 
 @dataclass(frozen=True)
 class View:
-    results: Results
+    results: Outcome
     index: int
     budget: int
 
@@ -93,9 +93,9 @@ class View:
         return {name: fact for name, fact in facts.items() if fact}
 
 
-def choose(results: Results, dataset: str | int | None, budget: int | None) -> View:
+def choose(results: Outcome, dataset: str | int | None, budget: int | None) -> View:
     """By default the first dataset, at the largest budget that still ranks a sampling method."""
-    if not isinstance(results, Results):
+    if not isinstance(results, Outcome):
         raise TypeError(f"results must be what Benchmark.run returns, not {type(results).__name__}")
     names = [data.name for data in results.datasets]
     index = names.index(dataset) if dataset in names else 0 if dataset is None else dataset
@@ -109,7 +109,7 @@ def choose(results: Results, dataset: str | int | None, budget: int | None) -> V
     return View(results, int(index), budget)
 
 
-def all_columns(results: Results) -> list[Column]:
+def all_columns(results: Outcome) -> list[Column]:
     asked = {column.name: column for column in results.columns}
     qualities = [column for column in results.columns if column.name not in COSTS]
     return [*qualities, *(asked.get(column.name, column) for column in _COSTS)]

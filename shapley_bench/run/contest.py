@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shapley_bench.explainer import Explainer, name_of
-from shapley_bench.metrics import CURVES, DISTANCES, Metric
-from shapley_bench.results import DatasetResults, Truth
+from captum_gefa.storage.fingerprints import inventory
+from captum_gefa.storage.store import Store, alike
+from shapley_bench.explainers.base import Explainer
+from shapley_bench.report.records import Cell, DatasetResults, Truth
 from shapley_bench.run import variants
-from shapley_bench.run.identity import explainer_key, game_answers, game_key
+from shapley_bench.run.folder import game_answers, game_store
+from shapley_bench.run.metrics import CURVES, DISTANCES, Metric
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.runner import FAILURES, Measured, Runner, explained
+from shapley_bench.run.runner import FAILURES, Runner, explained
 from shapley_bench.run.scoring import Scorer
-from shapley_bench.run.store import Store, alike
 from shapley_bench.run.truth import TruthPlan
+from shapley_bench.setup.plugins import name_of
 from shapley_bench.setup.task import Task
 
 #: The reference's seed, which no judged run can have.
@@ -59,8 +61,7 @@ class Contest:
         self.results, self.progress = results, progress
         self.machines: set[str] = set()
         # Also without a folder: a model that cannot take masked inputs should say so at once.
-        answers = game_answers(task)
-        self.noisy = not alike(answers[:2], game_answers(task[:2]))
+        self.noisy = not alike(game_answers(task)[:2], game_answers(task[:2]))
         if self.noisy:
             results.notes.append(
                 "The model answers the same question differently each time, so the ground truth "
@@ -68,18 +69,16 @@ class Contest:
             )
         for note in results.notes:
             progress.say(note)
-        self.store = store.of_game(task.dataset.name, game_key(task, model), answers)
+        self.store = game_store(store, task.dataset.name, [task], [model])
 
     def run(self) -> DatasetResults:
         rules, results = self.rules, self.results
         if rules.against_truth:
             self._attempt("The ground truth", self._find_truth)
-        measured = [own for at in range(len(rules.explainers)) for own in self._cells(at)]
-        results.cells = [own.cell for own in measured]
-        self.machines = {machine for own in measured for machine in own.machines}
+        results.cells = [cell for at in range(len(rules.explainers)) for cell in self._cells(at)]
         if len(self.machines) > 1:
             results.notes.append("The times come from several machines or numbers of threads.")
-        self._score(measured)
+        self._score()
         self._variants()
         return results
 
@@ -95,24 +94,24 @@ class Contest:
             self.results.truth = _agreement(runner.run([level], [_REFERENCE_SEED])[0])
         self.progress.say(f"ground truth: {self.results.truth.description}")
 
-    def _cells(self, at: int) -> list[Measured]:
+    def _cells(self, at: int) -> list[Cell]:
         rules, explainer = self.rules, self.rules.explainers[at]
+        is_reference = inventory(rules.reference) == inventory(explainer)
         runner = Runner(explainer, self.task, self.store, self.progress)
-        measured = runner.run(rules.budgets, rules.seeds)
-        for own in measured:
-            own.cell.reference = rules.reference is not None and _same(rules.reference, explainer)
-        cells = [own.cell for own in measured]
+        cells = runner.run(rules.budgets, rules.seeds)
+        self.machines |= runner.machines
+        for cell in cells:
+            cell.reference = is_reference
         problems = dict.fromkeys(f"{c.status}: {c.note}" for c in cells if c.status != "ok")
         done = "done" if runner.n_run else "read from the folder"
         place = f"{at + 1}/{len(rules.explainers)}"
         self.progress.say(f"{place} {name_of(explainer)}: {'; '.join(problems) or done}")
-        return measured
+        return cells
 
-    def _score(self, measured: list[Measured]) -> None:
+    def _score(self) -> None:
         rules, results = self.rules, self.results
         cells = [cell for cell in results.cells if cell.status == "ok"]
         scorer = Scorer(self.task, cells, self.progress, results.notes)
-        scorer.costs(measured)
         if (truth := results.truth) is not None:
             for name, metric in rules.against_truth.items():
                 scorer.metric(name, metric, truth)
@@ -149,14 +148,8 @@ class Contest:
             self.progress.say(self.results.notes[-1])
 
 
-def _same(one: Explainer, other: Explainer) -> bool:
-    return name_of(one) == name_of(other) and explainer_key(one) == explainer_key(other)
-
-
-def _agreement(measured: Measured) -> Truth:
-    cell = measured.cell
+def _agreement(cell: Cell) -> Truth:
     if cell.values is None:
         raise ValueError(f"{cell.explainer} {cell.status}: {cell.note}")
     line = f"the values of {cell.label}, so distances measure agreement and not accuracy"
-    queries = float(measured.costs["queries"].mean())
-    return Truth("agreement", line, cell.values[0], None, math.nan, queries)
+    return Truth("agreement", line, cell.values[0], None, math.nan, cell.scores["queries"].mean)

@@ -4,13 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quantus_metrics.curves import Curve
+from captum_gefa.storage.store import Store, named
+from quantus_metrics.curves import SHARES, Curve
 from quantus_metrics.ranking import rank, share_of
-from shapley_bench.run.store import Store
 from shapley_bench.setup.task import Task
 
-#: BONES's shares of the players that are kept or removed.
-SHARES = (0.01, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75, 0.85, 0.9, 0.95, 0.99)
 #: Past this many players, a deletion curve removes several at a step.
 MAX_STEPS = 256
 
@@ -21,7 +19,7 @@ class Curves:
     def __init__(self, task: Task, row: int, store: Store) -> None:
         self.game, self.target = task._probabilities(row), int(task.targets[row])
         self.row, self.store = row, store
-        saved = store.get("curves", row)
+        saved = store.get(named("curves", row))
         #: By packed mask: the class's probability, and whether it is the top class.
         self.known: dict[bytes, tuple[float, float]] = {}
         if saved is not None:
@@ -45,7 +43,8 @@ class Curves:
         if len(self.known) > self._n_saved:
             masks = np.frombuffer(b"".join(self.known), np.uint8).reshape(len(self.known), -1)
             answers = torch.tensor(list(self.known.values()), dtype=torch.float64)
-            self.store.put("curves", self.row, {"masks": torch.tensor(masks), "answers": answers})
+            entry = {"masks": torch.tensor(masks), "answers": answers}
+            self.store.put(named("curves", self.row), entry)
 
     def _ask(self, masks: Tensor) -> np.ndarray:
         keys = [packed.tobytes() for packed in np.packbits(masks.numpy(), axis=1)]

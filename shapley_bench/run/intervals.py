@@ -1,16 +1,20 @@
 """Means over inputs and seeds, with 95% intervals."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from captum_gefa._extras import require
-from shapley_bench.results import Score
+from shapley_bench.report.records import Cell, Score
 
-
-def _student_95(freedom: float) -> float:
-    """The standard errors in a 95% margin, at these degrees of freedom."""
-    return float(require("scipy.special", "bench").stdtrit(freedom, 0.975))
+_RANGES = {
+    **dict.fromkeys(("l1", "l2", "time", "queries", "train_time", "train_queries"), (0, math.inf)),
+    **dict.fromkeys(("inclusion_auc", "exclusion_auc", "inclusion", "exclusion"), (0, 1)),
+    "kendall": (-1, 1),
+    "naopc": (-math.inf, 1),
+    "deletion": (0, math.inf),
+}
 
 
 def score(samples: np.ndarray) -> Score | None:
@@ -30,13 +34,19 @@ def score(samples: np.ndarray) -> Score | None:
     if not total:
         return Score(mean, mean, mean)
     freedom = 1 / sum((own.observed / total) ** 2 / own.freedom for own in effects if own.added)
-    margin = float(_student_95(max(freedom, 1)) * total**0.5)
+    margin = float(require("scipy.special", "bench").stdtrit(max(freedom, 1), 0.975) * total**0.5)
     return Score(mean, mean - margin, mean + margin)
 
 
-def clipped(own: Score, low: float, high: float) -> Score:
-    """An interval that stays among the values that are possible."""
-    return Score(own.mean, *np.clip([own.low, own.high], low, high).tolist())
+def bounded(metric: str, samples: np.ndarray) -> Score:
+    """`score`, with an interval among the metric's possible values. NaN if there is none."""
+    mean, *ends = score(samples) or Score(math.nan)
+    return Score(mean, *np.clip(ends, *_RANGES.get(metric, (-math.inf, math.inf))).tolist())
+
+
+def put_score(cell: Cell, metric: str, samples: np.ndarray) -> None:
+    if not np.isnan(samples).all():
+        cell.scores[metric] = bounded(metric, samples)
 
 
 class _Effect(NamedTuple):

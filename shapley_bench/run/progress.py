@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from shapley_bench.report._text import visible
+
 T = TypeVar("T")
 
 
@@ -17,16 +19,10 @@ class Progress:
 
     def over(self, items: Sequence[T], label: str) -> Iterable[T]:
         """A log file gets the lines and no bars."""
-        hidden = not self.shown or not (_is_terminal() or "ipykernel" in sys.modules)
-        return tqdm(items, self._line(label), leave=False, disable=hidden)
+        hidden = False if "ipykernel" in sys.modules else None  # None: unless it is a terminal
+        label = visible(self.prefix + label)
+        return tqdm(items, label, leave=False, disable=not self.shown or hidden)
 
     def say(self, text: str) -> None:
         if self.shown:
-            tqdm.write(self._line(text), file=sys.stderr)
-
-    def _line(self, text: str) -> str:
-        return "".join(c if c.isprintable() else " " for c in f"{self.prefix}{text}")
-
-
-def _is_terminal() -> bool:
-    return bool(sys.stderr) and sys.stderr.isatty()
+            tqdm.write(visible(self.prefix + text), file=sys.stderr)

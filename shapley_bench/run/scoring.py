@@ -1,31 +1,23 @@
 """From each cell's values to its scores and curves."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
+from captum_gefa.storage.store import Store
 from quantus_metrics.curves import Curve as OneCurve
 from quantus_metrics.curves import area, naopc
 from quantus_metrics.distances import performance_score
-from shapley_bench.metrics import CURVES, Metric
-from shapley_bench.results import Cell, Curve, Score, Truth
+from shapley_bench.report.records import Cell, Curve, Score, Truth
 from shapley_bench.run.curves import Curves
-from shapley_bench.run.intervals import clipped, score
+from shapley_bench.run.intervals import bounded, put_score
+from shapley_bench.run.metrics import CURVES, Metric
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.runner import FAILURES, Measured, explained
-from shapley_bench.run.store import Store
+from shapley_bench.run.runner import FAILURES, explained
 from shapley_bench.setup.task import Task
 
-_RANGES = {
-    **dict.fromkeys(("l1", "l2", "time", "queries", "train_time", "train_queries"), (0, math.inf)),
-    **dict.fromkeys(("inclusion_auc", "exclusion_auc", "inclusion", "exclusion"), (0, 1)),
-    "kendall": (-1, 1),
-    "naopc": (-math.inf, 1),
-    "deletion": (0, math.inf),
-}
 #: Deletion curves of many or of unequal steps are averaged at this many shares.
 _POINTS = 21
 #: P does not tell apart errors under this share of the truth.
@@ -40,11 +32,6 @@ class Scorer:
     cells: list[Cell]
     progress: Progress
     notes: list[str]
-
-    def costs(self, measured: Sequence[Measured]) -> None:
-        for own in measured:
-            for name, samples in own.costs.items():
-                _put(own.cell, name, samples)
 
     def metric(self, name: str, metric: Metric, truth: Truth) -> None:
         """A metric that fails leaves a note, and no score for that cell."""
@@ -63,7 +50,7 @@ class Scorer:
             except FAILURES as error:
                 failures.append(f"on {cell.label} with {explained(error)}")
             else:
-                _put(cell, name, samples)
+                put_score(cell, name, samples)
         if failures:
             self.notes.append(
                 f"The metric {name} failed in {len(failures)} cells, first {failures[0]}"
@@ -93,13 +80,8 @@ class Scorer:
             curves.save()
         for (at, name), rows in found.items():
             under = naopc if name == "naopc" else area
-            _put(self.cells[at], name, np.array([list(map(under, own)) for own in rows]).T)
+            put_score(self.cells[at], name, np.array([list(map(under, own)) for own in rows]).T)
             self.cells[at].curves[CURVES[name]] = _mean_curve(CURVES[name], rows)
-
-
-def _put(cell: Cell, name: str, samples: np.ndarray) -> None:
-    if (own := score(samples)) is not None:
-        cell.scores[name] = clipped(own, *_RANGES.get(name, (-math.inf, math.inf)))
 
 
 def _mean_curve(kind: str, rows: list[list[OneCurve]]) -> Curve:
@@ -107,5 +89,4 @@ def _mean_curve(kind: str, rows: list[list[OneCurve]]) -> Curve:
     if len(shares) > 2 * _POINTS or any(len(own[0].shares) != len(shares) for own in rows):
         shares = np.linspace(0, 1, _POINTS)
     heights = np.array([[np.interp(shares, *curve) for curve in own] for own in rows])
-    points = [clipped(score(own) or Score(math.nan), *_RANGES[kind]) for own in heights.T]
-    return Curve(shares, *np.array(points).T)
+    return Curve(shares, *np.array([bounded(kind, own) for own in heights.T]).T)

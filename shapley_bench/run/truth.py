@@ -10,10 +10,11 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.seeds import derive
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import Tree
+from captum_gefa.storage.store import Store, named
 from shap_adapters.classical import exact
-from shapley_bench.results import Truth
+from shapley_bench.report.records import Truth
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.store import Entry, Store
 from shapley_bench.setup.game import Game
 from shapley_bench.setup.task import Task
 
@@ -53,11 +54,11 @@ class TruthPlan:
             plan, game = None if enumerate_all and not noisy else cap, task.game(row)
             game.stochastic = noisy
             make = partial(_one, game, plan, derive(0, "ground truth", row))
-            entries.append(store.fetch("truth", (row, plan), make))
+            entries.append(store.fetch(named("truth", (row, plan)), make))
         return _truth(entries, task)
 
 
-def _one(game: Game, cap: int | None, seed: int) -> Entry:
+def _one(game: Game, cap: int | None, seed: int) -> Tree:
     """With the linear control, so as not to lean on a judged model of the interactions."""
     result: Result | None = None
     if cap is None:
@@ -76,7 +77,7 @@ def _one(game: Game, cap: int | None, seed: int) -> Entry:
     }
 
 
-def _truth(entries: list[Entry], task: Task) -> Truth:
+def _truth(entries: list[Tree], task: Task) -> Truth:
     values, errors = (padded([e[name] for e in entries], task) for name in ("values", "std_error"))
     coalitions = float(np.mean([entry["queries"] for entry in entries]))
     queries = coalitions * task.rows_per_query

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from captum_gefa.storage.files import Tree
+from captum_gefa.storage.store import Store, named
 from shap_adapters.classical import interval_shapley_values, shapley_residuals
-from shapley_bench.results import DatasetResults
-from shapley_bench.run.identity import game_answers, game_key
+from shapley_bench.report.records import DatasetResults
+from shapley_bench.run.folder import game_store
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.store import Entry, Store
 from shapley_bench.run.truth import padded
 from shapley_bench.setup.task import Task
 from shapley_bench.setup.tasks import make_task
@@ -21,12 +22,12 @@ _LISTED = 5
 
 
 def add_residuals(results: DatasetResults, task: Task, store: Store, progress: Progress) -> None:
-    def one(row: int) -> Entry:
+    def one(row: int) -> Tree:
         found = shapley_residuals(task.game(row))
         return {"norm": found.norm[0], "share": found.share[0]}
 
     rows = progress.over(range(len(task)), "residuals")
-    entries = [store.fetch("residuals", row, partial(one, row)) for row in rows]
+    entries = [store.fetch(named("residuals", row), partial(one, row)) for row in rows]
     results.residuals = padded([entry["norm"] for entry in entries], task)
     shares = padded([entry["share"] for entry in entries], task)
     results.notes.append(
@@ -40,10 +41,9 @@ def add_intervals(
 ) -> None:
     """The ensemble is the task's model and these, all on its inputs, class and scale."""
     members = [task, *(_same_game(task, model) for model in models)]
-    keys = [game_key(own, model) for own, model in zip(members[1:], models, strict=True)]
-    store = store.of_game("ensemble", keys, torch.cat([game_answers(own) for own in members], 1))
+    store = game_store(store, "ensemble", members, [None, *models])
 
-    def one(row: int) -> Entry:
+    def one(row: int) -> Tree:
         games = [member.game(row) for member in members]
         found = interval_shapley_values(
             lambda masks: torch.stack([game(masks) for game in games], 1), games[0].n_players
@@ -51,7 +51,7 @@ def add_intervals(
         return {"lower": found.lower[0], "upper": found.upper[0]}
 
     rows = progress.over(range(len(task)), "intervals")
-    entries = [store.fetch("intervals", row, partial(one, row)) for row in rows]
+    entries = [store.fetch(named("intervals", row), partial(one, row)) for row in rows]
     lower, upper = (padded([entry[end] for entry in entries], task) for end in ("lower", "upper"))
     results.intervals = np.stack([lower, upper], -1)
     results.notes.append(

@@ -17,6 +17,7 @@ from captum_gefa.models.containers import as_pandas
 from captum_gefa.models.estimators import owner_of, scoring_function
 from captum_gefa.models.forms import as_given, as_tensor
 from captum_gefa.models.pipelines import IMAGE, Pipeline
+from quantus_metrics.classifier import as_table
 from shapley_bench.datasets import Dataset
 
 _TENSOR = "a tensor"
@@ -51,13 +52,15 @@ class Unwrapped(nn.Module):
         return as_table(with_rows(self.read(self.network(rows), len(rows)), len(rows)))
 
 
-def as_table(scores: Tensor) -> Tensor:
-    if scores.ndim > 2:
-        raise ValueError(
-            f"the model returned shape {tuple(scores.shape)}, not one score or one row of scores "
-            "for each input"
-        )
-    return scores.reshape(len(scores), -1)
+class Followed(nn.Module):
+    """A model followed by a function of its scores."""
+
+    def __init__(self, model: nn.Module, function: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.model, self.function = model, function
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.function(self.model(rows))
 
 
 def private_copy(network: nn.Module) -> nn.Module:

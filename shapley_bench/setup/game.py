@@ -12,6 +12,7 @@ from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import ModelGame
 from captum_gefa.models import borrowing
 from captum_gefa.models.assumptions import Assumptions
+from shapley_bench.setup.adapters import Counter
 
 
 class Game(ModelGame):
@@ -22,8 +23,11 @@ class Game(ModelGame):
     no method knows more than another.
     """
 
-    def __init__(self, inner: ModelGame, read: Callable[[Tensor, Tensor], Tensor]) -> None:
-        self._inner, self._read = inner, read
+    def __init__(
+        self, inner: ModelGame, read: Callable[[Tensor, Tensor], Tensor], counter: Counter | None
+    ) -> None:
+        """`counter` is for a model that does not count its own rows."""
+        self._inner, self._read, self._counter = inner, read, counter or Counter()
         self.n_players, self.n_examples = inner.n_players, inner.n_examples
         self.assumptions = Assumptions(inner.assumptions.model)
         weights = inner.background_weights
@@ -51,9 +55,9 @@ class Game(ModelGame):
         if self._pool > 1:
             masks, examples = (part.repeat_interleave(self._pool, 0) for part in (masks, rows))
             references = torch.arange(self._pool).repeat(len(rows))
-        asked = Queries(masks.to(device), examples.to(device), references.to(device))
+        self._counter.rows += len(masks)
         with borrowing():
-            scores = ask(self._inner, asked).cpu()
+            scores = ask(self._inner, Queries(masks, examples, references).to(device)).cpu()
         return self._read(scores.reshape(len(rows), self._pool, -1), rows)
 
     def example_name(self, example: int) -> str:

@@ -1,64 +1,32 @@
 """The black box: one model, one output scale, and a count of the rows that reach it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.base import ModelGame
 from captum_gefa.models import Model
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.forms import as_given
 from captum_gefa.models.scales import scaled
 from shapley_bench.datasets import Dataset
-from shapley_bench.explainer import name_of
 from shapley_bench.setup.adapters import (
     Counter,
+    Followed,
     Unwrapped,
     adapted,
     count_rows,
     like_weights,
     private_copy,
 )
+from shapley_bench.setup.plugins import name_of
 from shapley_bench.setup.texts import TextModel
 
 #: A probability is kept this far from 0 and 1 before its logarithm is taken.
 _EDGE = 1e-7
-
-
-@dataclass(frozen=True)
-class Scale:
-    """From a model's own scale to another."""
-
-    own: str
-    wanted: str
-    #: Each output is a yes or no of its own, so a sigmoid applies and not a softmax.
-    separate: bool = False
-
-    def __call__(self, scores: Tensor) -> Tensor:
-        if self.own == self.wanted:
-            return scores
-        if self.own == "logit":
-            problem = "multi_label_classification" if self.separate else None
-            return scaled(scores, self.wanted, problem)
-        chances = scores if self.own == "probability" else scores.exp()
-        if self.wanted == "logit":
-            return chances.logit(_EDGE)
-        return chances if self.wanted == "probability" else chances.clamp(min=_EDGE).log()
-
-
-class Scaled(nn.Module):
-    """A model followed by a change of scale."""
-
-    def __init__(self, model: nn.Module, scale: Scale) -> None:
-        super().__init__()
-        self.model, self.scale = model, scale
-
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.scale(self.model(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +45,6 @@ class BlackBox:
     text: TextModel | None = None
     #: Doubts about how the outputs were read.
     notes: tuple[str, ...] = ()
-
-    def fresh(self) -> "BlackBox":
-        """The same model, with a copy and a count of its own."""
-        return replace(self, counter=Counter())
 
     @cached_property
     def own(self) -> nn.Module:
@@ -105,28 +69,23 @@ class BlackBox:
 
     @cached_property
     def model(self) -> nn.Module:
-        same = self.scale == self.own_scale
-        return self.own if same else Scaled(self.own, self._to(self.scale)).eval()
+        if self.scale == self.own_scale:
+            return self.own
+        return Followed(self.own, lambda z: self.rescale(z, self.scale)).eval()
 
-    def text_game(self, text: str) -> ModelGame:
-        assert self.text is not None
-        return self.text.game(text, self.counter)
-
-    def rescale(self, scores: Tensor) -> Tensor:
-        """(n, references, outputs) from a game of `own` outputs, on the explained scale."""
-        return self._to(self.scale)(self._widened(scores))
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        return self._to("probability")(self._widened(scores))
-
-    def _to(self, scale: str) -> Scale:
-        separate = self.binary or (self.text is not None and self.text.multi_label)
-        return Scale(self.own_scale, scale, separate)
-
-    def _widened(self, scores: Tensor) -> Tensor:
-        if not self.binary or scores.shape[-1] == 2:
+    def rescale(self, scores: Tensor, scale: str) -> Tensor:
+        """Outputs of `own` or of a text's game, (..., outputs), on another scale."""
+        if self.binary and scores.shape[-1] == 1:
+            scores = torch.cat([float(self.own_scale == "probability") - scores, scores], -1)
+        if scale == self.own_scale:
             return scores
-        return torch.cat([float(self.own_scale == "probability") - scores, scores], -1)
+        if self.own_scale == "logit":
+            separate = self.binary or (self.text is not None and self.text.multi_label)
+            return scaled(scores, scale, "multi_label_classification" if separate else None)
+        chances = scores if self.own_scale == "probability" else scores.exp()
+        if scale == "logit":
+            return chances.logit(_EDGE)
+        return chances if scale == "probability" else chances.clamp(min=_EDGE).log()
 
     def _both_classes(self, module: nn.Module) -> nn.Linear:
         """z to (-z, z), or p to (1 - p, p), as a layer that DASP and DeepExplainer can read."""

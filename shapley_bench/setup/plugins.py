@@ -1,4 +1,4 @@
-"""A user's objects on the command line: `module:name` or `file.py:name`."""
+"""A user's objects: their labels, and `module:name` or `file.py:name` on the command line."""
 
 import importlib
 import importlib.util
@@ -49,3 +49,10 @@ def _module(source: str) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def name_of(thing: Any) -> str:
+    """A label for an explainer, a metric or a model."""
+    inner = getattr(thing, "func", thing)  # a partial
+    names = (getattr(thing, "name", None), getattr(inner, "__name__", None))
+    return next((n for n in names if n and isinstance(n, str)), type(inner).__name__)

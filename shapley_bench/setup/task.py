@@ -1,20 +1,16 @@
 """What an explainer is given: held-out inputs, one model and one game."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.games.base import ModelGame
 from captum_gefa.games.table.game import TableGame
+from shapley_bench.datasets import Dataset
 from shapley_bench.setup.game import Game
-
-if TYPE_CHECKING:
-    from shapley_bench.datasets import Dataset
-    from shapley_bench.setup.models import BlackBox
+from shapley_bench.setup.models import BlackBox
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +42,7 @@ class Task:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, rows: slice) -> Task:
+    def __getitem__(self, rows: slice) -> "Task":
         parts = {name: getattr(self, name)[rows] for name in ("inputs", "targets", "player_names")}
         return replace(self, **parts, _first=self._first + rows.indices(len(self))[0])
 
@@ -94,13 +90,13 @@ class Task:
 
     def game(self, row: int | None = None) -> Game:
         """One input's game. Without `row`, all of them as one batch for `captum_gefa.solve`."""
-        inner, targets = self._scores(row)
+        targets = self.targets[row or 0 :]
 
         def read(scores: Tensor, rows: Tensor) -> Tensor:
-            picked = self._box.rescale(scores)[torch.arange(len(rows)), :, targets[rows]]
-            return picked.mean(1)
+            scores = self._box.rescale(scores, self.scale)
+            return scores[torch.arange(len(rows)), :, targets[rows]].mean(1)
 
-        return Game(inner, read)
+        return self._game(row, read)
 
     def per_player(self, attributions: Any) -> Tensor:
         """Sum attributions shaped like `inputs` over each player: (inputs, players)."""
@@ -109,25 +105,27 @@ class Task:
         sums = flat.new_zeros(len(self), self.n_players)
         return sums.index_add_(1, self.feature_mask.flatten(), flat)
 
+    def _outputs(self, row: int) -> Game:
+        """One input's game of all the model's own outputs."""
+        return self._game(row, lambda scores, _: scores.mean(1))
+
     def _probabilities(self, row: int) -> Game:
         """One input's game with every class's probability as its output, for the curves."""
-        inner, _ = self._scores(row)
-        return Game(inner, lambda scores, _: self._box.probabilities(scores).mean(1))
+        return self._game(row, lambda scores, _: self._box.rescale(scores, "probability").mean(1))
 
-    def _scores(self, row: int | None) -> tuple[ModelGame, Tensor]:
-        """A game of the model's own outputs, and its examples' targets."""
+    def _game(self, row: int | None, read: Callable[[Tensor, Tensor], Tensor]) -> Game:
         if row is not None and not 0 <= row < len(self):
             raise IndexError(f"row {row} is out of range for {len(self)} inputs")
         part = self if row is None else self[row : row + 1]
-        if self.kind != "text":
+        if self._box.text is None:
             assert self.feature_mask is not None
             groups = self.feature_mask.numpy()
             game = _Masking(self._box.caller, part.inputs, self.background, groups=groups)
             game.first_row = part._first
-            return game, part.targets
+            return Game(game, read, None)
         if len(part) > 1:
             raise ValueError("texts have different players; ask for one game at a time")
-        return self._box.text_game(part.inputs[0]), part.targets
+        return Game(self._box.text.game(part.inputs[0]), read, self._box.counter)
 
 
 class _Masking(TableGame):

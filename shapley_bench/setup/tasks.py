@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import as_pandas, is_frame, is_sparse
 from shapley_bench.datasets import Dataset
+from shapley_bench.setup.adapters import Counter
 from shapley_bench.setup.models import BlackBox, black_box
 from shapley_bench.setup.task import Task
 
@@ -45,7 +46,7 @@ def make_task(
 
 def fresh(task: Task) -> Task:
     """The task with its own inputs, network and count, so that no explainer affects another."""
-    return copied(replace(task, _box=task._box.fresh()))
+    return copied(replace(task, _box=replace(task._box, counter=Counter())))
 
 
 def copied(task: Task) -> Task:

@@ -1,6 +1,5 @@
 """Models of text: the players are tokens, or a plain function's words, and absent ones go."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.checks import settle
-from captum_gefa.engine.queries.game import Queries, Rows
+from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import ModelGame
 from captum_gefa.games.text.classifier import ClassifierGame
 from captum_gefa.games.text.function import FunctionGame
@@ -16,8 +15,7 @@ from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.games.text.tokens import tokenize
 from captum_gefa.models import Model
 from captum_gefa.models.pipelines import IMAGE, TEXT, Pipeline
-from shapley_bench.explainer import name_of
-from shapley_bench.setup.adapters import Counter
+from shapley_bench.setup.plugins import name_of
 
 
 class TextModel:
@@ -46,18 +44,14 @@ class TextModel:
     def settle(self, text: str) -> None:
         """Check padding and the other shortcuts once, uncounted, for all explainers alike."""
         if self.tokens is not None:
-            settle(self._game(text))
-
-    def game(self, text: str, counter: Counter) -> ModelGame:
-        """The game of all the model's own outputs."""
-        return _Counted(self._game(text), counter)
+            settle(self.game(text))
 
     def players(self, text: str) -> list[str]:
-        return list(self._game(text).describe().player_names or ())
+        return list(self.game(text).describe().player_names or ())
 
     def scores(self, texts: list[str]) -> Tensor:
         """(texts, outputs) for whole texts."""
-        games = [self._game(text) for text in texts]
+        games = [self.game(text) for text in texts]
         whole = [
             torch.ones(1, game.n_players, dtype=torch.bool, device=game.device) for game in games
         ]
@@ -75,7 +69,8 @@ class TextModel:
                 self.own_scale, self.reported_scale = "logit", "probability"
         self.multi_label = problem == "multi_label_classification"
 
-    def _game(self, text: str) -> ModelGame:
+    def game(self, text: str) -> ModelGame:
+        """The game of all the model's own outputs."""
         name = f"the text {text!r:.40}"
         if self.tokens is None:
             game = FunctionGame(self.function, text, None, "words", answers={}, name=name)
@@ -83,23 +78,3 @@ class TextModel:
             return game
         tokens = tokenize(self.tokens.tokenizer, text, "tokens", limit=self._limit, truncation=True)
         return ClassifierGame(self.tokens, tokens, scale="logit", name=name)
-
-
-class _Counted(ModelGame):
-    def __init__(self, game: ModelGame, counter: Counter) -> None:
-        self.game, self.counter = game, counter
-        self.n_players, self.device = game.n_players, game.device
-        self.assumptions = game.assumptions
-
-    def evaluate(self, queries: Queries) -> Tensor:
-        self.counter.rows += len(queries)
-        return self.game.evaluate(queries)
-
-    def batches(self, queries: Queries) -> Iterator[Rows]:
-        return self.game.batches(queries)
-
-    def example_name(self, example: int) -> str:
-        return self.game.example_name(example)
-
-    def fingerprint(self) -> dict[str, str]:
-        return self.game.fingerprint()

@@ -102,3 +102,20 @@ def logistic(x, y, seed):
     from sklearn.linear_model import LogisticRegression
 
     return LogisticRegression().fit(x.reshape(len(x), -1), y)
+
+
+class Spy:
+    """Trains a logistic regression, and notes what it sees."""
+
+    def __init__(self):
+        self.trained, self.tested = [], []
+
+    def __call__(self, x, y, seed):
+        self.trained.append((x.copy(), y.copy(), seed))
+        self.model = logistic(x, y, seed)
+        x[:] = 0
+        return self
+
+    def predict(self, x):
+        self.tested.append(x)
+        return self.model.predict(x)

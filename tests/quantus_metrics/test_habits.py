@@ -115,7 +115,7 @@ def test_one_value_per_channel_is_a_colour(shape, axis):
 
 
 def test_a_train_of_other_arguments_is_refused_at_once():
-    with pytest.raises(TypeError, match=r"called as train\(x, y, seed\)"):
+    with pytest.raises(TypeError, match=r"train must take \(x, y, seed\)"):
         KEAR(lambda x, y: None)
 
 

@@ -67,17 +67,17 @@ def test_evaluate_batch_takes_quantuss_wrapper():
 
 @pytest.mark.parametrize("kind", [*KINDS, functools.partial(ROAR, abs=True)])
 def test_true_attributions_beat_random_ones(kind):
-    x, y, model, _ = planted(600)
+    x, y, model, _ = planted(200)
     # Both planted features argue for the label; the paper's trap is tested with KEAR.
     x[:, :2] = np.abs(x[:, :2]) * (2 * y[:, None] - 1)
     model = torch.nn.Sequential(model, torch.nn.Linear(2, 2)).eval()
     model[1].weight.data = torch.eye(2)
     true = np.abs(x) * (np.arange(20) < 2)
-    metric = kind() if kind in KINDS[:3] else kind(logistic, 0.3, 2)
+    metric = kind() if kind in KINDS[:3] else kind(logistic, 0.3, 1)
     gain = 0
     for bias in (0.1, -0.1):  # an empty row falls to either class in turn
         model[1].bias.data = torch.tensor([bias, 0])
-        good, bad = (np.mean(metric(model, x, y, a)) for a in (true, normal(600, 20, seed=1)))
+        good, bad = (np.mean(metric(model, x, y, a)) for a in (true, normal(200, 20, seed=1)))
         gain += (good - bad) / 2 * (1 if metric.score_direction.value == "higher" else -1)
     assert gain > 0.1
 

@@ -10,9 +10,6 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from captum_gefa.storage import store
-from captum_gefa.storage.files import write_tree
-from captum_gefa.storage.fingerprints import describe, digest
 from quantus_metrics import KEAR, ROAR, explain_func
 from tests.quantus_metrics.helpers import mlp
 
@@ -81,12 +78,3 @@ def test_each_model_has_its_own_saved_predictions(tmp_path):
     other.weight.data = torch.tensor([[0.0, 0, 1], [0, 0, 0]])
     assert score(MODEL) == 1
     assert score(other) < 0.9
-
-
-def test_attributions_that_were_saved_for_the_labels_are_not_reused(tmp_path):
-    metric = KEAR(train, 0.34, 1, folder=tmp_path)
-    assert metric(MODEL, X, Y, betraying(None, X, Y))[0] > 0.95
-    maker = digest(describe([MODEL, betraying, {}], code=True))
-    path = tmp_path / f"attributions-{digest(maker, 0, len(X))}.safetensors"
-    write_tree(path, store.KIND, 1, {"value": torch.tensor(betraying(None, X, Y))})
-    assert metric(MODEL, X, Y, explain_func=betraying, batch_size=len(X))[0] < 0.65

@@ -1,9 +1,6 @@
-"""KEAR and ROAR: what is trained on, what is reported, and what is kept on disk."""
+"""KEAR and ROAR: what is trained on, and what is reported."""
 
 import copy
-import functools
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,30 +9,8 @@ from torch import nn
 
 pytest.importorskip("quantus")
 
-from captum_gefa.storage import store
-from captum_gefa.storage.files import write_tree
-from quantus_metrics import KEAR, ROAR, Trainer, explain_func
-from tests.quantus_metrics.helpers import linear_logit, logistic, mlp, normal, planted
-
-
-class Spy:
-    """Trains a logistic regression, notes what it sees, and can be interrupted."""
-
-    def __init__(self, stop_at=None):
-        self.trained, self.tested, self.stop_at = [], [], stop_at
-
-    def __call__(self, x, y, seed):
-        if len(self.trained) == self.stop_at:
-            raise KeyboardInterrupt
-        self.trained.append((x.copy(), y.copy(), seed))
-        self.model = logistic(x, y, seed)
-        x[:] = 0
-        return self
-
-    def predict(self, x):
-        self.tested.append(x)
-        return self.model.predict(x)
-
+from quantus_metrics import KEAR, ROAR, Trainer
+from tests.quantus_metrics.helpers import Spy, linear_logit, logistic, mlp, normal, planted
 
 ROW = np.array([5.0, -9, 1, 3, -2])
 EDITS = [(KEAR, False, [0, 3]), (ROAR, False, [1, 4]), (ROAR, True, [2, 4]), (KEAR, True, [0, 1])]
@@ -93,7 +68,8 @@ def test_negative_features_fool_roar_but_not_kear():
     x[:, :4] = 0.3 * x[:, :4] + signs
     weights = np.array([3, 3, -2, -2] + [0.0] * 16)
     model, a = linear_logit(weights), x * weights * signs
-    kear, roar, roar_abs = KEAR(logistic), ROAR(logistic), ROAR(logistic, abs=True)
+    kear, roar = KEAR(logistic, repeats=2), ROAR(logistic, repeats=2)
+    roar_abs = ROAR(logistic, repeats=2, abs=True)
     assert roar(model, x, y, a)[0] > 0.95
     control = roar.report.random_mean[0]
     assert control < 0.8  # so the true attributions lose to random ones on ROAR
@@ -187,88 +163,3 @@ def test_bad_settings(settings, message):
     x, y, _, a = planted(50)
     with pytest.raises((TypeError, ValueError), match=message):
         KEAR(**{"train": logistic} | settings)(None, x, y, a)
-
-
-def test_an_interrupted_run_goes_on(tmp_path):
-    x, y, model, _ = planted(100, 4)
-    rows = []
-    model.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
-
-    def run(train, folder, **kwargs):
-        metric = KEAR(train, 0.5, 3, folder=folder)
-        metric(model, x, y, explain_func=explain_func, explain_func_kwargs=kwargs)
-        return np.stack([metric.report.accuracies, metric.report.random_accuracies])
-
-    whole = run(Spy(), None)
-    with pytest.raises(KeyboardInterrupt):
-        run(Spy(stop_at=4), tmp_path)
-    rows.clear()
-    assert (run(spy := Spy(), tmp_path) == whole).all()
-    assert (len(spy.trained), rows) == (2, [])
-    run(spy := Spy(), tmp_path, baselines=1.0)  # other attributions, the same control
-    assert (len(spy.trained), sum(rows)) == (3, 100 * (16 + 6))  # and a check
-
-
-def test_two_lambdas_do_not_share_attributions(tmp_path):
-    x, y, model, _ = planted(100, 4)
-    metric, weights = KEAR(logistic, 0.5, 1, folder=tmp_path), np.array([1, 1, 0, 0])
-    good = metric(model, x, y, explain_func=lambda inputs, **_: 0 * inputs + weights)
-    bad = metric(model, x, y, explain_func=lambda inputs, **_: 0 * inputs - weights)
-    assert good[0] > 0.9 > bad[0]
-
-
-def test_a_fresh_trainers_old_weights_are_no_part_of_the_job(tmp_path):
-    x, y, _, a = planted(50)
-    for seed in (0, 1):
-        KEAR(Trainer(mlp(20, 2, seed), epochs=1), repeats=1, folder=tmp_path)(None, x, y, a)
-    assert len(list(tmp_path.iterdir())) == 3
-
-
-@pytest.mark.parametrize(
-    ("settings", "call", "name"),
-    [
-        ({"perturb_baseline": 1}, {}, "perturb_baseline"),
-        ({"held_out": 0.3}, {}, "held_out"),
-        ({"seed": 1}, {}, "seed"),
-        ({"feature_mask": np.arange(20) // 2}, {}, "features"),
-        ({"train": functools.partial(logistic)}, {}, "train"),
-        ({}, {"x_batch": normal(50, 20, seed=1)}, "x_batch"),
-        ({}, {"y_batch": np.arange(50) % 2}, "y_batch"),
-    ],
-)
-def test_another_jobs_folder_is_refused(tmp_path, settings, call, name):
-    x, y, model, a = planted(50)
-    own, given = {"train": logistic, "repeats": 1, "folder": tmp_path}, {"x_batch": x, "y_batch": y}
-    KEAR(**own)(model, a_batch=a, **given)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with pytest.raises(ValueError, match=f"another job, with different .*{name}"):
-        KEAR(**own | settings)(model, a_batch=a, **given | call)
-    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-
-def test_foreign_damaged_and_newer_files(tmp_path):
-    x, y, model, a = planted(50)
-    metric = KEAR(logistic, repeats=1, folder=tmp_path)
-    (tmp_path / "notes.txt").write_text("mine")
-    with pytest.raises(ValueError, match="holds other files"):
-        metric(model, x, y, a)
-    (tmp_path / "notes.txt").unlink()
-    metric(model, x, y, a)
-    for path in tmp_path.glob("accuracy-*"):
-        path.write_bytes(path.read_bytes()[:-3])
-    with pytest.raises(ValueError, match=r"damaged.*delete this file"):
-        metric(model, x, y, a)
-    write_tree(tmp_path / "job.safetensors", store.KIND, store.VERSION + 1, {})
-    with pytest.raises(ValueError, match="upgrade"):
-        metric(model, x, y, a)
-
-
-def first_format(folder, train):
-    x = np.arange(80.0).reshape(20, 4) * 7 % 11
-    metric = KEAR(train, 0.5, 2, held_out=np.arange(20) >= 10, folder=folder)
-    return metric(None, x, x[:, 0] > 5, np.tile([4, 3, 2, 1], (20, 1)))
-
-
-def test_a_folder_of_the_first_format_still_serves(tmp_path):
-    shutil.copytree(Path(__file__).parent / "store-v1", tmp_path / "saved")
-    assert first_format(tmp_path / "saved", Spy(stop_at=0)) == first_format(None, Spy())

@@ -1,6 +1,7 @@
 """Failing explainers, kept work and bad arguments."""
 
 import json
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -8,16 +9,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeClassifier
 
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.files import read_tree
 from shapley_bench import Explainer, Results, datasets, explainers
-from shapley_bench.setup.estimators import fitted_state
+from tests.bench.core.sample import sample_run
 
 HERE = Path(__file__).parent
 CALLS = []
+SETTINGS = {"slope": 1, "rival": 1, "offset": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -122,20 +122,47 @@ def test_a_changed_job_gets_what_a_new_folder_would(bench, tmp_path, frame, netw
     assert not np.array_equal(kept.cells[-1].values, old.cell(kept.cells[-1].explainer).values)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: RandomForestRegressor(2, random_state=0),
-        lambda: HistGradientBoostingRegressor(max_iter=2, random_state=0),
-        lambda: GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=2),
-    ],
-)
-def test_an_estimator_is_told_by_what_it_learned(frame, make):
-    def state(y):
-        fitted = make().fit(frame[["a", "b"]], y)
-        return digest(fitted_state(fitted), fitted_state(lambda rows: fitted.predict(rows)))
+def same_as_without_a_folder(bench, folder, **settings):
+    settings |= {"metrics": ["l2", "naopc"], "seeds": 1}
+    kept, new = (bench(**settings, folder=own).run()[0] for own in (folder, None))
+    np.testing.assert_array_equal(kept.truth.values, new.truth.values)
+    np.testing.assert_array_equal(kept.cells[0].values, new.cells[0].values)
+    assert kept.cells[0].scores["naopc"] == pytest.approx(new.cells[0].scores["naopc"], nan_ok=True)
+    return kept.cells[0]
 
-    assert state(frame.c) == state(frame.c) != state(frame.d)
+
+def test_two_trees_are_told_apart_and_a_tree_fitted_again_is_not(bench, tmp_path, frame):
+    def tree(criterion):
+        rows = frame.drop(columns="label")
+        return DecisionTreeClassifier(criterion=criterion, random_state=0).fit(rows, frame.label)
+
+    gini, entropy, _ = (
+        same_as_without_a_folder(bench, tmp_path, model=tree(criterion))
+        for criterion in ("gini", "entropy", "gini")
+    )
+    assert not np.array_equal(gini.values, entropy.values)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def reads_settings(rows):
+    return np.stack([SETTINGS["rival"] * rows[:, 2], 9 + SETTINGS["slope"] * rows[:, 0]], 1)
+
+
+@pytest.mark.parametrize("setting", ["slope", "rival", "offset"])
+def test_a_changed_global_is_noticed(bench, tmp_path, monkeypatch, setting):
+    """The rival class is not explained, and changes only the curves."""
+    parts = {"model": reads_settings}
+    parts["explainers"] = [lambda game, budget, seed: np.roll(np.arange(7), SETTINGS["offset"])]
+    before = same_as_without_a_folder(bench, tmp_path, **parts)
+    monkeypatch.setitem(SETTINGS, setting, 3)
+    after = same_as_without_a_folder(bench, tmp_path, **parts)
+    assert before.scores["naopc"].mean != after.scores["naopc"].mean
+
+
+def test_a_module_that_was_changed_in_place_is_noticed(bench, tmp_path, network):
+    before = same_as_without_a_folder(bench, tmp_path)
+    network[1].forward = torch.sin
+    assert not np.array_equal(before.values, same_as_without_a_folder(bench, tmp_path).values)
 
 
 def test_a_large_offset_does_not_hide_a_changed_model(bench, tmp_path, frame):
@@ -217,14 +244,23 @@ def test_results_survive_json(bench, table, tmp_path):
 
 
 def test_files_of_version_1_are_read_and_newer_ones_refused(tmp_path):
-    from shapley_bench.run.store import Store
-
     cell = Results.load(HERE / "version1" / "results.json")["monks"].cell("Monte Carlo")
     assert (cell.values.shape, cell.scores["queries"].mean) == ((2, 1, 6), 22)
-    assert Store(HERE / "version1").get("cell", None)["values"].tolist() == [[1, 2]]
     text = (HERE / "version1" / "results.json").read_text()
     changed = {"newer": text.replace('"version": 1', '"version": 2'), "cut short": text[:99]}
     for words, content in (changed | {"is not a": "[]"}).items():
         (tmp_path / "r.json").write_text(content)
         with pytest.raises(ValueError, match=words):
             Results.load(tmp_path / "r.json")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_version_goes_on(tmp_path, monkeypatch, version):
+    monkeypatch.setattr("shapley_bench.run.folder.release", lambda: "0.1.0")
+    shutil.copytree(HERE / f"version{version}" / "cells", folder := tmp_path / "cells")
+    (saved,) = folder.glob("*/monte-carlo-*")
+    entry = read_tree(saved, "shapley-bench cell", version)[1]
+    for slope in (1, 1, 2):
+        cell = sample_run(folder, slope)[0].cells[0]
+        assert (cell.scores["time"].mean == entry["time"] / 2) == (slope == 1)
+        assert np.array_equal(cell.values[0], entry["values"]) == (slope == 1)

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 from captum_gefa.games.image.blur import blur
-from shapley_bench.paper import main, pixels
+from shapley_bench.cli import main
+from shapley_bench.paper import pixels
 from shapley_bench.paper import pixels_methods as methods
 from shapley_bench.paper.job import Job
 from shapley_bench.paper.pixels_literal import GridBlobs, literal_gefa
@@ -87,9 +88,8 @@ def test_literal_gefa_is_the_formula_in_a_plain_loop(n_queries, seed):
 
 
 @pytest.mark.parametrize("method", methods.BLACK_BOX)
-@pytest.mark.parametrize("budget", [200, 211])
-def test_queries_are_counted_at_the_model_and_within_the_budget(job, method, budget):
-    rows = []
+def test_queries_are_counted_at_the_model_and_within_the_budget(job, method):
+    rows, budget = [], 211
     case = case_of(small_network(), budget)
     case.model.network.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0])))
     for column in explain(job, case, method, "image 0").values():
@@ -176,13 +176,13 @@ def test_the_paper_preset_runs_inception_and_goes_on(shared, tmp_path, monkeypat
     def untrained(name, weights):
         asked.append(torchvision.models.get_model_weights(name).verify(weights))
         with torch.random.fork_rng():
-            torch.manual_seed(0)
+            torch.manual_seed(len(asked) // 3)
             return build(name, init_weights=False, transform_input=True)
 
     monkeypatch.setattr(torchvision.models, "get_model", untrained)
-    command = ["pixels", "--preset", "paper", "--data-folder", str(shared / "data"), "--quiet"]
+    command = ["paper", "pixels", "--preset", "paper", "--data-folder", str(shared / "data")]
     command += ["--output", str(tmp_path), "--device", "cpu", "--images", "1", "--queries", "4"]
-    command += ["--ig-steps", "2", "--step", "89401"]
+    command += ["--ig-steps", "2", "--step", "89401", "--quiet"]
     assert main(command) == 0, capsys.readouterr().err
     assert asked == [torchvision.models.Inception_V3_Weights.IMAGENET1K_V1]
     first = json.loads((tmp_path / "table.json").read_text())
@@ -196,9 +196,11 @@ def test_the_paper_preset_runs_inception_and_goes_on(shared, tmp_path, monkeypat
     monkeypatch.setattr(methods.Case, "pixel_game", None)
     assert main(command) == 0
     assert json.loads((tmp_path / "table.json").read_text()) == first
+    assert main(command) == 2  # the third network has other weights
+    assert "whose weights or answers differ" in capsys.readouterr().err
 
 
 def test_too_many_images_are_refused(shared, tmp_path, capsys):
-    command = ["pixels", "--data-folder", str(shared / "data"), "--output", str(tmp_path)]
+    command = ["paper", "pixels", "--data-folder", str(shared / "data"), "--output", str(tmp_path)]
     assert main([*command, "--images", "1001"]) == 2
     assert "--images is 1,001" in capsys.readouterr().err

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from captum_gefa.storage.files import write_tree
-from shapley_bench.paper import main
+from shapley_bench.cli import main
+from shapley_bench.paper import text
 from shapley_bench.paper.intervals import interval
 from shapley_bench.paper.job import Job, flag
 from shapley_bench.paper.table import Measure, Table
@@ -42,6 +43,18 @@ def test_another_job_and_a_newer_format_are_refused(tmp_path):
     write_tree(tmp_path / "records" / "job.safetensors", "captum-gefa paper", 2, {})
     with pytest.raises(ValueError, match="upgrade"):
         Job("demo", SETTINGS, tmp_path)
+
+
+def test_a_model_that_answers_differently_is_refused(tmp_path):
+    def check(network):
+        settings = replace(text.PRESETS["small"], model="mine")
+        Job("text", settings, tmp_path, "cpu").check_model(network, "ones", network(torch.eye(3)))
+
+    layer = torch.nn.Linear(3, 2)
+    for _ in range(2):
+        check(torch.nn.Sequential(layer, torch.nn.Tanh()))
+    with pytest.raises(ValueError, match=r"--output: .* another mine"):
+        check(torch.nn.Sequential(layer, torch.nn.ReLU()))
 
 
 def test_time_is_counted_once_and_survives_a_restart(tmp_path, monkeypatch):
@@ -111,6 +124,6 @@ def test_a_score_that_is_not_finite_names_its_example():
 )
 def test_bad_flags_are_named_before_any_work(tmp_path, monkeypatch, capsys, flags, message):
     monkeypatch.chdir(tmp_path)
-    assert main(["text", *flags]) == 2
+    assert main(["paper", "text", *flags]) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

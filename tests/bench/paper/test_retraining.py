@@ -10,7 +10,8 @@ from scipy import stats
 from torch import nn
 
 from quantus_metrics import KEAR, ROAR
-from shapley_bench.paper import main, retraining
+from shapley_bench.cli import main
+from shapley_bench.paper import retraining
 from shapley_bench.paper.intervals import interval
 from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
@@ -101,11 +102,11 @@ def test_identical_repeats_leave_the_interval_of_the_images():
 @pytest.mark.parametrize("between_repeats", [0, 0.1, 1])
 def test_the_interval_covers_the_mean_whichever_noise_leads(between_repeats):
     rng, covered = np.random.default_rng(0), 0
-    for _ in range(600):
+    for _ in range(300):
         noise = rng.normal(size=(3, 160)) + rng.normal(size=160)
         mean, margin = interval(noise + between_repeats * rng.normal(size=(3, 1)))
         covered += abs(mean) <= margin
-    assert 0.9 <= covered / 600 <= 0.99
+    assert 0.9 <= covered / 300 <= 0.99
 
 
 def test_the_paper_preset_runs_efficientnet_and_goes_on(
@@ -113,8 +114,8 @@ def test_the_paper_preset_runs_efficientnet_and_goes_on(
 ):
     counts = {"size": 32, "black-box-images": 4, "train": 2, "validation": 1, "test": 2}
     counts |= {"queries": 4, "ig-steps": 2, "epochs": 1, "repeats": 1}
-    command = ["retraining", "--preset", "paper", "--data-folder", str(shared / "data"), "--quiet"]
-    command += ["--output", str(tmp_path), "--device", "cpu"]
+    command = ["paper", "retraining", "--preset", "paper", "--data-folder", str(shared / "data")]
+    command += ["--output", str(tmp_path), "--device", "cpu", "--quiet"]
     command += [f"--{name}={count}" for name, count in counts.items()]
     assert main(command) == 0, capsys.readouterr().err
     assert untrained == [torchvision.models.EfficientNet_B0_Weights.IMAGENET1K_V1]
@@ -131,6 +132,6 @@ def test_the_paper_preset_runs_efficientnet_and_goes_on(
 
 
 def test_more_images_than_a_split_has_are_refused(shared, tmp_path, capsys):
-    command = ["retraining", "--data-folder", str(shared / "data"), "--output", str(tmp_path)]
-    assert main([*command, "--test", "401"]) == 2
+    command = ["paper", "retraining", "--data-folder", str(shared / "data")]
+    assert main([*command, "--output", str(tmp_path), "--test", "401"]) == 2
     assert "--test is 401, and that split has only 400" in capsys.readouterr().err

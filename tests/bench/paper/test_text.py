@@ -15,8 +15,9 @@ import transformers
 
 from captum_gefa import explain_text
 from captum_gefa.training import Loop
+from shapley_bench.cli import main
 from shapley_bench.datasets import Split
-from shapley_bench.paper import main, text, text_causes, text_model
+from shapley_bench.paper import text, text_causes, text_model
 from shapley_bench.paper.job import Job
 from shapley_bench.paper.text_methods import METHODS
 from shapley_bench.paper.text_review import Counted, Review
@@ -68,7 +69,7 @@ def command(folder, output, *more):
         "--quiet",
     ]
     arguments += ["--reviews", 2, "--max-tokens", 12, "--queries", 41, "--device", "cpu", *more]
-    return main(["text", *map(str, arguments)])
+    return main(["paper", "text", *map(str, arguments)])
 
 
 def test_both_curves_match_a_plain_loop(review):

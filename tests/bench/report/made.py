@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from shapley_bench.results import Cell, Column, Curve, DatasetResults, Results, Score, Truth
+from shapley_bench import Results
+from shapley_bench.report.records import Cell, Column, Curve, DatasetResults, Score, Truth
 
 COLUMNS = [
     Column("l1", "L1", False),

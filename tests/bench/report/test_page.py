@@ -170,16 +170,9 @@ def test_without_scripts_the_table_is_there(opened):
         assert page.text_content("#plain") == report.table(results)
 
 
-def test_nothing_finished(opened):
-    with opened(made.all_failed()) as page:
-        assert "No explainer can be ranked" in page.inner_text("#picks")
-        assert "ValueError: NaN" in page.inner_text("#scores")
-        assert all(page.inner_text(f"#{plot} .reason").startswith("No ") for plot in PLOTS)
-
-
 def test_a_large_run_makes_a_small_page_that_fits_a_narrow_window(opened, tmp_path):
-    with opened(made.large()) as page:
-        assert (tmp_path / "report.html").stat().st_size < 10e6
+    with opened(made.large(n_datasets=2)) as page:
+        assert (tmp_path / "report.html").stat().st_size < 7e6
         assert page.locator("#sample option").count() == 101
         for plot in ("errors", "quadrant", "samples", "features"):
             assert_labels_apart(page, plot)
@@ -189,11 +182,15 @@ def test_a_large_run_makes_a_small_page_that_fits_a_narrow_window(opened, tmp_pa
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
-def test_each_text_has_its_own_players(opened):
+def test_each_text_has_its_own_players_and_a_failed_dataset_its_reasons(opened):
     texts = made.fill(made.dataset("reviews", list("abcd"), inputs=2))
     texts.kind, texts.player_names = "text", [["a", "dull", "dull", "film"], ["fine", "10"]]
-    with opened(made.results(texts)) as page:
+    with opened(made.results(texts, made.all_failed()[0])) as page:
         assert page.locator("#sample option").all_text_contents() == ["0: no", "1: yes"]
         for sample, words in enumerate(texts.player_names):
             page.select_option("#sample", str(sample))
             assert sorted(page.locator("#bar .ytick text").all_text_contents()) == sorted(words)
+        page.select_option("#dataset", label="hopeless")
+        assert "No explainer can be ranked" in page.inner_text("#picks")
+        assert "ValueError: NaN" in page.inner_text("#scores")
+        assert all(page.inner_text(f"#{plot} .reason").startswith("No ") for plot in PLOTS[:-1])

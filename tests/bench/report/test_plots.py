@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from shapley_bench import report
 from shapley_bench.report import _labels
-from shapley_bench.results import Score
+from shapley_bench.report.records import Score
 from tests.bench.report import made
 
 LINES = (report.error_against_queries, report.time_against_samples, report.time_against_features)

@@ -11,7 +11,7 @@ from shapley_bench import report
 from shapley_bench.report import _text
 from shapley_bench.report._verdict import picks
 from shapley_bench.report._view import choose
-from shapley_bench.results import Score
+from shapley_bench.report.records import Score
 from tests.bench.report import made
 
 
@@ -83,6 +83,15 @@ def test_control_characters_do_not_reach_the_terminal():
     assert r"\x1b[2Ja" in text
     rows = text.split("4 queries per player\n")[1].split("\n\n")[0].splitlines()
     assert len({len(row) + row.count("猫") for row in rows}) == 1
+
+
+def test_the_table_reads_no_markup_and_ignores_the_terminal(monkeypatch):
+    names = ["[bold]a[/bold]", "[/x] :smile:", "[link=x]b", "a\\[b]"]
+    plain = report.table(made.awkward(names))
+    assert all(f"\n  {name} ^ " in plain for name in names)
+    for name, value in {"FORCE_COLOR": "1", "COLUMNS": "20", "TERM": "dumb"}.items():
+        monkeypatch.setenv(name, value)
+    assert report.table(made.awkward(names)) == plain
 
 
 def test_csv_holds_every_cell_and_its_numbers(tmp_path):

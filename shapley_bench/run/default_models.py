@@ -5,11 +5,11 @@ from typing import Any
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
+from captum_gefa.storage.store import Store, named
 from shapley_bench import black_boxes
 from shapley_bench.datasets import Dataset
-from shapley_bench.run.identity import installed
+from shapley_bench.run.folder import release
 from shapley_bench.run.progress import Progress
-from shapley_bench.run.store import Store
 
 DEFAULTS = {
     "table": "mlp",
@@ -36,10 +36,9 @@ def named_model(
         )
     name = DEFAULTS["image"] if name.lower() == "vit" else name
     line = "an MLP of two ReLU layers" if dataset.kind == "table" else f"a linear head on {name}"
-    key = (dataset.fingerprint(), name, seed, installed("captum-gefa"))
+    key = (dataset.fingerprint(), name, seed, release())
     # A folder's weights may change under the same name.
-    path = None if os.path.isdir(name) else store.path(f"{dataset.name} model", key)
-    path = path and path.with_suffix(".safetensors")
+    path = None if os.path.isdir(name) else store.path(named(f"{dataset.name} model", key))
     if path is not None and path.exists():
         try:
             return black_boxes.load(path), line

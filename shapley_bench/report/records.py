@@ -1,12 +1,9 @@
 """What a benchmark found, as plain data that the table, the files and the plots all read."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-
-from captum_gefa.storage.files import PathLike
 
 
 class Score(NamedTuple):
@@ -147,8 +144,8 @@ class DatasetResults:
 
 
 @dataclass
-class Results:
-    """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's."""
+class Outcome:
+    """The data of a `Results`, which adds its files and its table."""
 
     datasets: list[DatasetResults]
     #: The metrics that were asked for, in order.
@@ -177,35 +174,3 @@ class Results:
         cells = [c for c in self[dataset].cells if c.ranked and c.budget in (budget, None)]
         cells = [cell for cell in cells if metric in cell.scores]
         return sorted(cells, key=lambda cell: signs[metric] * cell.scores[metric].mean)
-
-    def save(self, path: PathLike) -> None:
-        """Write everything as JSON."""
-        from shapley_bench import results_file
-
-        results_file.write(self, path)
-
-    @staticmethod
-    def load(path: PathLike) -> "Results":
-        """Read a file from `save`."""
-        from shapley_bench import results_file
-
-        return results_file.read(path)
-
-    def write(self, folder: PathLike = ".", name: str = "shapley-bench") -> list[Path]:
-        """Write `name`.json, .csv and .html in a folder, and return their paths."""
-        from shapley_bench import report
-
-        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
-        paths = [Path(folder).expanduser() / f"{name}.{end}" for end in ("json", "csv", "html")]
-        self.save(paths[0])
-        report.write_csv(self, paths[1])
-        report.write_html(self, paths[2])
-        return paths
-
-    def __str__(self) -> str:
-        from shapley_bench import report
-
-        return report.table(self)
-
-    def __repr__(self) -> str:
-        return str(self)

@@ -1,6 +1,5 @@
 """Reading the arguments of `Benchmark`, before any model is called."""
 
-import inspect
 import os
 import re
 from collections import Counter
@@ -11,10 +10,12 @@ from typing import Any
 
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.containers import column_names, is_frame
+from quantus_metrics.arrays import check_parameters
 from shapley_bench import datasets, explainers
 from shapley_bench.datasets import Dataset
-from shapley_bench.explainer import Explainer, FunctionExplainer, name_of
-from shapley_bench.metrics import COLUMNS, OF_THE_GAME, RESERVED, FunctionMetric, Metric
+from shapley_bench.explainers.base import Explainer, FunctionExplainer
+from shapley_bench.run.metrics import COLUMNS, OF_THE_GAME, RESERVED, FunctionMetric, Metric
+from shapley_bench.setup.plugins import name_of
 
 _SYNONYMS = {"kendall_tau": "kendall", "inclusion": "inclusion_auc", "exclusion": "exclusion_auc"}
 
@@ -42,7 +43,7 @@ def read_explainer(thing: Any, argument: str = "explainers") -> Explainer:
             f"{argument} takes a name, a subclass of shapley_bench.Explainer, an instance of one "
             f"or a function(game, budget, seed), not {thing!r:.80}"
         )
-    _check_parameters(argument, thing, "game", "budget", "seed")
+    check_parameters(f"{argument}: {name_of(thing)}", thing, "game", "budget", "seed")
     return FunctionExplainer(thing)
 
 
@@ -76,7 +77,7 @@ def read_metrics(given: Any) -> dict[str, Metric | None]:
                     "metrics takes a name, a subclass of shapley_bench.Metric, an instance of one "
                     f"or a function(values, truth), not {thing!r:.80}"
                 )
-            _check_parameters("metrics", metric, "values", "truth")
+            check_parameters(f"metrics: {name_of(metric)}", metric, "values", "truth", game=None)
             metric = FunctionMetric(metric)
         found.append((name or name_of(metric), metric))
     _distinct("metrics", (name for name, _ in found))
@@ -111,20 +112,6 @@ def _are_labels(thing: Any) -> bool:
     if is_frame(thing):
         return len(column_names(thing) or ()) == 1
     return isinstance(thing, list) or hasattr(thing, "shape")
-
-
-def _check_parameters(argument: str, function: Any, *names: str) -> None:
-    try:
-        signature = inspect.signature(function)
-    except ValueError:  # written in C
-        return
-    keywords = {"game": None} if argument == "metrics" and "game" in signature.parameters else {}
-    try:
-        signature.bind(*names, **keywords)
-    except TypeError as error:
-        raise TypeError(
-            f"{argument}: {name_of(function)} must take ({', '.join(names)}), but {error}"
-        ) from None
 
 
 def _built_in(given: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from shapley_bench.results import DatasetResults
+from shapley_bench.report.records import DatasetResults
 from shapley_bench.setup.estimators import unknown_levels
 from shapley_bench.setup.task import Task
 from shapley_bench.setup.tasks import grid

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from quantus_metrics.distances import kendall_tau, l1_distance, l2_distance
-from shapley_bench.explainer import name_of
-from shapley_bench.results import Column
+from shapley_bench.report.records import Column
 from shapley_bench.setup.game import Game
+from shapley_bench.setup.plugins import name_of
 
 COLUMNS = {
     column.name: column

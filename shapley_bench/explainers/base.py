@@ -6,6 +6,7 @@ from typing import Any
 
 from captum_gefa.engine.seeds import derive
 from shapley_bench.setup.game import Game
+from shapley_bench.setup.plugins import name_of
 from shapley_bench.setup.task import Task
 
 
@@ -66,10 +67,3 @@ class FunctionExplainer(Explainer):
 
     def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
         return self.function(game, budget, seed)
-
-
-def name_of(thing: Any) -> str:
-    """A label for an explainer, a metric or a model."""
-    inner = getattr(thing, "func", thing)  # a partial
-    names = (getattr(thing, "name", None), getattr(inner, "__name__", None))
-    return next((n for n in names if n and isinstance(n, str)), type(inner).__name__)

@@ -1,4 +1,4 @@
-"""Results as versioned JSON. A number that is unknown is null."""
+"""What a run returns, and its versioned JSON, in which a number that is unknown is null."""
 
 import base64
 import dataclasses
@@ -10,35 +10,53 @@ from typing import Any
 import numpy as np
 
 from captum_gefa.storage.files import PathLike, atomic
-from shapley_bench.results import Cell, Column, Curve, DatasetResults, Results, Score, Truth
+from shapley_bench import report
+from shapley_bench.report.records import Cell, Column, Curve, DatasetResults, Outcome, Score, Truth
 
 FORMAT, VERSION = "shapley-bench results", 1
 
 
-def write(results: Results, path: PathLike) -> None:
-    tree = {"format": FORMAT, "version": VERSION, **_plain(results)}
-    with atomic(path) as scratch:
-        scratch.write_text(json.dumps(tree, allow_nan=False), encoding="ascii")
+class Results(Outcome):
+    """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's."""
 
+    def save(self, path: PathLike) -> None:
+        """Write everything as JSON."""
+        tree = {"format": FORMAT, "version": VERSION, **_plain(self)}
+        with atomic(path) as scratch:
+            scratch.write_text(json.dumps(tree, allow_nan=False), encoding="ascii")
 
-def read(path: PathLike) -> Results:
-    try:
-        tree = json.loads(Path(path).expanduser().read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is cut short, damaged or not JSON ({error})") from error
-    if not isinstance(tree, dict) or tree.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a {FORMAT} file")
-    try:
-        if tree["version"] <= VERSION:
-            datasets = [_dataset(own) for own in tree["datasets"]]
-            columns = [Column(**column) for column in tree["columns"]]
-            return Results(datasets, columns, tree["budgets"], tree["seeds"], tree["machine"])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged ({error!r})") from error
-    raise ValueError(
-        f"{path} has format version {tree['version']}, newer than the {VERSION} that this "
-        "captum-gefa reads; upgrade captum-gefa"
-    )
+    @staticmethod
+    def load(path: PathLike) -> "Results":
+        """Read a file from `save`."""
+        try:
+            tree = json.loads(Path(path).expanduser().read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{path} is cut short, damaged or not JSON ({error})") from error
+        if not isinstance(tree, dict) or tree.get("format") != FORMAT:
+            raise ValueError(f"{path} is not a {FORMAT} file")
+        try:
+            if tree["version"] <= VERSION:
+                datasets = [_dataset(own) for own in tree["datasets"]]
+                columns = [Column(**column) for column in tree["columns"]]
+                return Results(datasets, columns, tree["budgets"], tree["seeds"], tree["machine"])
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is damaged ({error!r})") from error
+        raise ValueError(
+            f"{path} has format version {tree['version']}, newer than the {VERSION} that this "
+            "captum-gefa reads; upgrade captum-gefa"
+        )
+
+    def write(self, folder: PathLike = ".", name: str = "shapley-bench") -> list[Path]:
+        """Write `name`.json, .csv and .html in a folder, and return their paths."""
+        Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
+        paths = [Path(folder).expanduser() / f"{name}.{end}" for end in ("json", "csv", "html")]
+        self.save(paths[0])
+        report.write_csv(self, paths[1])
+        report.write_html(self, paths[2])
+        return paths
+
+    def __repr__(self) -> str:
+        return report.table(self)
 
 
 def _plain(thing: Any) -> Any:
