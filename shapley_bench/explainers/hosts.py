@@ -1,6 +1,7 @@
 """shap's and shapiq's black-box estimators. They are handed masks in place of rows."""
 
 import importlib
+import inspect
 import re
 from importlib.util import find_spec
 from typing import Any
@@ -11,10 +12,13 @@ from captum_gefa._extras import require
 from captum_gefa.engine.seeds import derive
 from shap_adapters import classical
 from shapley_bench.explainers.base import Explainer
-from shapley_bench.explainers.shapiq_call import ODD_QUERIES, approximate, best_of
 from shapley_bench.explainers.shared import numpy_seeded, training_sample
 from shapley_bench.setup.game import Game
 from shapley_bench.setup.task import Task
+
+_BEST_FIRST = ("OddSHAP", "LeverageSHAP", "KernelSHAP")
+#: OddSHAP keeps one term for each ten queries, so with fewer it gives some players zero.
+ODD_QUERIES = 10
 
 
 class KernelSHAP(Explainer):
@@ -85,6 +89,12 @@ def _masker(shap: Any, tree: np.ndarray) -> Any:
     return Coalitions()
 
 
+def best_of(host: Any, queries_per_player: float) -> str:
+    """The strongest approximator at this budget in this version's `shapiq.approximator`."""
+    usable = _BEST_FIRST if queries_per_player >= ODD_QUERIES else _BEST_FIRST[1:]
+    return next(name for name in usable if hasattr(host, name))
+
+
 class Shapiq(Explainer):
     """The best estimator of the installed shapiq, or the `approximator` of that name.
 
@@ -111,6 +121,15 @@ class Shapiq(Explainer):
     def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
         if game.n_players == 1:
             return classical.exact(game).values[0].numpy()
-        name = self.approximators[budget >= ODD_QUERIES * game.n_players]
-        with numpy_seeded(seed):
-            return approximate(name, game, game.n_players, budget, seed)
+        p = game.n_players
+        name = self.approximators[budget >= ODD_QUERIES * p]
+        kind = getattr(importlib.import_module("shapiq.approximator"), name)
+        # Those that also estimate interactions are told not to.
+        taken = inspect.signature(kind).parameters
+        wanted: dict[str, Any] = {"index": "SV", "max_order": 1}
+        options = {key: own for key, own in wanted.items() if key in taken}
+        if name == "KernelSHAP":
+            options |= {"pairing_trick": True, "sampling_weights": np.ones(p + 1)}
+        with numpy_seeded(seed):  # shapiq warns of a budget past the number of coalitions
+            found = kind(n=p, random_state=seed, **options).approximate(min(budget, 2**p), game)
+        return np.array([found[(player,)] for player in range(p)], dtype=np.float64)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from captum_gefa.models.containers import as_pandas
 from captum_gefa.models.devices import auto_batch_size, row_size_of
@@ -54,11 +54,7 @@ def without_network(task: Task) -> str | None:
 
 
 def network_device(task: Task) -> torch.device:
-    return device_of(_networks(task))
-
-
-def _networks(task: Task) -> list[nn.Module]:
-    return [] if task.network is None else [task.network]
+    return device_of([] if task.network is None else [task.network])
 
 
 def tensors(task: Task) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,7 +69,7 @@ def tensors(task: Task) -> tuple[Tensor, Tensor, Tensor]:
 
 def gradient_rows(task: Task) -> int:
     """Rows in one backward pass, which keeps every layer's activations."""
-    rows = auto_batch_size(network_device(task), row_size_of(task.inputs), _networks(task))
+    rows = auto_batch_size(network_device(task), row_size_of(task.inputs), [task.model])
     return max(rows // 4, 1)
 
 

@@ -31,5 +31,4 @@ def interval(samples: Sequence[float] | np.ndarray) -> Interval:
     if min(values.shape) < 2:
         return Interval(float(values.mean()), math.inf)
     own = score(np.atleast_2d(values))
-    assert own is not None
     return Interval(own.mean, own.high - own.mean)

@@ -50,7 +50,7 @@ class Job:
         self.data = None if data is None else Path(data).expanduser()
         if self.data is not None and not self.data.is_dir():
             raise NotADirectoryError(f"--data-folder: {self.data} is not a folder")
-        if self.output.exists() and not self.output.is_dir():
+        if self.output.is_file():
             raise NotADirectoryError(f"--output: {self.output} is a file")
         identity = {"table": digest(table)} | {
             own.name: digest(getattr(settings, own.name))

@@ -75,12 +75,6 @@ def gefa(game: Counted, queries: int, seed: int, **options: Any) -> Tensor:
     return shapley_values(game, game.n_players, queries, seed, **options).values[0]
 
 
-def literal(game: Counted, queries: int, seed: int, control_variate: str) -> Tensor:
-    """The paper spends no query on a check."""
-    settings = {"sampling": "bernoulli", "control_variate": control_variate, "stochastic": False}
-    return gefa(game, queries, seed, **settings)
-
-
 def gefa_ranking(game: Counted, queries: int, seed: int) -> Tensor:
     return deletion_ranking(game, game.n_players, queries, seed).values[0]
 
@@ -89,14 +83,16 @@ def random(game: Counted, queries: int, seed: int) -> Tensor:
     return torch.rand(game.n_players, generator=torch.Generator().manual_seed(seed)).double()
 
 
+#: The paper spends no query on a check.
+_literal = partial(gefa, sampling="bernoulli", stochastic=False)
 #: With one seed, the literal columns draw the same coalitions, and so do our own.
 METHODS = {
     "VG": Method(vanilla_gradient),
     "IG": Method(integrated_gradients),
     "KernelSHAP": Method(kernel_shap),
     "PartitionSHAP": Method(partition_shap),
-    "GEFA literal": Method(partial(literal, control_variate="none")),
-    "GEFA literal cv": Method(partial(literal, control_variate="size")),
+    "GEFA literal": Method(partial(_literal, control_variate="none")),
+    "GEFA literal cv": Method(partial(_literal, control_variate="size")),
     "GEFA default": Method(gefa),
     "GEFA on logits": Method(gefa, "logit"),
     "PartitionSHAP on logits": Method(partition_shap, "logit"),

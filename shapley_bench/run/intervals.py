@@ -17,15 +17,15 @@ _RANGES = {
 }
 
 
-def score(samples: np.ndarray) -> Score | None:
-    """The mean of (seeds, inputs) samples. NaN is left out; None if there is nothing else.
+def score(samples: np.ndarray) -> Score:
+    """The mean of (seeds, inputs) samples. NaN is left out, unless there is nothing else.
 
     The interval allows for other inputs and for other seeds, as two crossed random effects, with
     Satterthwaite's degrees of freedom.
     """
     known = np.ma.masked_invalid(samples)
     if not known.count():
-        return None
+        return Score(math.nan)
     mean = float(known.mean())
     effects = _effects(known)
     if not effects:
@@ -39,8 +39,8 @@ def score(samples: np.ndarray) -> Score | None:
 
 
 def bounded(metric: str, samples: np.ndarray) -> Score:
-    """`score`, with an interval among the metric's possible values. NaN if there is none."""
-    mean, *ends = score(samples) or Score(math.nan)
+    """`score`, with an interval among the metric's possible values."""
+    mean, *ends = score(samples)
     return Score(mean, *np.clip(ends, *_RANGES.get(metric, (-math.inf, math.inf))).tolist())
 
 

@@ -14,7 +14,7 @@ from captum_gefa.training import seeded
 from shapley_bench import explainers
 from shapley_bench.datasets import Dataset, Split
 from shapley_bench.explainers import gradients, learned
-from shapley_bench.explainers.shapiq_call import best_of
+from shapley_bench.explainers.hosts import best_of
 from shapley_bench.setup.tasks import fresh, make_task
 from tests.reference import exact_shapley, relative_error
 
