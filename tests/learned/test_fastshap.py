@@ -23,7 +23,7 @@ from tests.learned.helpers import (
 )
 from tests.reference import exact_shapley, relative_error
 
-FAST = {"epochs": 3, "min_steps": 60, "width": 48, "depth": 2, "validation_coalitions": 16}
+FAST = {"epochs": 2, "min_steps": 60, "width": 48, "depth": 2, "validation_coalitions": 16}
 WEIGHTS = torch.tensor([3.0, -2.0, 1.0, 0.0])
 ROWS, NEW = normal(600, 4), normal(30, 4, seed=1)
 
@@ -36,7 +36,7 @@ def regression(x):
 def five_classes():
     model = Counted(classifier())
     loader = DataLoader(TensorDataset(normal(1000, 8), torch.zeros(1000)), 64, shuffle=True)
-    return FastSHAP(model, baselines=0).fit(loader, **QUIET, **FAST | {"min_steps": 100})
+    return FastSHAP(model, baselines=0).fit(loader, **QUIET, **FAST | {"min_steps": 130})
 
 
 def test_eight_features_and_five_classes_from_a_loader(five_classes):
@@ -59,7 +59,8 @@ def test_a_regression_target_in_its_own_units_with_groups():
 @pytest.mark.parametrize(("size", "link"), [(3, "identity"), (40, "identity"), (3, "softmax")])
 def test_the_marginal_game(size, link):
     model, pool = classifier(4, 3)[:-1], normal(size, 4, seed=2) + 1
-    explainer = FastSHAP(model, pool, link=link).fit(ROWS, coalitions=4, **QUIET, **FAST)
+    explainer = FastSHAP(model, pool, link=link)
+    explainer.fit(ROWS, coalitions=4, **QUIET, **FAST | {"epochs": 3})
 
     def mean(x, masks):
         logits = model(torch.where(masks[:, None], x, pool)).mean(1)
@@ -111,7 +112,7 @@ def test_the_unet_finds_the_patch_that_matters():
         + normal(200, 3, 2, 1, seed=1).numpy().repeat(4, 1).repeat(4, 2)[:, :10, :7]
     )
     explainer = FastSHAP(lambda x: x.sum((1, 2, 3)), baselines=0, groups=4)
-    explainer.fit(images[20:], width=6, **QUIET, epochs=3, min_steps=40, learning_rate=1e-2)
+    explainer.fit(images[20:], width=6, **QUIET, epochs=2, min_steps=40, learning_rate=1e-2)
     patches = [images[:20, y : y + 4, x : x + 4] for y in (0, 4, 8) for x in (0, 4)]
     truth = np.stack([patch.sum((1, 2, 3)) for patch in patches], 1)
     assert relative_error(explainer.explain(images[:20]).values.numpy(), truth) < 0.1

@@ -29,7 +29,10 @@ def test_the_digits_example(printed, tmp_path):
 
 
 def test_the_census_benchmark_runs(printed, shared, tmp_path):
-    args = "--data", shared, "--output", tmp_path / "explainer", "--epochs", 1, "--rows", 3
+    name = "data/tabular/adult/adult.data"
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_text("\n".join((shared / name).read_text().splitlines()[:1500]))
+    args = "--data", tmp_path, "--output", tmp_path / "explainer", "--epochs", 1, "--rows", 3
     text = printed("benchmarks/learned_census.py", *args)
     assert float(re.search(r"refine, linear +48 +(\S+)", text)[1]) < 0.1
     assert "Rows per second" in text

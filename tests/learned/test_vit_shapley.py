@@ -114,7 +114,7 @@ def test_ones_own_fine_tuned_vit_with_an_ordinary_loader():
         nn.functional.cross_entropy(model(images), labels).backward()
         optimiser.step()
     loader = DataLoader(TensorDataset(images, labels), 32, shuffle=True)
-    settings = {"epochs": 3, "min_steps": 30, "learning_rate": 5e-3}
+    settings = {"epochs": 2, "min_steps": 36, "learning_rate": 5e-3}
     explainer = ViTShapley(model).fit(loader, surrogate_settings=settings, **settings, **QUIET)
     check = explainer.check(new, target=1)
     assert check.error < 0.3
