@@ -7,16 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.result import Result
-from shap_adapters.classical.playing import (
-    Device,
-    Estimated,
-    Play,
-    Value,
-    as_game,
-    chunks,
-    limit_players,
-    played,
-)
+from shap_adapters.classical.playing import Device, Estimated, Games, Play, Value, chunks
 
 MAX_PLAYERS = 27
 
@@ -35,9 +26,9 @@ def exact(
     The arguments are those of `captum_gefa.shapley_values`. At most 27 players. A check takes
     a few more queries; the values of a random game are not exact, and have infinite errors.
     """
-    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
-    limit_players(game, MAX_PLAYERS, "enumeration")
-    return played(game, _exact, "enumeration", exact=True)
+    games = Games(value, n_players, batch_size, device, stochastic, player_names)
+    games.limit(MAX_PLAYERS, "enumeration")
+    return games.played(_exact, exact=True, sampling="enumeration")
 
 
 def every_coalition(play: Play) -> Iterator[tuple[Tensor, Tensor]]:

@@ -7,14 +7,7 @@ from torch import Tensor
 
 from captum_gefa.engine.options import one_of
 from shap_adapters.classical.enumeration import MAX_PLAYERS, every_coalition, shapley_weights
-from shap_adapters.classical.playing import (
-    Device,
-    Play,
-    Value,
-    as_game,
-    each_example,
-    limit_players,
-)
+from shap_adapters.classical.playing import Device, Games, Play, Value
 
 METHODS = ("subtraction", "ends", "shared")
 
@@ -63,9 +56,9 @@ def interval_shapley_values(
     The other arguments are those of `captum_gefa.shapley_values`. At most 27 players.
     """
     one_of("method", method, METHODS)
-    game = as_game(value, n_players, batch_size, device, stochastic)
-    limit_players(game, MAX_PLAYERS, "enumeration")
-    examples = each_example(game, lambda play: _interval(play, method))
+    games = Games(value, n_players, batch_size, device, stochastic)
+    games.limit(MAX_PLAYERS, "enumeration")
+    examples = games.each(lambda play: _interval(play, method))
     centre, radius = torch.stack(examples, 1)
     return Intervals(centre - radius, centre + radius, centre)
 

@@ -6,17 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.result import Result
-from shap_adapters.classical.playing import (
-    Device,
-    Estimated,
-    Mean,
-    Play,
-    Value,
-    as_game,
-    chunks,
-    inner_budget,
-    sampled,
-)
+from shap_adapters.classical.playing import Device, Estimated, Games, Mean, Play, Value, chunks
 
 
 def monte_carlo(
@@ -35,9 +25,9 @@ def monte_carlo(
     An order serves all players for n_players - 1 queries, and only whole orders are walked. It is
     unbiased, with standard errors. The arguments are those of `captum_gefa.shapley_values`.
     """
-    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
-    p = game.n_players
-    budget = inner_budget(game, n_samples, p - 1, "one order of the players")
+    games = Games(value, n_players, batch_size, device, stochastic, player_names)
+    p = games.n_players
+    budget = games.budget(n_samples, p - 1, "one order of the players")
 
     def walk(play: Play, generator: torch.Generator) -> Estimated:
         mean = Mean()
@@ -47,7 +37,7 @@ def monte_carlo(
             mean.add(len(run), gains.sum(0).T, gains.square().sum(0).T)
         return mean.estimate()
 
-    return sampled(game, walk, budget, seed, "permutation")
+    return games.sampled(walk, budget, seed, "permutation")
 
 
 def _contributions(play: Play, places: Tensor) -> Tensor:

@@ -23,56 +23,10 @@ Value = Callable[[Tensor], Any] | Game
 Device = torch.device | str
 #: Values and their standard errors, both (outputs, players).
 Estimated = tuple[Tensor, Tensor]
+Sampler = Callable[["Play", torch.Generator], Estimated]
 T = TypeVar("T")
 
 _BITS_AT_ONCE, _ROWS_AT_ONCE = 2**21, 2**13
-
-
-def as_game(
-    value: Value,
-    n_players: int | None,
-    batch_size: int | str,
-    device: Device,
-    stochastic: bool | None,
-    player_names: Sequence[str] | None = None,
-) -> Game:
-    """A value function as a game. A game keeps its own batch size, device, randomness and names."""
-    if isinstance(value, Game):
-        if n_players not in (None, value.n_players):
-            raise ValueError(f"n_players is {n_players}, but the game has {value.n_players}")
-        whole_number("n_players", value.n_players, minimum=1)
-        return value
-    count = whole_number("n_players", n_players, minimum=1)
-    return FunctionGame(
-        value,
-        count,
-        batch_size=batch_size,
-        device=device,
-        stochastic=stochastic,
-        player_names=player_names,
-    )
-
-
-def limit_players(game: Game, most: int, method: str) -> None:
-    if game.n_players > most:
-        raise ValueError(f"{game.n_players:,} players are past {method}'s limit of {most:,}")
-
-
-def inner_budget(game: Game, n_samples: int | None, least: int, reason: str) -> int:
-    """The coalitions that `n_samples` model rows pay for, beyond the two end points."""
-    limit_players(game, MAX_PLAYERS, "the estimator")
-    rows = _n_references(game) * game.rows_per_query
-    if n_samples is None:
-        n_samples = min(default_budget(game.n_players) * rows, MAX_QUERIES)
-    if whole_number("n_samples", n_samples) > MAX_QUERIES:
-        raise ValueError(f"n_samples must be at most {MAX_QUERIES:,}, not {n_samples:,}")
-    least = least if game.n_players > 1 else 0
-    if n_samples < (least + 2) * rows:
-        raise ValueError(
-            f"n_samples={n_samples} is too small: the minimum is {(least + 2) * rows}, for the "
-            f"input, the baseline and {reason}"
-        )
-    return int(n_samples) // rows - 2
 
 
 def chunks(count: int, n_players: int, rows_each: int = 1) -> Iterator[range]:
@@ -106,15 +60,14 @@ class Play:
     def outputs(self, masks: Tensor) -> Tensor:
         """(n, outputs) for (n, players) masks on any device."""
         game, pool = self.game, self.game.background_weights
-        mean = None
-        for reference, weight in enumerate([1.0] if pool is None else pool.tolist()):
+        weights, mean = [1.0] if pool is None else pool.tolist(), torch.tensor(0.0)
+        for reference, weight in enumerate(weights):
             # A copy, because the value function may write to its argument.
             asked = Queries.of(masks.to(game.device, copy=True), self.example)
             outputs = ask(game, Queries(asked.masks, asked.examples, asked.references + reference))
             self.shape = same_shape(self.shape, outputs)
-            mean = weight * outputs if mean is None else mean + weight * outputs
-        assert mean is not None
-        self.spent += len(masks) * _n_references(game) * game.rows_per_query
+            mean = mean + weight * outputs
+        self.spent += len(masks) * len(weights) * game.rows_per_query
         return mean.reshape(len(masks), -1)
 
     def shaped(self, values: Tensor) -> Tensor:
@@ -125,14 +78,11 @@ class Play:
 class Mean:
     """A running mean of independent terms, with its standard error."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    count, sums, squares = 0, torch.tensor(0.0), torch.tensor(0.0)
 
     def add(self, count: int, sums: Tensor, squares: Tensor) -> None:
-        first = not self.count
-        self.sums: Tensor = sums if first else self.sums + sums
-        self.squares: Tensor = squares if first else self.squares + squares
         self.count += count
+        self.sums, self.squares = self.sums + sums, self.squares + squares
 
     def estimate(self) -> Estimated:
         """One term says nothing of the spread, so its error is infinite."""
@@ -143,76 +93,107 @@ class Mean:
         return mean, (variance / (self.count - 1)).sqrt()
 
 
-def each_example(game: Game, work: Callable[[Play], T], room: int = CHECK_ROOM) -> list[T]:
-    """`work` on each example's game, after a check of at most `room` queries."""
-    with borrowing():
-        costs = (settle(game, room) * game.rows_per_query).tolist()
-        return [work(Play(game, example, cost)) for example, cost in enumerate(costs)]
+class Games:
+    """A value function, or a game of several examples, for an estimator to play one by one.
 
-
-def is_random(game: Game) -> bool:
-    """By the user's word, or because a repeated question got another answer."""
-    return bool(game.stochastic or game.assumptions.noisy)
-
-
-def sampled(
-    game: Game,
-    estimate: Callable[[Play, torch.Generator], Estimated],
-    budget: int,
-    seed: int | None,
-    how: str,
-) -> Result:
-    """Run a random estimator on each example, with draws of its own.
-
-    Only a lone player's value is exact, so only then is the `budget` spent on a check.
+    A game keeps its own batch size, device, randomness and names.
     """
-    seed = Options(seed=seed).seed
-    if seed is None:
-        seed = int(torch.randint(2**62, (), device="cpu"))
 
-    def one(play: Play) -> Estimated:
-        if play.n_players == 1:
-            return play.total[:, None], torch.zeros_like(play.total[:, None])
-        return estimate(play, torch.Generator().manual_seed(derive(seed, how, play.example)))
+    def __init__(
+        self,
+        value: Value,
+        n_players: int | None,
+        batch_size: int | str,
+        device: Device,
+        stochastic: bool | None,
+        player_names: Sequence[str] | None = None,
+    ) -> None:
+        if not isinstance(value, Game):
+            own: dict[str, Any] = {"stochastic": stochastic, "player_names": player_names}
+            count = whole_number("n_players", n_players)
+            value = FunctionGame(value, count, batch_size=batch_size, device=device, **own)
+        if n_players not in (None, value.n_players):
+            raise ValueError(f"n_players is {n_players}, but the game has {value.n_players}")
+        self.game, self.n_players = value, whole_number("n_players", value.n_players, minimum=1)
 
-    exact = game.n_players == 1
-    return played(game, one, how, exact=exact, room=min(budget, CHECK_ROOM) * exact, seed=seed)
+    @property
+    def is_random(self) -> bool:
+        """By the user's word, or because a repeated question got another answer."""
+        return bool(self.game.stochastic or self.game.assumptions.noisy)
+
+    def limit(self, most: int, method: str) -> None:
+        if self.n_players > most:
+            raise ValueError(f"{self.n_players:,} players are past {method}'s limit of {most:,}")
+
+    def budget(self, n_samples: int | None, least: int, reason: str) -> int:
+        """The coalitions that `n_samples` model rows pay for, beyond the two end points."""
+        self.limit(MAX_PLAYERS, "the estimator")
+        pool = self.game.background_weights
+        rows = (1 if pool is None else len(pool)) * self.game.rows_per_query
+        if n_samples is None:
+            n_samples = min(default_budget(self.n_players) * rows, MAX_QUERIES)
+        if whole_number("n_samples", n_samples) > MAX_QUERIES:
+            raise ValueError(f"n_samples must be at most {MAX_QUERIES:,}, not {n_samples:,}")
+        least = least if self.n_players > 1 else 0
+        if n_samples < (least + 2) * rows:
+            raise ValueError(
+                f"n_samples={n_samples} is too small: the minimum is {(least + 2) * rows}, for "
+                f"the input, the baseline and {reason}"
+            )
+        return int(n_samples) // rows - 2
+
+    def each(self, work: Callable[[Play], T], room: int = CHECK_ROOM) -> list[T]:
+        """`work` on each example's game, after a check of at most `room` queries."""
+        with borrowing():
+            costs = (settle(self.game, room) * self.game.rows_per_query).tolist()
+            return [work(Play(self.game, example, cost)) for example, cost in enumerate(costs)]
+
+    def sampled(self, estimate: Sampler, budget: int, seed: int | None, how: str) -> Result:
+        """Run a random estimator on each example, with draws of its own.
+
+        Only a lone player's value is exact, so only then is the `budget` spent on a check.
+        """
+        seed, exact = Options(seed=seed).seed, self.n_players == 1
+        if seed is None:
+            seed = int(torch.randint(2**62, (), device="cpu"))
+
+        def one(play: Play) -> Estimated:
+            if exact:
+                return play.total[:, None], torch.zeros_like(play.total[:, None])
+            return estimate(play, torch.Generator().manual_seed(derive(seed, how, play.example)))
+
+        return self.played(one, exact, min(budget, CHECK_ROOM) * exact, sampling=how, seed=seed)
+
+    def played(
+        self, estimate: Callable[[Play], Estimated], exact: bool, room: int = CHECK_ROOM, **how: Any
+    ) -> Result:
+        """The Result of an estimator on each example. It is `exact` unless the game is random."""
+
+        def one(play: Play) -> tuple[Tensor, Tensor, int]:
+            pair = torch.stack([play.shaped(own) for own in estimate(play)])
+            return pair, play.ends.reshape(2, *play.shape or ()), play.spent
+
+        pairs, ends, spent = zip(*self.each(one, room), strict=True)
+        values, errors = torch.stack(pairs, 1)
+        if exact and self.is_random:  # one answer for each coalition says nothing of the spread
+            exact, errors = False, torch.full_like(errors, math.inf)
+        return as_result(self.game, (values, errors), torch.stack(ends, 1), spent, exact, **how)
 
 
-def played(
-    game: Game,
-    estimate: Callable[[Play], Estimated],
-    how: str,
-    *,
-    exact: bool,
-    room: int = CHECK_ROOM,
-    seed: int | None = None,
+def as_result(
+    game: Game, estimated: Estimated, ends: Tensor, spent: Sequence[int], exact: bool, **how: Any
 ) -> Result:
-    """The Result of an estimator on each of the game's examples. `exact` unless it is random."""
-
-    def one(play: Play) -> tuple[Play, Tensor]:
-        return play, torch.stack([play.shaped(own) for own in estimate(play)])
-
-    plays, pairs = zip(*each_example(game, one, room), strict=True)
-    values, errors = torch.stack(pairs, 1)
-    if exact and is_random(game):  # one answer for each coalition says nothing of the spread
-        exact, errors = False, torch.full_like(errors, math.inf)
-    empty, full = torch.stack([play.ends.reshape(2, *play.shape or ()) for play in plays], 1)
-    flags = torch.full((len(plays),), exact, device=game.device)
+    """`ends` holds the base values, then the outputs."""
+    flags = torch.full((game.n_examples,), exact, device=game.device)
     description = game.describe() if isinstance(game, ModelGame) else Description()
     return Result(
-        values=values,
-        std_error=errors,
-        base_value=empty,
-        output=full,
-        n_queries=torch.tensor([play.spent for play in plays], device=game.device),
+        values=estimated[0],
+        std_error=estimated[1],
+        base_value=ends[0],
+        output=ends[1],
+        n_queries=torch.tensor(spent, device=game.device),
         exact=flags,
         converged=flags.clone(),
         _parts=(Part(game.n_examples, game.n_players, description),),
-        sampling=how,
-        seed=seed,
+        **how,
     )
-
-
-def _n_references(game: Game) -> int:
-    return 1 if game.background_weights is None else len(game.background_weights)

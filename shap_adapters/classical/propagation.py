@@ -14,8 +14,9 @@ from captum_gefa.engine.queries.asking import ask, check_finite
 from captum_gefa.engine.queries.game import Queries, sum_dtype
 from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models.modules import device_of
-from captum_gefa.result import Part, Result
+from captum_gefa.result import Result
 from shap_adapters.classical.moments import AFFINE, Moments, layers_of, rule_for
+from shap_adapters.classical.playing import as_result
 
 #: The most units of the first layer in one batch.
 _UNITS_AT_ONCE = 2**20
@@ -62,18 +63,9 @@ def dasp(
     for present in (0, 1) if with_ends else ():
         masks = torch.full((len(inputs), game.n_players), bool(present), device=game.device)
         ends[present] = ask(game, Queries(masks, examples, torch.zeros_like(examples)))
-    no = torch.zeros_like(examples, dtype=torch.bool)
-    return Result(
-        values=values,
-        std_error=torch.full_like(values, math.nan),
-        base_value=ends[0],
-        output=ends[1],
-        n_queries=torch.full_like(examples, 2 * (game.n_players * n_sizes + with_ends)),
-        exact=no,
-        converged=no.clone(),
-        _parts=(Part(len(inputs), game.n_players, game.describe()),),
-        sampling="none",
-    )
+    spent = [2 * (game.n_players * n_sizes + with_ends)] * len(inputs)
+    estimated = values, torch.full_like(values, math.nan)
+    return as_result(game, estimated, ends, spent, exact=False, sampling="none")
 
 
 class _Network:

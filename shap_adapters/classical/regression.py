@@ -7,20 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.queries.game import Game
 from captum_gefa.result import Result
-from shap_adapters.classical.playing import (
-    Device,
-    Estimated,
-    Mean,
-    Play,
-    Value,
-    as_game,
-    chunks,
-    inner_budget,
-    limit_players,
-    sampled,
-)
+from shap_adapters.classical.playing import Device, Estimated, Games, Mean, Play, Value, chunks
 from shap_adapters.learned.sampling import kernel_pairs
 
 #: The regression holds a square matrix of the players.
@@ -47,9 +35,9 @@ def kernel_shap(
     the fit open, it is the one nearest to equal shares. `paired` also queries each coalition's
     complement; the other arguments are those of `captum_gefa.shapley_values`.
     """
-    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
-    limit_players(game, MAX_PLAYERS, "KernelSHAP")
-    return _on_kernel(game, _fitted, n_samples, seed, paired)
+    games = Games(value, n_players, batch_size, device, stochastic, player_names)
+    games.limit(MAX_PLAYERS, "KernelSHAP")
+    return _on_kernel(games, _fitted, n_samples, seed, paired)
 
 
 def unbiased_kernel_shap(
@@ -69,12 +57,12 @@ def unbiased_kernel_shap(
     It is a plain mean, so it is unbiased and has standard errors, but it is usually much noisier.
     The arguments are those of `kernel_shap`.
     """
-    game = as_game(value, n_players, batch_size, device, stochastic, player_names)
-    return _on_kernel(game, partial(_averaged, paired=paired), n_samples, seed, paired)
+    games = Games(value, n_players, batch_size, device, stochastic, player_names)
+    return _on_kernel(games, partial(_averaged, paired=paired), n_samples, seed, paired)
 
 
 def _on_kernel(
-    game: Game,
+    games: Games,
     estimate: Callable[[Play, Draws], Estimated],
     n_samples: int | None,
     seed: int | None,
@@ -83,12 +71,12 @@ def _on_kernel(
     if paired not in (True, False):
         raise TypeError(f"paired must be True or False, not {paired!r}")
     each, what = (2, "one pair of coalitions") if paired else (1, "one coalition")
-    budget = inner_budget(game, n_samples, each, what)
+    budget = games.budget(n_samples, each, what)
 
     def one(play: Play, generator: torch.Generator) -> Estimated:
         return estimate(play, _draws(play, budget // each, paired, generator))
 
-    return sampled(game, one, budget, seed, "kernel")
+    return games.sampled(one, budget, seed, "kernel")
 
 
 def _draws(play: Play, count: int, paired: bool, generator: torch.Generator) -> Draws:

@@ -7,15 +7,7 @@ from torch import Tensor
 
 from captum_gefa._warn import warn
 from shap_adapters.classical.enumeration import every_coalition
-from shap_adapters.classical.playing import (
-    Device,
-    Play,
-    Value,
-    as_game,
-    each_example,
-    is_random,
-    limit_players,
-)
+from shap_adapters.classical.playing import Device, Games, Play, Value
 
 #: The whole game is held in memory.
 MAX_PLAYERS, MAX_NUMBERS = 24, 2**26
@@ -54,10 +46,10 @@ def shapley_residuals(
 
     The arguments are those of `captum_gefa.shapley_values`. At most 24 players.
     """
-    game = as_game(value, n_players, batch_size, device, stochastic)
-    limit_players(game, MAX_PLAYERS, "shapley_residuals")
-    examples = each_example(game, _residuals)
-    if is_random(game):
+    games = Games(value, n_players, batch_size, device, stochastic)
+    games.limit(MAX_PLAYERS, "shapley_residuals")
+    examples = games.each(_residuals)
+    if games.is_random:
         warn("the game is random, so these values are not exact, and the residuals hold its noise")
     return Residuals(*torch.stack(examples, 1))
 
