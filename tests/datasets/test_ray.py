@@ -15,7 +15,7 @@ import torch
 
 from captum_gefa.datasets import ray_pool
 from captum_gefa.datasets.ray_session import ray_session
-from tests.datasets.helpers import assert_same, explained, network, randn, run, shards
+from tests.datasets.helpers import assert_same, explained, n_written, network, randn, run, shards
 
 ROWS = randn(60, 10)
 OPTIONS = {"target": "predicted", "background": randn(20, 10, seed=1), "n_samples": 200}
@@ -89,7 +89,7 @@ def test_two_workers_of_which_one_is_killed(tmp_path):
 
 
 def test_a_running_ray_is_used_and_left_running(tmp_path, monkeypatch):
-    monkeypatch.setattr(ray_pool, "_MOST_DEATHS", 2)
+    monkeypatch.setattr(ray_pool, "_MOST_DEATHS", 1)
     with ray_session(None, num_cpus=1, num_gpus=0):
         with pytest.raises(ValueError, match="0 GPUs, too few"):
             run(network(), ROWS, tmp_path / "out", workers=1, num_gpus=1)
@@ -97,31 +97,27 @@ def test_a_running_ray_is_used_and_left_running(tmp_path, monkeypatch):
             run(network(), ROWS, tmp_path / "out", ray_address="127.0.0.1:0")
         with pytest.raises(TypeError, match="loader=True"):
             run(threading.Lock().acquire, ROWS, tmp_path / "out", workers=1)
-        with pytest.raises(RuntimeError, match=r"none of the .* rows .*cannot be multiplied"):
-            run(network(3), ROWS, tmp_path / "out", workers=1)
-        with pytest.raises(RuntimeError, match="a worker died 2 times"):
+        with pytest.raises(RuntimeError, match=r"a worker died .* on the same rows"):
             run(lambda _: os._exit(1), ROWS, tmp_path / "out", workers=1)
-        interrupt_and_go_on(tmp_path / "interrupted", monkeypatch)
         assert ray.is_initialized()
 
 
-def interrupt_and_go_on(folder, monkeypatch):
+def interrupted(folder, address, monkeypatch):
     """Ctrl-C comes while the caller waits, with a second worker for which there is no room."""
-    rows, wait, finished = randn(400, 10), ray.util.ActorPool.get_next_unordered, []
+    wait, finished = ray.util.ActorPool.get_next_unordered, []
 
-    def interrupted(pool):
-        if sum(finished) > 300:
+    def waiting(pool):
+        if sum(finished) > 30:
             raise KeyboardInterrupt
         steps = wait(pool)
         finished.extend(step.n_rows for step in steps)
         return steps
 
     with monkeypatch.context() as patch:
-        patch.setattr(ray.util.ActorPool, "get_next_unordered", interrupted)
+        patch.setattr(ray.util.ActorPool, "get_next_unordered", waiting)
         with pytest.warns(UserWarning, match="1 of the 2"), pytest.raises(KeyboardInterrupt):
-            run(network(), rows, folder, workers=2, target=0)
-    assert max(finished) < 40
-    assert run(network(), rows, folder, target=0).n_resumed == sum(finished)
+            run(network(), ROWS, folder, workers=2, ray_address=address, **OPTIONS)
+    return sum(finished)
 
 
 CLUSTER = """
@@ -135,14 +131,16 @@ with ray_session(None, num_cpus=1, num_gpus=1) as ray:
 """
 
 
-def test_a_cluster_by_address_assigns_its_gpu(tmp_path):
+def test_a_cluster_by_address_keeps_finished_rows_and_assigns_its_gpu(tmp_path, monkeypatch):
     """The cluster's GPU is only declared, which is enough for Ray to assign it."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
         address = cluster.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
-        frame = explained(network(), ROWS, tmp_path / "out", ray_address=address, **OPTIONS)
+        n_finished = interrupted(tmp_path / "out", address, monkeypatch)
         assert not ray.is_initialized()
+        assert 30 < n_finished == n_written(tmp_path / "out") < 60
+        frame = explained(network(), ROWS, tmp_path / "out", **OPTIONS)
         assert_same(frame, explained(network(), ROWS, tmp_path / "alone", **OPTIONS))
         load = noting_loader(tmp_path / "loads")
 

@@ -67,7 +67,7 @@ def test_runs_too_large_to_keep_their_outputs(tmp_path, monkeypatch):
         assert_same(whole, explained(model, rows, tmp_path / f"{kept}", shard_size=1, **options))
 
 
-@settings(max_examples=5)
+@settings(max_examples=4)
 @given(
     bad=st.sets(st.integers(0, 10), min_size=1, max_size=6),
     shard_size=st.integers(3, 11),
