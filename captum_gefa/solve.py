@@ -1,133 +1,157 @@
 """From games to a Result: the one path that every face takes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
 
-from captum_gefa.engine.estimators.controls import CHEAPEST_FIRST
+from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.queries.game import moved
-from captum_gefa.engine.run import Outcome, Run, check_assumptions
+from captum_gefa.engine.queries.asking import Call
+from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.queries.rechecks import ModelChanged, recheck
+from captum_gefa.engine.runs.loop import Loop, Run, check_assumptions
+from captum_gefa.engine.runs.sampling import SamplingRun
+from captum_gefa.engine.runs.stopping import Precision
 from captum_gefa.engine.seeds import derive
-from captum_gefa.engine.stopping import noise_share, run_to_cap, run_to_precision
 from captum_gefa.games.base import ModelGame
 from captum_gefa.models import borrowing
 from captum_gefa.progress import Progress
-from captum_gefa.result import Part, Result
-from captum_gefa.resuming import identity, restore_runs, resumed_options
+from captum_gefa.result import Result
+from captum_gefa.result.checkpoint import Checkpoint
+from captum_gefa.result.fields import Logged, Part, UnevenOutputs, fields_of
+from captum_gefa.result.resuming import identity, resumed
+from captum_gefa.result.storage import Contents
 
 
 def solve(
     games: ModelGame | Sequence[ModelGame],
     options: Options,
     resume: Result | None = None,
-    run_type: type[Run] = Run,
+    run_type: type[Run] = SamplingRun,
+    *,
+    resumable: bool = True,
 ) -> Result:
     """Estimate the Shapley values of one game, or of several, joined along the examples.
 
     If the model raises or the user interrupts, the exception carries the work so far as
-    `partial_result`, which `resume` takes. That is None if nothing was answered.
+    `partial_result`, which `resume` takes. That is None if nothing was answered. A caller that
+    keeps only the values saves the inputs' fingerprints by not asking for a `resumable` Result.
     """
     games = [games] if isinstance(games, ModelGame) else list(games)
     if not games or not all(game.n_examples for game in games):
         raise ValueError("there are no examples to explain")
-    identities = [identity(game, options) for game in games]
-    if resume is not None:
-        options = resumed_options(options, resume, identities)
-    if options.seed is None:
-        options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
-    assert options.seed is not None
-    runs = [run_type(game, options, derive(options.seed, k)) for k, game in enumerate(games)]
-    if resume is not None:
-        restore_runs(runs, resume, options)
-    outcomes: list[Outcome] = []
+    solver = _Solver(games, options, resume, run_type, resumable)
     try:
         with borrowing():
-            check_assumptions(runs)
-            _drive(runs, options, outcomes)
-        _check_shapes(runs)
-        return _result(games, runs, outcomes, identities, options)
+            solver.play()
+        result = solver.result()
+        solver.close(result, failed=False)
+        return result
     except BaseException as error:
-        vars(error)["partial_result"] = None
-        if any(run.oracle.spent.any() for run in runs):
-            outcomes += [run.outcome(run.everyone()) for run in runs[len(outcomes) :]]
-            _attach(error, _result(games, runs, outcomes, identities, options))
+        solver.attach_partial(error)
         raise
 
 
-def _drive(runs: Sequence[Run], options: Options, outcomes: list[Outcome]) -> None:
-    progress = Progress(runs, options)
-    try:
-        for run in runs:
-            progress.follow(run)
-            if options.precision is None:
-                outcomes.append(run_to_cap(run))
-            else:
-                outcomes.append(run_to_precision(run, options.precision, progress.report))
-    finally:
-        progress.close(finished=len(outcomes) == len(runs))
+class _Solver:
+    """One call: a log and a loop for each game."""
 
+    def __init__(
+        self,
+        games: list[ModelGame],
+        options: Options,
+        resume: Result | None,
+        run_type: type[Run],
+        resumable: bool,
+    ) -> None:
+        self.games, self.options, self.call = games, options, Call()
+        self.declared = [bool(game.stochastic) for game in games]
+        self.checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
+        self.earlier, seed = None, options.seed
+        if resume is not None or self.checkpoint:
+            self.earlier = resumed(games, options, run_type.kind, resume, self.checkpoint)
+        if self.earlier:
+            self.logs, seed = self.earlier.logs, self.earlier.seed
+        else:
+            seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
+            self.logs = [Log.of(game, derive(seed, k)) for k, game in enumerate(games)]
+        self.settings: dict[str, Any] = {
+            "kind": run_type.kind,
+            "sampling": options.sampling,
+            "seed": seed,
+        }
+        self.fingerprints = self._fingerprints() if resumable else []
+        if self.checkpoint:
+            size = self.earlier.size if self.earlier else 0
+            self.checkpoint.follow(self.logs, self._part, self.settings, size)
+        pairs = zip(games, self.logs, strict=True)
+        self.loops = [Loop(game, log, options, run_type, self.call) for game, log in pairs]
+        self.outcomes: list[Outcome] = []
 
-def _attach(error: BaseException, partial: Result) -> None:
-    vars(error)["partial_result"] = partial
-    error.add_note(
-        f"The {int(partial.n_queries.sum()):,} queries answered so far are kept in this "
-        "exception's `partial_result`; pass that as `resume=` to go on."
-    )
+    def play(self) -> None:
+        argument = self.earlier.argument if self.earlier else "resume"
+        if self.earlier:
+            failed = any(log.notes.get("failed") for log in self.logs)
+            self.call.n_calm = 0 if failed else None
+            askers = [loop.asker for loop in self.loops]
+            self.settings["n_resume_queries"] = recheck(askers, failed, argument)
+        self.call.checkpoint = self.checkpoint.after_batch if self.checkpoint else None
+        check_assumptions(self.loops, argument)
+        precision = self.options.precision
+        progress = (
+            Progress(self.loops, self.call, precision) if self.options.show_progress else None
+        )
+        try:
+            for loop in self.loops:
+                report = progress.follow(loop) if progress else None
+                self.outcomes.append(loop.play(Precision(precision, report) if precision else None))
+        finally:
+            if progress:
+                progress.close(finished=len(self.outcomes) == len(self.loops))
 
+    def result(self) -> Result:
+        """With the estimates of unfinished games as they stand."""
+        waiting = self.loops[len(self.outcomes) :]
+        outcomes = self.outcomes + [
+            own.run.estimate(own.log, own.log.everyone()) for own in waiting
+        ]
+        parts = [self._part(k) for k in range(len(self.games))]
+        estimates = fields_of(parts, self.logs, outcomes, self.games[0].device)
+        return Result(**estimates, **self.settings, _parts=tuple(parts))
 
-def _check_shapes(runs: Sequence[Run]) -> None:
-    shapes = {run.oracle.output_shape for run in runs}
-    if len(shapes) > 1:
-        raise ValueError(f"the model's output has different shapes for different inputs: {shapes}")
+    def close(self, result: Result, failed: bool) -> None:
+        """A checkpoint is left alone until the model is known to be its own."""
+        for log in self.logs:
+            log.note({"failed": failed})
+        if self.checkpoint and self.call.checkpoint:
+            self.checkpoint.write(Contents.of(result).fields)
 
+    def attach_partial(self, error: BaseException) -> None:
+        vars(error)["partial_result"] = None
+        if isinstance(error, ModelChanged | UnevenOutputs) or not any(
+            log.spent.any() for log in self.logs if log.output_shape is not None
+        ):
+            return
+        self.fingerprints = self.fingerprints or self._fingerprints()
+        partial = vars(error)["partial_result"] = self.result()
+        error.add_note(
+            f"The {int(partial.n_queries.sum()):,} queries answered so far are kept in this "
+            "exception's `partial_result`; pass that as `resume=` to go on."
+        )
+        with suppress(OSError):  # the error in hand says more
+            self.close(partial, failed=isinstance(error, Exception))
 
-def _result(
-    games: Sequence[ModelGame],
-    runs: Sequence[Run],
-    outcomes: Sequence[Outcome],
-    identities: Sequence[dict[str, Any]],
-    options: Options,
-) -> Result:
-    shapes = (run.oracle.output_shape for run in runs)
-    shape = next(shape for shape in shapes if shape is not None)
-    n_players = max(game.n_players for game in games)
-    columns = [
-        _columns(run, outcome, shape, n_players, options.precision)
-        for run, outcome in zip(runs, outcomes, strict=True)
-    ]
-    joined: dict[str, Any] = {name: torch.cat([c[name] for c in columns]) for name in columns[0]}
-    return Result(
-        **joined,
-        _parts=tuple(Part(game.n_examples, game.n_players, game.describe()) for game in games),
-        n_background_queries=sum(run.ends.background_rows for run in runs),
-        kind=runs[0].kind,
-        control_variate=max((run.control for run in runs), key=CHEAPEST_FIRST.index),
-        sampling=options.sampling,
-        seed=options.seed,
-        _runs=[
-            {"identity": own, "state": run.state()}
-            for own, run in zip(identities, runs, strict=True)
-        ],
-    )
+    def _part(self, k: int) -> Part:
+        game = self.games[k]
+        logged = Logged(*self.fingerprints[k], self.logs[k]) if self.fingerprints else None
+        return Part(game.n_examples, game.n_players, game.describe(), logged)
 
-
-def _columns(
-    run: Run, outcome: Outcome, shape: tuple[int, ...], n_players: int, precision: float | None
-) -> dict[str, Tensor]:
-    """One run's share of each per-example field of the Result."""
-    game = run.oracle.game
-    converged = outcome.exact | (precision is not None and noise_share(outcome) < precision)
-    columns = {"exact": outcome.exact, "converged": converged}
-    columns["n_queries"] = run.n_queries * game.rows_per_query
-    for name in ("values", "std_error", "base_value", "output"):
-        tensor = getattr(outcome, name)
-        if run.oracle.output_shape != shape:  # not started: one placeholder for all outputs
-            tensor = tensor[:, :1].repeat_interleave(torch.Size(shape).numel(), dim=1)
-        if tensor.ndim == 3:
-            tensor = torch.nn.functional.pad(tensor, (0, n_players - game.n_players))
-        columns[name] = tensor.reshape(game.n_examples, *shape, *tensor.shape[2:])
-    return {name: moved(column, game.device) for name, column in columns.items()}
+    def _fingerprints(self) -> list[tuple[dict[str, Any], dict[str, torch.Tensor]]]:
+        return [
+            (
+                identity(game, self.options) | {"stochastic": declared},
+                game.example_fingerprints() if game.n_examples > 1 else {},
+            )
+            for game, declared in zip(self.games, self.declared, strict=True)
+        ]

@@ -15,9 +15,8 @@ from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.models import Model, estimators
 from captum_gefa.models.containers import column_names, is_sparse, restorer
-from captum_gefa.models.devices import auto_batch_size, row_size_of
-from captum_gefa.models.loans import Loan
-from captum_gefa.models.modules import unwrapped
+from captum_gefa.models.forms import auto_batch_size, row_size_of
+from captum_gefa.models.modules import Loan, unwrapped
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.models.scales import ends_in_sigmoid
 from quantus_metrics.arrays import as_numpy

@@ -12,8 +12,8 @@ from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.games.text.masked_ids import MaskedIds
 from captum_gefa.games.text.token_game import TokenGame
 from captum_gefa.models.assumptions import PADDING, Assumptions
-from captum_gefa.models.devices import row_size_of
 from captum_gefa.models.embeddings import unused_id
+from captum_gefa.models.forms import row_size_of
 from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.arrays import rows_of
 from quantus_metrics.classifier import Classifier

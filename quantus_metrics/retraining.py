@@ -16,7 +16,7 @@ from captum_gefa._warn import warn
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model, borrowing
 from captum_gefa.models.estimators import owner_of
-from captum_gefa.models.loans import is_training
+from captum_gefa.models.modules import is_training
 from captum_gefa.storage.fingerprints import digest
 from captum_gefa.storage.store import Store, named
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks

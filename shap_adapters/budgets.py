@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from captum_gefa.engine.options import MAX_QUERIES, Options, whole_number
+from captum_gefa.engine.runs.loop import PRECISION_ROOM
 from captum_gefa.games.base import ModelGame
 
 #: `shap.Explainer` enumerates up to this many features, and otherwise takes 500 coalitions.
 ENUMERATED, DEFAULT_EVALS = 10, 500
-#: With `precision`, an automatic budget is only a backstop, and this many times as large.
-PRECISION_ROOM = 25
 #: Room beside the largest enumeration, to find out if the model is random.
 _CHECKS = 8
 

@@ -18,11 +18,12 @@ from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import take_rows
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 from shap_adapters import budgets, legacy, saving
 from shap_adapters.backgrounds import background_of, in_models_order
 from shap_adapters.explanation import to_explanation
 from shap_adapters.links import as_link, link_function
-from shap_adapters.outputs import choose_outputs
+from shap_adapters.outputs import ChosenOutputs
 from shap_adapters.setting import Setting
 from shap_adapters.transformers_models import pipeline_function, without_pipeline
 
@@ -123,6 +124,7 @@ class GEFAExplainer(shap.Explainer):
         precision: float | None = None,
         max_rows: int | None = None,
         resume: Result | None = None,
+        checkpoint: PathLike | None = None,
         l1_reg: Any = False,
         check_additivity: bool = True,
     ) -> Any:
@@ -151,7 +153,10 @@ class GEFAExplainer(shap.Explainer):
             A cap on model rows for each row explained. A large background is then sampled, and
             the standard errors include that noise. The base value still uses every row.
         resume : captum_gefa.Result, optional
-            An earlier `result` for the same rows. The budget is then the new total.
+            An earlier `result` for the same rows, or those picked from it. The budget is then the
+            new total.
+        checkpoint : path, optional
+            A file that the queries go to as they are answered. The same call goes on from it.
         main_effects, l1_reg
             SHAP's arguments for what GEFA does not do: the first is refused, the second warns.
         check_additivity : bool
@@ -166,7 +171,7 @@ class GEFAExplainer(shap.Explainer):
         if main_effects:
             raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
         start = time.perf_counter()
-        result, tables = self._solve(args, given, resume, l1_reg, "max_evals")
+        result, tables = self._solve(args, given, resume, checkpoint, l1_reg, "max_evals")
         explanations = to_explanation(result, *tables, error_bounds=error_bounds)
         for explanation in explanations if isinstance(explanations, list) else [explanations]:
             explanation.compute_time = time.perf_counter() - start
@@ -179,10 +184,10 @@ class GEFAExplainer(shap.Explainer):
 
         That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
         is `max_evals`, but "auto" is 2,048 and two for each feature. `options` are `batch_size`,
-        `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume` and `check_additivity`, as
-        in `__call__`.
+        `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`, `checkpoint` and
+        `check_additivity`, as in `__call__`.
         """
-        resume = options.pop("resume", None)
+        resume, checkpoint = options.pop("resume", None), options.pop("checkpoint", None)
         options.pop("check_additivity", None)
         if options.pop("gc_collect", False):
             gc.collect()
@@ -190,7 +195,8 @@ class GEFAExplainer(shap.Explainer):
             raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
         rows, single = legacy.as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
-        values = legacy.legacy_values(self._solve((rows,), given, resume, l1_reg, "nsamples")[0])
+        result = self._solve((rows,), given, resume, checkpoint, l1_reg, "nsamples")[0]
+        values = legacy.legacy_values(result)
         return values[0] if single else values
 
     def explain_row(self, *row_args: Any, **options: Any) -> dict[str, Any]:
@@ -208,7 +214,7 @@ class GEFAExplainer(shap.Explainer):
         rows = take_rows(in_models_order(background.rows, self.model), slice(1))
         game = self._setting.table_game(rows, None, self._arguments["batch_size"])
         assert game.background_weights is not None
-        outputs = game.background_outputs()[0][0]
+        outputs = game.background_outputs(torch.arange(len(game.background_weights)))[0][0]
         return legacy.legacy_base(torch.tensordot(game.background_weights, outputs, 1))
 
     def save(
@@ -237,7 +243,13 @@ class GEFAExplainer(shap.Explainer):
         return "shap_adapters.GEFAExplainer()"
 
     def _solve(
-        self, args: tuple[Any, ...], given: dict[str, Any], resume: Any, l1_reg: Any, name: str
+        self,
+        args: tuple[Any, ...],
+        given: dict[str, Any],
+        resume: Any,
+        checkpoint: Any,
+        l1_reg: Any,
+        name: str,
     ) -> tuple[Result, tuple[Any, ...]]:
         call = {k: self._arguments[k] if given.get(k) is None else given[k] for k in _PER_CALL}
         setting = replace(
@@ -250,12 +262,15 @@ class GEFAExplainer(shap.Explainer):
         varying = isinstance(
             self.masker, shap.maskers.OutputComposite | shap.maskers.FixedComposite
         )
-        games = choose_outputs(games, call["outputs"], self._names_of_outputs, varying, resume)
+        games = [
+            ChosenOutputs(own, call["outputs"], self._names_of_outputs, varying) for own in games
+        ]
         options = Options(
             seed=call["seed"],
             precision=call["precision"],
             control_variate=self._arguments["control_variate"],
             show_progress=not call["silent"],
+            checkpoint=checkpoint,
             budget_name=name,
         )
         own_base = setting.background is None

@@ -14,7 +14,7 @@ from torch import Tensor
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.games.table.rows import Array, as_array
 from captum_gefa.models.containers import as_pandas
-from captum_gefa.result import Result
+from captum_gefa.result import Result, by_game, description_of
 from shap_adapters.row_names import named_explanation
 
 #: Half the width of a 95% interval, in standard errors.
@@ -80,10 +80,10 @@ def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> An
 
 def _check_size(result: Result) -> None:
     size = 0
-    for part in result._parts:
-        layout = part.description.layout
-        width = part.n_players if layout is None else sum(map(math.prod, layout.shapes))
-        size += part.n_examples * width * result.base_value[0].numel()
+    for part in by_game(result):
+        layout = description_of(part).layout
+        width = part.values.shape[-1] if layout is None else sum(map(math.prod, layout.shapes))
+        size += width * part.base_value.numel()
     if size > MAX_VALUES:
         raise ValueError(
             f"the Explanation would hold {size:,} values, past the limit of {MAX_VALUES:,}; pick "
@@ -92,16 +92,15 @@ def _check_size(result: Result) -> None:
 
 
 def _blocks(result: Result) -> list[_Block]:
-    blocks, start = [], 0
-    for part in result._parts:
-        rows, description = slice(start, start + part.n_examples), part.description
-        start = rows.stop
-        base_values = result.base_value[rows].reshape(part.n_examples, -1).cpu().double().numpy()
+    blocks = []
+    for part in by_game(result):
+        description = description_of(part)
+        base_values = part.base_value.reshape(len(part), -1).cpu().double().numpy()
         outputs, names = _outputs(description, *base_values.shape)
-        shape = (*base_values.shape, part.n_players)
+        shape = (*base_values.shape, part.values.shape[-1])
         values, errors = (
-            _by_feature(tensor[rows, ..., : part.n_players].reshape(shape).cpu(), description)
-            for tensor in (result.values, result.std_error)
+            _by_feature(tensor.reshape(shape).cpu(), description)
+            for tensor in (part.values, part.std_error)
         )
         blocks.append(
             _Block(

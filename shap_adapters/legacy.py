@@ -8,7 +8,7 @@ from torch import Tensor
 
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import column_names, in_order, is_sparse, settled
-from captum_gefa.result import Result
+from captum_gefa.result import Result, description_of
 from shap_adapters.backgrounds import Background, one_row
 from shap_adapters.explanation import to_explanation
 
@@ -42,7 +42,7 @@ def with_row_axis(row: Any) -> Any:
 def legacy_values(result: Result) -> Any:
     """(rows, features[, outputs]); unlike an Explanation, with the axis of a lone output."""
     values = to_explanation(result).values
-    chosen = "outputs" in result._parts[0].description.data
+    chosen = "outputs" in description_of(result).data
     return values[..., None] if result.base_value.shape[1:] == (1,) and not chosen else values
 
 

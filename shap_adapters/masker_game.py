@@ -21,7 +21,7 @@ from captum_gefa.games.table.players import Players, find_players, pixel_shape
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import as_pandas, is_frame, is_polars
-from captum_gefa.models.devices import EMBEDDING_WIDTH
+from captum_gefa.models.forms import EMBEDDING_WIDTH
 from captum_gefa.storage.fingerprints import digest
 
 #: An image with more elements than this is cut into about GRID by GRID patches, unless grouped.
@@ -91,10 +91,9 @@ class MaskerGame(ModelGame):
         varies = ~np.all(self.masker.invariants(*self.row), axis=0)[None]
         return self.players.any(varies).repeat(len(examples), 1)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        references = torch.arange(self._n_rows)
-        nobody = torch.zeros(self._n_rows, self.n_players, dtype=torch.bool)
-        return ask(self, Queries(nobody, references * 0, references))[None], self._n_rows
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        nobody = torch.zeros(len(references), self.n_players, dtype=torch.bool)
+        return ask(self, Queries(nobody, references * 0, references))[None], len(references)
 
     def example_name(self, example: int) -> str:
         return f"row {self.number} of X"

@@ -1,6 +1,6 @@
 """Which of a model's outputs are explained, and what they are called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -11,57 +11,33 @@ import torch
 from shap.utils import OpChain
 from torch import Tensor
 
-from captum_gefa.engine.queries.asking import ask
-from captum_gefa.engine.queries.game import Queries
+from captum_gefa.engine.queries.game import Queries, as_sums
 from captum_gefa.games.base import Description, ModelGame
-from captum_gefa.result import Result
 from captum_gefa.storage.fingerprints import digest
 
 Names = list[str] | None
 
 
-def choose_outputs(
-    games: Sequence[ModelGame],
-    outputs: Any,
-    names: Callable[[], Names],
-    varying: bool,
-    resume: Result | None,
-) -> list[ModelGame]:
-    """The games, cut to `outputs` and with their outputs named.
+class ChosenOutputs(ModelGame):
+    """A game whose outputs are cut to those that the user asked for, in that order, and named.
 
     `names` is read just after a model call. `varying` says that each game has outputs of its own,
-    as a generated text does; they are then padded with zeros to one length.
+    as a generated text does. A choice that depends on the row is made from its first answer, which
+    is that of the whole row.
     """
-    _check(outputs)
-    family: list[ChosenOutputs] = []
-    family += [ChosenOutputs(game, outputs, names, varying, family) for game in games]
-    if isinstance(resume, Result):
-        for game, part in zip(family, resume._parts, strict=False):
-            game.restore(part.description)
-    return list(family)
-
-
-class ChosenOutputs(ModelGame):
-    """A game whose outputs lie along one axis, in the order that the user asked for."""
 
     def __init__(
-        self,
-        game: ModelGame,
-        outputs: Any,
-        names: Callable[[], Names],
-        varying: bool,
-        family: list["ChosenOutputs"],
+        self, game: ModelGame, outputs: Any, names: Callable[[], Names], varying: bool
     ) -> None:
-        self._game, self._outputs, self._read_names, self._family = game, outputs, names, family
+        _check(outputs)
+        self._game, self._outputs, self._read_names = game, outputs, names
         for name in ("n_players", "n_examples", "shrinks", "stochastic", "assumptions"):
             setattr(self, name, getattr(game, name))
         self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
         self._by_row = varying or isinstance(outputs, OpChain)
         self._names: Names = None
-        #: (examples or 1, chosen) positions among the model's outputs; -1 pads.
+        #: (examples or 1, chosen) positions among the model's outputs; -1 for none.
         self._chosen: Tensor | None = None
-        #: Full predictions that were needed for the choice, until the estimator asks for them.
-        self._paid: dict[int, Tensor] = {}
 
     @property
     def batch_size(self) -> int:
@@ -72,21 +48,22 @@ class ChosenOutputs(ModelGame):
         self._game.batch_size = rows
 
     def evaluate(self, queries: Queries) -> Tensor:
-        self._choose_by_row()
-        return self._select(self._answers(queries), queries.examples)
+        return self._select(self._game.evaluate(queries), queries.examples)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self._game.active(examples, references)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        self._choose_by_row()
-        outputs, cost = self._game.background_outputs()
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        outputs, cost = self._game.background_outputs(references)
         examples = range(self.n_examples if self._by_row else 1)
         rows = [self._select(outputs[0], torch.full(outputs.shape[1:2], i)) for i in examples]
         return torch.stack(rows), cost
 
     def example_name(self, example: int) -> str:
         return self._game.example_name(example)
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        return self._game.example_fingerprints()
 
     def fingerprint(self) -> dict[str, str]:
         outputs = self._outputs
@@ -108,65 +85,40 @@ class ChosenOutputs(ModelGame):
             notes={**description.notes, "all_outputs": names},
         )
 
-    def restore(self, earlier: Description) -> None:
-        """Take over an earlier run's choice. The fingerprint shows later if that was another's."""
+    def remember(self, earlier: Description) -> None:
+        """The fingerprint shows later if that choice was another's."""
         if "outputs" in earlier.data:
-            self._chosen, self._names = earlier.data["outputs"], earlier.notes["all_outputs"]
+            self._chosen, self._names = (
+                earlier.data["outputs"].clone(),
+                earlier.notes["all_outputs"],
+            )
         elif earlier.output_names is not None and self._outputs is None and not self._by_row:
             self._chosen, self._names = torch.zeros(1, 0), earlier.output_names
-
-    def _answers(self, queries: Queries) -> Tensor:
-        free: dict[int, Tensor] = {}
-        if self._paid:
-            full = (queries.masks | ~self.active(queries.examples, queries.references)).all(1)
-            for row in full.nonzero()[:, 0].tolist():
-                if (example := int(queries.examples[row])) in self._paid:
-                    free[row] = self._paid.pop(example)
-        if not free:
-            return self._game.evaluate(queries)
-        known = torch.stack(list(free.values()))
-        answers = known.new_empty(len(queries), *known.shape[1:])
-        answers[list(free)] = known
-        if rest := [row for row in range(len(queries)) if row not in free]:
-            answers[rest] = ask(self._game, queries[torch.tensor(rest)])
-        return answers
 
     def _select(self, outputs: Tensor, examples: Tensor) -> Tensor:
         if outputs.shape[:1] != examples.shape:
             return outputs  # for the estimator to refuse
-        if self._chosen is None:
-            self._choose(outputs[:1])
+        rows = examples if self._by_row else torch.zeros_like(examples)
+        if self._chosen is None or (self._by_row and (self._chosen[rows, 0] < 0).any()):
+            if not outputs.isfinite().all():
+                return outputs + torch.nan  # the same
+            self._choose(outputs if self._by_row else outputs[:1], rows)
         assert self._chosen is not None
         if self._outputs is None and not self._by_row:
             return outputs.flatten(1) if outputs.ndim > 2 else outputs
-        chosen = self._chosen[examples if self._by_row else torch.zeros_like(examples)]
         padded = torch.nn.functional.pad(outputs.reshape(len(outputs), -1), (1, 0))
-        picked = padded.gather(1, chosen.to(outputs.device) + 1)
+        picked = padded.gather(1, self._chosen[rows].to(outputs.device) + 1)
         return picked[:, 0] if _is_one(self._outputs) else picked
 
-    def _choose_by_row(self) -> None:
-        if not self._by_row or self._chosen is not None:
-            return
-        choices = [game._predict_and_choose() for game in self._family]
-        width = max(chosen.shape[1] for chosen in choices)
-        for game, chosen in zip(self._family, choices, strict=True):
-            game._chosen = torch.nn.functional.pad(chosen, (0, width - chosen.shape[1]), value=-1)
-
-    def _predict_and_choose(self) -> Tensor:
-        examples = torch.arange(self.n_examples)
-        everyone = torch.ones(self.n_examples, self.n_players, dtype=torch.bool)
-        predictions = ask(self._game, Queries(everyone, examples, torch.zeros_like(examples)))
-        self._paid = dict(enumerate(predictions))
-        return self._choose(predictions)
-
-    def _choose(self, predictions: Tensor) -> Tensor:
-        predictions = predictions.reshape(len(predictions), -1)
+    def _choose(self, predictions: Tensor, rows: Tensor) -> None:
+        predictions = as_sums(predictions.reshape(len(predictions), -1), torch.device("cpu"))
         names, width = self._read_names(), predictions.shape[1]
         if names is not None and len(names) != width:
             raise ValueError(f"output_names has {len(names)} names for the model's {width} outputs")
-        rows = [_positions(self._outputs, row, names) for row in predictions]
-        self._names, self._chosen = names, torch.tensor(rows, dtype=torch.long)
-        return self._chosen
+        chosen = torch.tensor([_positions(self._outputs, row, names) for row in predictions])
+        if self._chosen is None:
+            self._chosen = torch.full((self.n_examples if self._by_row else 1, chosen.shape[1]), -1)
+        self._names, self._chosen[rows[: len(chosen)]] = names, chosen
 
 
 def _is_one(outputs: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -25,15 +25,56 @@ _HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"
 class OneNumberForBatch(Exception):
     """The first call showed that the model sums up its batch. Carries that paid-for call."""
 
-    def __init__(self, queries: Queries, output: Tensor) -> None:
+    def __init__(self, queries: Queries | None = None, output: Tensor | None = None) -> None:
         super().__init__("the model returns one number for the whole batch")
-        self.query, self.output = queries[:1], output
+        self.query, self.output = queries and queries[:1], output
 
 
 class CaptumGame(TensorGame):
     """Its first call is one copy of the batch, which shows what kind of output the model has."""
 
     _answered = False
+    #: The first output is the sum of the others: `LLMAttribution`'s log-probabilities.
+    _adds_up = False
+
+    @classmethod
+    def of(
+        cls,
+        forward_func: Callable[..., Any],
+        inputs: Any,
+        baselines: Any,
+        target: Any,
+        additional_forward_args: Any,
+        feature_mask: Any,
+        perturbations_per_eval: int | str,
+        stochastic: bool | None = None,
+        frozen: Any = None,
+        background: Any = None,
+    ) -> Self:
+        """From Captum's arguments."""
+        owner = _language_attribution(forward_func)
+        is_local = owner is not None and forward_func == owner._forward_func
+        args = _format_additional_forward_args(additional_forward_args) or ()
+        model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
+        if owner and args and stochastic is None and callable(getattr(args[0], "baselines", None)):
+            model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
+        game = cls(
+            *(model, _tensors(inputs), baselines, target, args, feature_mask),
+            frozen=frozen,
+            background=background,
+            batch_size=_one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
+            batch_name="perturbations_per_eval",
+        )
+        game._adds_up = owner is not None and owner.attr_target == "log_prob"
+        return game
+
+    def remember(self, earlier: Description) -> None:
+        if WholeBatchGame.NOTE in earlier.notes:
+            raise OneNumberForBatch
+        self._answered = True
+
+    def describe(self) -> Description:
+        return replace(super().describe(), notes={"adds_up": True} if self._adds_up else {})
 
     def read(self, answer: Any, queries: Queries) -> Tensor:
         n_rows = len(queries)
@@ -72,7 +113,7 @@ class WholeBatchGame(ModelGame):
 
     def evaluate(self, queries: Queries) -> Tensor:
         first, self._first = self._first, None
-        if first is not None and _same(first.query, queries):
+        if first and first.query and first.output is not None and _same(first.query, queries):
             output = first.output
         else:
             rows = replace(queries[torch.zeros_like(self._examples)], examples=self._examples)
@@ -102,41 +143,6 @@ def _same(one: Queries, other: Queries) -> bool:
 
 
 _ONE_PASS = "one pass"
-
-
-def game_arguments(
-    forward_func: Callable[..., Any],
-    inputs: Any,
-    baselines: Any,
-    target: Any,
-    additional_forward_args: Any,
-    feature_mask: Any,
-    perturbations_per_eval: int | str,
-    stochastic: bool | None = None,
-) -> dict[str, Any]:
-    """Keywords for `TensorGame`."""
-    owner = _language_attribution(forward_func)
-    is_local = owner is not None and forward_func == owner._forward_func
-    args = _format_additional_forward_args(additional_forward_args) or ()
-    model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
-    if owner and args and stochastic is None and callable(getattr(args[0], "baselines", None)):
-        model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
-    return {
-        "model": model,
-        "inputs": _tensors(inputs),
-        "baselines": baselines,
-        "target": target,
-        "args": args,
-        "feature_mask": feature_mask,
-        "batch_size": _one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
-        "batch_name": "perturbations_per_eval",
-    }
-
-
-def returns_total_and_tokens(forward_func: Callable[..., Any]) -> bool:
-    """The first output is the sum of the others: `LLMAttribution`'s log-probabilities."""
-    owner = _language_attribution(forward_func)
-    return owner is not None and owner.attr_target == "log_prob"
 
 
 class _OnePass:

@@ -11,7 +11,7 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame, game_arguments
+from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.queries.asking import Refused, ask, batches_at_once, same_shape
 from captum_gefa.engine.queries.game import Game, Queries, sum_dtype
@@ -83,7 +83,7 @@ class GEEX(PerturbationAttribution):
         """
         n_pairs = _n_pairs(5000 if n_samples is None else n_samples)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
-        path = _Path(**game_arguments(self.forward_func, *given, perturbations_per_eval))
+        path = _Path.of(self.forward_func, *given, perturbations_per_eval)
         _check_continuous(path)
         noise = _Noise(path, sigma, noise_blur, seed)
         checks = n_pairs >= _CHECKED_PAIRS

@@ -16,13 +16,11 @@ from captum_gefa.attr.games import (
     CaptumGame,
     OneNumberForBatch,
     WholeBatchGame,
-    game_arguments,
-    returns_total_and_tokens,
 )
 from captum_gefa.engine.options import Options
 from captum_gefa.result import Result
-from captum_gefa.result.totals import adding_up
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 Inputs = Tensor | tuple[Tensor, ...]
 
@@ -112,22 +110,13 @@ class GEFA(ShapleyValueSampling):
             Per input, (examples, [outputs,] *its other axes). A group's value is repeated on
             each of its elements.
         """
-        return self.explain(
-            inputs,
-            baselines,
-            target,
-            additional_forward_args,
-            feature_mask,
-            n_samples,
-            perturbations_per_eval,
-            show_progress,
-            seed=seed,
-            control_variate=control_variate,
-            sampling=sampling,
-            background=background,
-            frozen=frozen,
-            stochastic=stochastic,
-        ).attributions
+        options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
+        given = (inputs, baselines, target, additional_forward_args, feature_mask)
+        game = CaptumGame.of(
+            self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
+        )
+        self._warn_of_mistakes(game, options.n_samples)
+        return _solve(game, options, None, resumable=False).attributions
 
     def explain(
         self,
@@ -148,6 +137,7 @@ class GEFA(ShapleyValueSampling):
         stochastic: bool | None = None,
         precision: float | None = None,
         resume: Result | None = None,
+        checkpoint: PathLike | None = None,
     ) -> Result:
         """As `attribute`, but return a `Result`, with standard errors and query counts.
 
@@ -157,25 +147,26 @@ class GEFA(ShapleyValueSampling):
             Stop each example once its largest standard error is below this share of its largest
             value; `n_samples` is the cap. Finished examples leave the batch if the model allows.
         resume : Result, optional
-            An earlier result of the same call. `n_samples` is the new total, and only the new
-            queries are made. Changed arguments are refused; a changed model cannot be told.
+            An earlier result of the same call, or its examples that `inputs` now holds.
+            `n_samples` is the new total. Changed arguments and a changed model are refused.
+        checkpoint : path, optional
+            A file that the queries go to as they are answered. The same call goes on from it.
 
         Notes
         -----
         The other parameters are those of `attribute`.
         """
-        options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+        options = Options(
+            n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+        )
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
-        game = CaptumGame(
-            **game_arguments(self.forward_func, *given, perturbations_per_eval, stochastic),
-            frozen=frozen,
-            background=background,
+        game = CaptumGame.of(
+            self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
         if precision is not None:
             game.regroup()
         self._warn_of_mistakes(game, options.n_samples if resume is None else None)
-        result = _solve(game, options, resume)
-        return adding_up(result) if returns_total_and_tokens(self.forward_func) else result
+        return _solve(game, options, resume, resumable=True)
 
     def attribute_future(
         self,
@@ -201,15 +192,13 @@ class GEFA(ShapleyValueSampling):
         """
         options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
-        game = FutureGame(
-            **game_arguments(self.forward_func, *given, perturbations_per_eval, stochastic),
-            frozen=frozen,
-            background=background,
+        game = FutureGame.of(
+            self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
         self._warn_of_mistakes(game, options.n_samples)
         if seed is None:  # drawn now, or the other thread would race for the global generator
             options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
-        return in_background(lambda: _solve(game, options, None).attributions, game.device)
+        return in_background(lambda: _solve(game, options, None, False).attributions, game.device)
 
     def _warn_of_mistakes(self, game: CaptumGame, n_samples: int | None) -> None:
         if len(game.ids) and game.ids[0] < 0:
@@ -237,11 +226,9 @@ def _like_permutations(game: CaptumGame, n_samples: int) -> bool:
     return n_samples < 2 ** min(n_active, 8)
 
 
-def _solve(game: CaptumGame, options: Options, resume: Result | None) -> Result:
-    if isinstance(resume, Result) and WholeBatchGame.NOTE in resume._parts[0].description.notes:
-        return solve(WholeBatchGame(game), options, resume)
+def _solve(game: CaptumGame, options: Options, resume: Result | None, resumable: bool) -> Result:
     try:
-        return solve(game, options, resume)
+        return solve(game, options, resume, resumable=resumable)
     except OneNumberForBatch as signal:
         first = signal
-    return solve(WholeBatchGame(game, first), options, resume)
+    return solve(WholeBatchGame(game, first), options, resume, resumable=resumable)

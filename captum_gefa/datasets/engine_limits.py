@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from captum_gefa.engine import budget
-from captum_gefa.engine.estimators.controls import MOST_LEARNED
+from captum_gefa.engine.estimators.shapley import MOST_LEARNED
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.oracle import Oracle
+from captum_gefa.engine.queries import log
+from captum_gefa.engine.queries.asking import Call
 from captum_gefa.engine.queries.game import Game
+from captum_gefa.engine.runs.loop import Loop
+from captum_gefa.engine.runs.sampling import SamplingRun
 
 
 def limits(game: Game, options: Options) -> tuple[int, int, int]:
@@ -14,9 +16,10 @@ def limits(game: Game, options: Options) -> tuple[int, int, int]:
 
     A budget that cannot be run is refused, and the model is not called.
     """
-    return budget.total_budget(Oracle(game), options), budget.KEPT_OUTPUTS, MOST_LEARNED
+    budget = Loop(game, log.Log.of(game, 0), options, SamplingRun, Call()).allowed
+    return budget, log.MAX_NUMBERS // 2, MOST_LEARNED  # the other half is for relabellings
 
 
 def n_relevant(game: Game) -> np.ndarray:
     """Per row, the players that can matter. A run treats rows alike only if these are equal."""
-    return Oracle(game).relevant.sum(1).cpu().numpy()
+    return game.relevant().sum(1).cpu().numpy()

@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable
 
-from captum_gefa.models.devices import out_of_memory
+from captum_gefa.models.forms import out_of_memory
 
 _LONGEST_CAUSE, _TRIES = 500, 5
 

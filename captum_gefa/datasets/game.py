@@ -53,8 +53,8 @@ class RowsGame(ModelGame):
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self.game.active(examples, references)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        outputs, cost = self.game.background_outputs()
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        outputs, cost = self.game.background_outputs(references)
         outputs = outputs.reshape(*outputs.shape[:2], -1)
         return (outputs if self.targets is None else outputs[0].T[self.targets, :, None]), cost
 

@@ -1,5 +1,6 @@
 """The estimator's settings and limits, checked before any model call."""
 
+import os
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -20,6 +21,7 @@ class Options:
     sampling: str = "stratified"
     precision: float | None = None
     show_progress: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
     #: What the user calls `n_samples`, for error messages.
     budget_name: str = "n_samples"
 
@@ -37,6 +39,13 @@ class Options:
             )
         if self.precision is not None:
             _check_precision(self.precision)
+        if not isinstance(self.checkpoint, str | os.PathLike | None):
+            raise TypeError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
+
+
+def default_budget(n_players: int, n_references: int = 1) -> int:
+    """20 queries per player; with a background, 4 per player for each of up to 100 rows."""
+    return max(20 * n_players, 4 * n_players * min(n_references, 100), 2)
 
 
 def whole_number(name: str, value: object, minimum: int | None = None) -> int:

@@ -23,24 +23,3 @@ def bits(seed: int, *counters: ArrayLike) -> NDArray[np.int64]:
         state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
         state ^= state >> 31
     return (state >> 1).astype(np.int64)
-
-
-def shuffled(seed: int, ranks: NDArray[np.int64], totals: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Entry `rank` of a random order of range(total), with one order for each total.
-
-    A Feistel network permutes a rectangle just larger than the total; the few results past the
-    total are permuted again.
-    """
-    side = np.sqrt(totals).astype(np.int64) + 1
-    other = -(-totals // side)
-    result = ranks.copy()
-    todo = np.arange(len(ranks))
-    while len(todo):
-        rows, columns, total = side[todo], other[todo], totals[todo]
-        row, column = np.divmod(result[todo], columns)
-        for step in (0, 2):
-            row = (row + (bits(seed + step, (total << 21) + column) >> 1)) % rows
-            column = (column + (bits(seed + step + 1, (total << 21) + row) >> 1)) % columns
-        result[todo] = row * columns + column
-        todo = todo[result[todo] >= total]
-    return result

@@ -1,19 +1,22 @@
 """Shapley values that use causal knowledge."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.asymmetric import AsymmetricRun
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.run import Run
+from captum_gefa.engine.queries.asking import Plan
+from captum_gefa.engine.queries.game import Game
+from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.runs.asymmetric import AsymmetricRun
+from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.engine.seeds import derive
 from captum_gefa.games.causal import InterventionGame, Order, OrderedFunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 #: The default budget of a game whose every answer is a single random draw.
 DRAWS_PER_PLAYER = 1000
@@ -31,6 +34,7 @@ def asymmetric_shapley_values(
     stochastic: bool | None = None,
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
@@ -49,8 +53,8 @@ def asymmetric_shapley_values(
         players 0 and 1 come before 2, and 2 before 3 and 4. One group gives Shapley values.
     n_samples : int, optional
         A hard cap on queries for all groups together; at least one more than there are groups.
-    seed, control_variate, sampling, stochastic, precision, resume, batch_size, device, \
-player_names, show_progress
+    seed, control_variate, sampling, stochastic, precision, resume, checkpoint, batch_size, \
+device, player_names, show_progress
         As in `shapley_values`.
 
     Returns
@@ -58,7 +62,9 @@ player_names, show_progress
     Result
         With one example and `kind="asymmetric"`.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     game = OrderedFunctionGame(
         value,
         n_players,
@@ -83,6 +89,7 @@ def causal_shapley_values(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     player_names: Sequence[str] | None = None,
     show_progress: bool = False,
@@ -107,7 +114,8 @@ def causal_shapley_values(
         that with `precision`.
     target : int or tuple, optional
         One of the model's outputs; all of them by default.
-    seed, control_variate, sampling, precision, resume, batch_size, player_names, show_progress
+    seed, control_variate, sampling, precision, resume, checkpoint, batch_size, player_names, \
+show_progress
         As in `shapley_values`. The seed also fixes the sampler's generator.
 
     Returns
@@ -115,22 +123,24 @@ def causal_shapley_values(
     Result
         With one example and `kind="causal"`.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     game = InterventionGame(model, x, sampler, target, player_names, batch_size)
-    if n_samples is None:
-        default = DRAWS_PER_PLAYER * game.n_players * (1 if precision is None else 25)
-        spent = int(resume.n_queries.max()) if isinstance(resume, Result) else 0
-        options = replace(options, n_samples=max(default, spent))
     return solve(game, options, resume, run_type=_InterventionRun)
 
 
-class _InterventionRun(Run):
+class _InterventionRun(SamplingRun):
     """Seeds the sampler anew at each step, so that a resumed run repeats no draw."""
 
     kind = "causal"
 
-    def extend(self, total: int, live: Tensor) -> None:
-        game = self.oracle.game
+    def __init__(self, game: Game, log: Log, options: Options) -> None:
+        super().__init__(game, log, options)
         assert isinstance(game, InterventionGame)
-        game.seed = derive(self.seed, "sampler", int(self.oracle.spent.sum()))
-        super().extend(total, live)
+        self.game, self.default_budget = game, DRAWS_PER_PLAYER * game.n_players
+        game.seed = derive(log.seed, "end points", int(log.spent))
+
+    def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        self.game.seed = derive(self.log.seed, "sampler", int(self.log.spent))
+        return super().plans(budget, live)

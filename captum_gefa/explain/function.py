@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import Options
-from captum_gefa.explain._finishing import run_type
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 
 def shapley_values(
@@ -24,6 +24,7 @@ def shapley_values(
     stochastic: bool | None = None,
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
@@ -54,7 +55,10 @@ def shapley_values(
         Stop once the largest standard error is below this share of the largest value.
     resume : Result, optional
         An earlier Result for the same game, whose queries are not paid for again.
-        `n_samples` is the new total. A changed `value` cannot be detected.
+        `n_samples` is the new total. Up to 8 are asked again, and a changed `value` is refused.
+    checkpoint : path, optional
+        A file that the queries go to as they are answered. The same call goes on from it, as
+        with `resume`, and `Result.load` opens it.
     batch_size : int or "auto"
         The most coalitions in one call of `value`.
     device : torch.device or str
@@ -69,7 +73,9 @@ def shapley_values(
     Result
         With one example.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     game = FunctionGame(
         value,
         n_players,
@@ -78,4 +84,4 @@ def shapley_values(
         stochastic=stochastic,
         player_names=player_names,
     )
-    return solve(game, options, resume, run_type(False, resume))
+    return solve(game, options, resume)

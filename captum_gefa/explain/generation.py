@@ -7,7 +7,6 @@ from typing import Any
 from torch import Tensor
 
 from captum_gefa.engine.options import Options, whole_number
-from captum_gefa.explain._finishing import solve_and_finish
 from captum_gefa.games.text.answers import Answer, given_answer
 from captum_gefa.games.text.generation import GenerationGame
 from captum_gefa.games.text.players import Players
@@ -16,7 +15,8 @@ from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.games.text.tokens import TokenizedText, tokenize
 from captum_gefa.models.pipelines import GENERATION, Pipeline
 from captum_gefa.result import Result
-from captum_gefa.result.totals import adding_up
+from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 MAX_NEW_TOKENS = 20
 
@@ -39,6 +39,7 @@ def explain_generation(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
@@ -73,7 +74,7 @@ def explain_generation(
         The most prompts to score; by default about 20 per player.
     batch_size : int or "auto"
         The most prompts in one call of the model.
-    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
         As in `shapley_values`.
 
     Returns
@@ -82,7 +83,9 @@ def explain_generation(
         `values` and `std_error` are (1, 1 + answer tokens, players). Output 0 is the whole
         answer, and the other outputs, its tokens, sum to it. ``output_names[1:]`` spell the answer.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     reading, generating = {}, {}
     if pipeline := Pipeline.of(model):
         model, tokenizer = pipeline.bare_network(GENERATION), tokenizer or pipeline.source.tokenizer
@@ -106,9 +109,7 @@ def explain_generation(
         max_new_tokens = generating.get("max_new_tokens") or _rest_of(whole, token_model, tokens)
     request = _request(token_model, tokens, answer, max_new_tokens)
     game = GenerationGame(token_model, tokens, request, batch_size, generating)
-    if isinstance(resume, Result):
-        game.remember(resume._parts[0].description)
-    return solve_and_finish([game], options, resume, adding_up)
+    return solve(game, options, resume)
 
 
 def _rest_of(max_length: int | None, model: TokenModel, prompt: TokenizedText) -> int | None:

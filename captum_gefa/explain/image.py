@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from captum_gefa.engine.options import Options
-from captum_gefa.engine.smoothed import SmoothedRun
-from captum_gefa.explain._finishing import run_type
+from captum_gefa.engine.runs.pixels import PixelRun
+from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.image.game import ImageGame, ImageModel
 from captum_gefa.games.image.models import class_names
 from captum_gefa.games.image.players import find_segments
@@ -13,6 +13,7 @@ from captum_gefa.games.image.reading import is_batch, named_images
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 
 def explain_image(
@@ -35,6 +36,7 @@ def explain_image(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
@@ -77,7 +79,7 @@ def explain_image(
         The most queries per image; by default about 20 per player, or 5,000 for smoothed pixels.
     batch_size : int or "auto"
         The most images in one call of the model.
-    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
         As in `shapley_values`.
 
     Returns
@@ -86,14 +88,16 @@ def explain_image(
         `values` is (images, [classes,] players). `result[i].attributions` repeats them on the
         pixels of the model's input, and `result.plot()` draws them on the image.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     if pipeline := Pipeline.of(model):
         model = pipeline.bare_network(IMAGE)
         preprocess = pipeline.source.image_processor if preprocess is None else preprocess
     by_pixel = isinstance(players, str) and players == "pixels"
     if smoothing is not None and not by_pixel:
         raise ValueError("smoothing needs players='pixels'")
-    run = run_type(ranking, resume)
+    run = run_type(ranking)
     if ranking and by_pixel:
         raise ValueError("ranking=True needs patches, superpixels or segments, not pixels")
     classifier, labels = ImageModel(model, preprocess, stochastic), class_names(model, preprocess)
@@ -115,8 +119,7 @@ def explain_image(
         raise ValueError("target must give every image one class, or lists of one length")
     if ranking and isinstance(games[0].target, list) and len(games[0].target) > 1:
         raise ValueError("ranking=True needs one target for each image, not a list of classes")
-    _keep_classes(games, resume)
-    return solve(games, options, resume, run_type=SmoothedRun if games[0].smoothing else run)
+    return solve(games, options, resume, run_type=PixelRun if games[0].smoothing else run)
 
 
 def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:
@@ -130,11 +133,3 @@ def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:
             f"{name} has {len(value)} entries for {n_images} images; give one for each"
         )
     return list(value)
-
-
-def _keep_classes(games: list[ImageGame], resume: Result | None) -> None:
-    """A resumed run does not ask about the whole image again, so take its predicted class."""
-    if isinstance(resume, Result):
-        for game, part in zip(games, resume._parts, strict=False):
-            if game.classes is None:
-                game.classes = part.description.notes.get("classes")

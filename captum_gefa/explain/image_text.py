@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from captum_gefa.engine.options import Options
-from captum_gefa.explain._finishing import solve_and_finish
 from captum_gefa.games.image.game import ImageModel
 from captum_gefa.games.image.models import load_processor
 from captum_gefa.games.image.players import find_segments
@@ -18,6 +17,8 @@ from captum_gefa.models.forms import as_given
 from captum_gefa.models.modules import unwrapped
 from captum_gefa.models.pipelines import Pipeline
 from captum_gefa.result import Result
+from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 
 def explain_image_text(
@@ -38,6 +39,7 @@ def explain_image_text(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     show_progress: bool = False,
 ) -> Result:
     """Shapley values of patches and words, in one game, for their cosine similarity.
@@ -62,7 +64,7 @@ def explain_image_text(
         The most queries per pair; by default about 20 per player.
     batch_size : int or "auto"
         The most rows in one call of an encoder.
-    seed, control_variate, sampling, precision, resume, show_progress
+    seed, control_variate, sampling, precision, resume, checkpoint, show_progress
         As in `shapley_values`.
 
     Returns
@@ -70,7 +72,9 @@ def explain_image_text(
     Result
         `values` is (pairs, players): the image's players, then the text's.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     pairs = _pairs(image, text)
     if pipeline := Pipeline.of(model):
         raise pipeline.refusal()
@@ -98,7 +102,7 @@ def explain_image_text(
         )
         masked = vision.masked(canvas, segments, baseline)
         games.append(ImageTextGame(encoder, assumptions, masked, caption, batch_size))
-    return solve_and_finish(games, options, resume)
+    return solve(games, options, resume)
 
 
 def _processor(model: Any, processor: Any) -> Any:

@@ -7,10 +7,13 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import Options
-from captum_gefa.explain._finishing import run_type
+from captum_gefa.engine.runs.loop import Run
+from captum_gefa.engine.runs.ranking import RankingRun
+from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 
 def deletion_ranking(
@@ -20,6 +23,7 @@ def deletion_ranking(
     seed: int | None = None,
     *,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
@@ -41,7 +45,7 @@ def deletion_ranking(
     n_samples : int, optional
         A hard cap on all queries, at most 65,536; by default 20 per player. A cap of
         2**n_players gives the best order there is.
-    seed, resume, batch_size, device, player_names, show_progress
+    seed, resume, checkpoint, batch_size, device, player_names, show_progress
         As in `shapley_values`.
     stochastic : bool, optional
         False skips the check for noise. A random model's order is never `exact`; True is refused.
@@ -52,7 +56,7 @@ def deletion_ranking(
         With one example and ``kind="deletion_ranking"``. Delete from the highest of `values` down.
         They are positive as far as the curve's lowest point. `std_error` is NaN.
     """
-    options = Options(n_samples, seed, show_progress=show_progress)
+    options = Options(n_samples, seed, show_progress=show_progress, checkpoint=checkpoint)
     game = FunctionGame(
         value,
         n_players,
@@ -61,4 +65,11 @@ def deletion_ranking(
         stochastic=stochastic,
         player_names=player_names,
     )
-    return solve(game, options, resume, run_type(True, resume))
+    return solve(game, options, resume, RankingRun)
+
+
+def run_type(ranking: bool) -> type[Run]:
+    """For a one-call function's `ranking`."""
+    if not isinstance(ranking, bool):
+        raise TypeError(f"ranking must be True or False, not {ranking!r}")
+    return RankingRun if ranking else SamplingRun

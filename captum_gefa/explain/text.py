@@ -1,13 +1,12 @@
 """Explaining a model of text in one call."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from captum_gefa.engine.options import Options
-from captum_gefa.explain._finishing import solve_and_finish
+from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.text.classifier import ClassifierGame
-from captum_gefa.games.text.function import Answers, FunctionGame
+from captum_gefa.games.text.function import FunctionGame
 from captum_gefa.games.text.players import Players, check_text
 from captum_gefa.games.text.token_models import TokenModel, check_absence
 from captum_gefa.games.text.tokens import TokenizedText, TooLong, tokenize
@@ -16,6 +15,8 @@ from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.findings import FINDINGS
 from captum_gefa.models.pipelines import ENTITIES, IMAGE, TEXT, Pipeline
 from captum_gefa.result import Result
+from captum_gefa.solve import solve
+from captum_gefa.storage.files import PathLike
 
 
 def explain_text(
@@ -38,6 +39,7 @@ def explain_text(
     sampling: str = "stratified",
     precision: float | None = None,
     resume: Result | None = None,
+    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
     show_progress: bool = False,
 ) -> Result:
@@ -77,7 +79,7 @@ def explain_text(
         The most queries per text; by default about 20 per player.
     batch_size : int or "auto"
         The most rows in one call of the model.
-    seed, control_variate, sampling, precision, resume, stochastic, show_progress
+    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
         As in `shapley_values`.
 
     Returns
@@ -86,7 +88,9 @@ def explain_text(
         `values` is (texts, [outputs,] players), padded with zeros; ``result[i]`` is one text,
         unpadded. `player_names` holds the players' texts.
     """
-    options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+    options = Options(
+        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+    )
     pipeline = Pipeline.of(model)
     texts, pairs = _texts(text, text_pair)
     cuts = _players_of_each(players, len(texts), isinstance(text, str))
@@ -102,8 +106,13 @@ def explain_text(
     if tokenizer is None or (pipeline and not problem):
         mask_token = _check_function(model, pipeline, absence, mask_token, scale, truncation)
         models = _string_models(model, pipeline, examples, stochastic)
-        settings = {"mask_token": mask_token, "batch_size": batch_size}
-        return _explain_function(models, examples, settings, options, resume, ranking)
+        shared: dict[str, Any] = {"mask_token": mask_token, "batch_size": batch_size}
+        shared["assumptions"] = Assumptions(models[0])
+        functions = [
+            FunctionGame(own, first, second, cut, target=label, name=name, **shared)
+            for own, (name, first, second, cut, label) in zip(models, examples, strict=True)
+        ]
+        return solve(functions, options, resume, run_type(ranking))
     token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
     limit = min(filter(None, (limit, token_model.limit)), default=None)
     games = []
@@ -112,7 +121,7 @@ def explain_text(
         games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
-    return solve_and_finish(games, options, resume, ranking=ranking)
+    return solve(games, options, resume, run_type(ranking))
 
 
 def _string_models(
@@ -127,35 +136,6 @@ def _string_models(
         raise ValueError("target: texts differ in their entities, so name one for each text")
     wholes = [text if pair is None else (text, pair) for _, text, pair, *_ in examples]
     return [Model(FINDINGS[pipeline.kind](pipeline, whole), stochastic) for whole in wholes]
-
-
-def _explain_function(
-    models: list[Model],
-    examples: list[Any],
-    settings: dict[str, Any],
-    options: Options,
-    resume: Result | None,
-    ranking: bool,
-) -> Result:
-    settings = settings | {"assumptions": Assumptions(models[0])}
-    caches: dict[Model, Answers] = {model: {} for model in models}
-    games = [
-        FunctionGame(
-            own, text, pair, cut, answers=caches[own], target=target, name=name, **settings
-        )
-        for own, (name, text, pair, cut, target) in zip(models, examples, strict=True)
-    ]
-    if isinstance(resume, Result):
-        for game, part, n_sent in zip(
-            games, resume._parts, resume.n_queries.tolist(), strict=False
-        ):
-            game.remember(part.description, n_sent)
-
-    def counted(result: Result) -> Result:
-        sent = [game.n_sent for game in games[: len(result)]]
-        return replace(result, n_queries=result.n_queries.new_tensor(sent))
-
-    return solve_and_finish(games, options, resume, counted, ranking)
 
 
 def _tokenized(

@@ -11,7 +11,7 @@ from torch import Tensor
 from captum_gefa.engine.options import whole_number
 from captum_gefa.engine.queries.game import Game
 from captum_gefa.models import Model
-from captum_gefa.models.devices import auto_batch_size
+from captum_gefa.models.forms import auto_batch_size
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,13 @@ class ModelGame(Game):
 
         `resume=` refuses a Result whose fingerprint differs, and names the argument.
         """
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        """`row_digests` of those arguments that may differ by example, for resuming picked ones."""
+        return {}
+
+    def remember(self, earlier: Description) -> None:
+        """Take over what the game that is resumed had learned from its model."""
 
     def describe(self) -> Description:
         """Names and context. Called after the queries, also when they were interrupted."""

@@ -5,14 +5,16 @@ answers agree, the model is deterministic and the shortcuts are safe. If not, th
 repeated to tell noise from a shortcut's fault, and the shortcuts are tried one by one.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from captum_gefa.models.devices import out_of_memory
+from captum_gefa.models.forms import out_of_memory
 from captum_gefa.models.model import Model
+from captum_gefa.models.modules import takes_hooks
 
 #: A row's answer does not depend on the other rows of its batch.
 BATCHES = "batches"
@@ -59,6 +61,14 @@ class Assumptions:
     @property
     def untried(self) -> list[str]:
         return [name for name in self.offered if name not in self.tried]
+
+    @contextmanager
+    def repeated(self) -> Iterator[None]:
+        self.repeating = True
+        try:
+            yield
+        finally:
+            self.repeating = False
 
     def offer(self, name: str) -> None:
         if name not in self.offered:
@@ -146,3 +156,35 @@ class Assumptions:
             if len(trial) < whole and self.agree(expected, self._trial(trial, repeat)):
                 kept = trial
         return kept
+
+
+#: Each call converts the kernels to the batch's format, which a small batch does not repay. On
+#: ResNets, it breaks even at about this many converted weights per number of the batch.
+_WEIGHTS_PER_NUMBER = 24
+
+
+class MemoryFormat:
+    """Offers images channels last to a network with batch norm, which a CPU runs faster so."""
+
+    def __init__(self, module: nn.Module | None, assumptions: Assumptions, like: Tensor) -> None:
+        self._assumptions, self._fewest = assumptions, 0.0
+        if module is not None and like.ndim == 4 and like.is_cpu and _gains(module):
+            self._fewest = _weights_to_convert(module) / _WEIGHTS_PER_NUMBER
+            assumptions.offer(CHANNELS_LAST)
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        pays = batch.numel() >= self._fewest or self._assumptions.trying
+        if batch.ndim == 4 and pays and self._assumptions.holds(CHANNELS_LAST):
+            return batch.contiguous(memory_format=torch.channels_last)
+        return batch
+
+
+def _gains(module: nn.Module) -> bool:
+    """A compiled network has chosen its formats, and would be compiled again."""
+    normed = any(isinstance(layer, nn.BatchNorm2d) for layer in module.modules())
+    return normed and takes_hooks(module)
+
+
+def _weights_to_convert(module: nn.Module) -> int:
+    kernels = (weight for weight in module.parameters() if weight.ndim == 4)
+    return sum(k.numel() for k in kernels if not k.is_contiguous(memory_format=torch.channels_last))

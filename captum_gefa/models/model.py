@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -45,8 +46,10 @@ class Model:
             source,
             stochastic if stochastic is None else bool(stochastic),
         )
-        self.function = pipelines.classifying(source) or estimators.scoring_function(source)
-        owner = estimators.owner_of(self.function)
+        self.function, self._plain = source, isinstance(source, nn.Module | FunctionType)
+        if not self._plain:
+            self.function = pipelines.classifying(source) or estimators.scoring_function(source)
+        owner = getattr(self.function, "__self__", self.function)
         #: The module that the model is, or whose method it is.
         self.module = owner if isinstance(owner, nn.Module) else None
         self.read = Reader()
@@ -129,7 +132,9 @@ class Model:
             return [forms.as_given]
         if self.module is not None:
             likely: list[Form] = [first or forms.as_tensor, forms.as_tensor, forms.as_floats]
-        elif estimators.is_estimator(self.function) or not callable(self.source):
+        elif not self._plain and (
+            estimators.is_estimator(self.function) or not callable(self.source)
+        ):
             likely = [partial(forms.as_fitted, estimators.owner_of(self.function)), forms.as_array]
         else:
             likely = [first or forms.as_given, forms.as_array, forms.as_tensor, forms.as_floats]

@@ -12,7 +12,7 @@ from captum_gefa._extras import require
 from captum_gefa.plots import style
 from captum_gefa.plots.texts import as_html_text, text_html, text_width
 from captum_gefa.result.drawing import best_kind, draw
-from captum_gefa.result.result import Result
+from captum_gefa.result.fields import Fields
 from captum_gefa.result.view import View, value_label
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 EXAMPLES, OUTPUTS, PLAYERS = 3, 3, 12
 
 
-def as_text(result: Result) -> str:
+def as_text(result: Fields) -> str:
     blocks = [_headline(result)]
     for example, view in enumerate(_first_views(result)):
         rows = _table(view)
@@ -32,7 +32,7 @@ def as_text(result: Result) -> str:
     return "\n\n".join(blocks + _more_examples(result))
 
 
-def as_html(result: Result) -> str:
+def as_html(result: Fields) -> str:
     blocks = [f"<p><b>{html.escape(_headline(result))}</b></p>"]
     for example, view in enumerate(_first_views(result)):
         blocks += [f"<p>{_caption(view, example)}</p>", *_illustrations(view), _html_table(view)]
@@ -40,7 +40,7 @@ def as_html(result: Result) -> str:
     return as_html_text("div", "\n".join(blocks))
 
 
-def as_dataframe(result: Result) -> "DataFrame":
+def as_dataframe(result: Fields) -> "DataFrame":
     pandas = require("pandas", "shap")
     n_outputs = math.prod(result.values.shape[1:-1])
     named = any(part.description.output_names for part in result._parts)
@@ -64,11 +64,11 @@ def as_dataframe(result: Result) -> "DataFrame":
     return pandas.concat(filled or frames[:1], ignore_index=True)
 
 
-def _first_views(result: Result) -> list[View]:
+def _first_views(result: Fields) -> list[View]:
     return [View(result[example]) for example in range(min(len(result), EXAMPLES))]
 
 
-def _headline(result: Result) -> str:
+def _headline(result: Fields) -> str:
     queries = int(result.n_queries.sum()) + result.n_background_queries
     errors = "" if result.std_error.isnan().any() else " ± standard error"
     return (
@@ -94,7 +94,7 @@ def _shown(total: int, most: int, which: str) -> str:
     return f" (the {most} {which} shown)" if total > most else ""
 
 
-def _more_examples(result: Result) -> list[str]:
+def _more_examples(result: Fields) -> list[str]:
     left = len(result) - EXAMPLES
     return [f"... and {_count(left, 'more example')}: see result[i]"] if left > 0 else []
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from captum_gefa import plots
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.plots import style
-from captum_gefa.result.result import Result
+from captum_gefa.result.fields import Fields
 from captum_gefa.result.view import View, value_label
 
 if TYPE_CHECKING:
@@ -15,7 +15,7 @@ KINDS = ("auto", "bars", "image", "text", "heat_map")
 
 
 def draw(
-    one: Result, kind: str, output: int | str | None, top: int | None, ax: "Axes | None"
+    one: Fields, kind: str, output: int | str | None, top: int | None, ax: "Axes | None"
 ) -> "Axes":
     """Draw a Result of one example. See `Result.plot`."""
     one_of("kind", kind, KINDS)

@@ -1,32 +1,21 @@
 """What an explanation returns."""
 
-from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from captum_gefa.games.base import Description
+from captum_gefa.result import storage
+from captum_gefa.result.fields import Fields, Part
 from captum_gefa.storage.files import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
-PER_EXAMPLE = ("values", "std_error", "base_value", "output", "n_queries", "exact", "converged")
 
-
-@dataclass(frozen=True)
-class Part:
-    """Consecutive examples of a Result that came from one game."""
-
-    n_examples: int
-    n_players: int
-    description: Description = field(default_factory=Description)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Fields):
     """Shapley values and their standard errors.
 
     Attributes
@@ -44,80 +33,14 @@ class Result:
         (examples,): the values are exact, or reached the `precision` that was asked for.
     n_background_queries : int
         Rows sent for a background's base value, outside the budget.
+    n_resume_queries : int
+        Rows that this call sent to see that a resumed model is unchanged, outside the budget.
     kind : str
         "shapley", or what the values are instead: "asymmetric", "causal", a "ranking" of pixels,
         a "deletion_ranking", or "predicted" by a trained network.
     control_variate, sampling, seed
         The settings that were used, with "auto" and None resolved.
     """
-
-    values: Tensor
-    std_error: Tensor
-    base_value: Tensor
-    output: Tensor
-    n_queries: Tensor
-    exact: Tensor
-    converged: Tensor
-    _parts: tuple[Part, ...]
-    n_background_queries: int = 0
-    kind: str = "shapley"
-    control_variate: str = "none"
-    sampling: str = "stratified"
-    seed: int | None = None
-    #: What `resume=` needs, one entry per game; None if the Result cannot be resumed.
-    _runs: list[dict[str, Any]] | None = None
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, examples: int | slice) -> "Result":
-        """One example or a slice of them, with less padding, as a Result that cannot be resumed."""
-        chosen = self._chosen(examples)
-        parts, start = [], 0
-        for part in self._parts:
-            own = [k - start for k in chosen if start <= k < start + part.n_examples]
-            if own:
-                parts.append(Part(len(own), part.n_players, _of_examples(part.description, own)))
-            start += part.n_examples
-        rows: dict[str, Any] = {name: getattr(self, name)[list(chosen)] for name in PER_EXAMPLE}
-        for name in ("values", "std_error"):
-            rows[name] = rows[name][..., : max(part.n_players for part in parts)]
-        return replace(self, **rows, _parts=tuple(parts), _runs=None)
-
-    def _chosen(self, examples: int | slice) -> range:
-        if isinstance(examples, slice):
-            chosen = range(len(self))[examples]
-            if not chosen or chosen.step < 0:
-                raise IndexError(f"{examples} must pick some of the {len(self)} examples, in order")
-            return chosen
-        if isinstance(examples, bool) or not hasattr(examples, "__index__"):
-            raise TypeError(f"a Result takes an example's number or a slice, not {examples!r}")
-        if not -len(self) <= examples < len(self):
-            raise IndexError(f"example {examples} is out of range for {len(self)} examples")
-        return range(len(self))[int(examples) % len(self) :][:1]
-
-    @property
-    def player_names(self) -> list[list[str]]:
-        """For each example, the names of its players."""
-        names = []
-        for part in self._parts:
-            own = part.description.player_names or [str(i) for i in range(part.n_players)]
-            names += [own] * part.n_examples
-        return names
-
-    @property
-    def output_names(self) -> list[str] | None:
-        """The names of the outputs, if the game has any."""
-        return self._parts[0].description.output_names
-
-    @property
-    def attributions(self) -> Tensor | tuple[Tensor, ...]:
-        """The values in the inputs' shape, as `attribute` returns them.
-
-        A group's value is repeated on each of its elements. Without such a shape, `values`.
-        """
-        layout = self._parts[0].description.layout
-        return self.values if layout is None or len(self._parts) > 1 else layout.spread(self.values)
 
     def __repr__(self) -> str:
         from captum_gefa.result.display import as_text
@@ -170,24 +93,14 @@ class Result:
 
     def save(self, path: PathLike) -> None:
         """Write the Result atomically, as safetensors. The model is not saved."""
-        from captum_gefa.result.storage import save
-
-        save(self, path)
+        storage.save(storage.Contents.of(self), path)
 
     @staticmethod
     def load(path: PathLike, device: torch.device | str = "cpu") -> "Result":
-        """Read a saved Result. No code in the file is run."""
-        from captum_gefa.result.storage import load
-
-        return load(path, torch.device(device))
+        """Read a saved Result, or a checkpoint. No code in the file is run."""
+        return Result(**storage.result_fields(storage.read(path), torch.device(device)))
 
 
-def _of_examples(description: Description, examples: list[int]) -> Description:
-    def pick(tensor: Tensor) -> Tensor:
-        return tensor if len(tensor) == 1 else tensor[examples]
-
-    layout = description.layout
-    if layout is not None:
-        layout = replace(layout, players=tuple(map(pick, layout.players)))
-    data = {name: pick(tensor) for name, tensor in description.data.items()}
-    return replace(description, layout=layout, data=data)
+def result_of(description: Description, values: Tensor, **fields: Any) -> Result:
+    """Values that came from elsewhere than a log, and so cannot be resumed."""
+    return Result(values, **fields, _parts=(Part(len(values), values.shape[-1], description),))

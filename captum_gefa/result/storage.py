@@ -1,62 +1,136 @@
-"""The file format of a Result. docs/results.md describes it."""
+"""The file format of a Result and of a checkpoint. docs/results.md describes it."""
 
-from dataclasses import fields
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
 
-from captum_gefa.engine.queries.game import as_sums
+from captum_gefa._warn import warn
+from captum_gefa.engine.estimators.pixels import pixel_outcome
+from captum_gefa.engine.estimators.shapley import shapley_outcome
+from captum_gefa.engine.queries.game import moved
+from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.runs.ranking import RankingRun
 from captum_gefa.games.base import Description, Layout
-from captum_gefa.result.result import PER_EXAMPLE, Part, Result
-from captum_gefa.storage.files import PathLike, read_tree, write_tree
+from captum_gefa.result.fields import PER_EXAMPLE, Fields, Logged, Part, fields_of
+from captum_gefa.storage.files import (
+    CutShort,
+    Damaged,
+    PathLike,
+    Tree,
+    open_records,
+    read_record,
+    write_tree,
+)
+from captum_gefa.storage.migrations.results import upgrade
 
 FORMAT = "captum-gefa Result"
-VERSION = 2
+VERSION = 3
+
+_ESTIMATORS: dict[str, Callable[..., Any]] = {
+    "ranking": pixel_outcome,
+    RankingRun.kind: RankingRun.estimate,
+}
+_CPU = torch.device("cpu")
 
 
-def save(result: Result, path: PathLike) -> None:
-    tree = {field.name.lstrip("_"): getattr(result, field.name) for field in fields(result)}
-    tree["parts"] = [_part_tree(part) for part in result._parts]
-    write_tree(path, FORMAT, VERSION, tree)
+@dataclass(frozen=True)
+class Contents:
+    """Of a file, whose whole records take `size` bytes."""
+
+    parts: list[Part]
+    #: The Result's other fields. A run that was killed has left its settings, and no estimate.
+    fields: Tree
+    size: int = 0
+
+    @classmethod
+    def of(cls, result: Fields) -> "Contents":
+        names = (field.name for field in fields(result) if field.name != "_parts")
+        return cls(list(result._parts), {name: getattr(result, name) for name in names})
 
 
-def load(path: PathLike, device: torch.device) -> Result:
-    version, tree = read_tree(path, FORMAT, VERSION)
-    try:
-        for name in PER_EXAMPLE:
-            column = tree[name]
-            tree[name] = (
-                as_sums(column, device) if column.is_floating_point() else column.to(device)
-            )
-        parts = tuple(_part(node) for node in tree.pop("parts"))
-        runs = tree.pop("runs")
-        for run in (runs or ()) if version == 1 else ():
-            _add_checks(run["state"])
-        return Result(**tree, _parts=parts, _runs=runs)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged: it is not a whole Result ({error!r})") from error
+def save(contents: Contents, path: PathLike) -> None:
+    write_tree(
+        path, FORMAT, VERSION, contents.fields | {"parts": [*map(_part_tree, contents.parts)]}
+    )
 
 
-def _add_checks(state: dict[str, Any]) -> None:
-    """A run of version 1 has checked nothing."""
-    for own in (state, *state.get("groups", ())):
-        own["checks"] = None
+def read(path: PathLike) -> Contents:
+    """The first record, with the changes of any later ones. The last may be half written."""
+    with open_records(path, FORMAT) as file:
+        version, tree = read_record(file, FORMAT, VERSION)
+        size, end = file.tell(), os.fstat(file.fileno()).st_size
+        try:
+            tree = tree if version == VERSION else upgrade(tree)
+            parts = [_part(node) for node in tree.pop("parts")]
+            while size < end:
+                tree = _replay(read_record(file, FORMAT, VERSION)[1], parts)
+                size = file.tell()
+        except CutShort:
+            pass
+        except Damaged as error:
+            warn(f"{error}; the last {end - size:,} bytes of this checkpoint are left out")
+        except (KeyError, TypeError, AttributeError) as error:
+            raise ValueError(f"{path} is damaged: it is not a whole Result ({error!r})") from error
+    return Contents(parts, tree, size)
 
 
-def _part_tree(part: Part) -> dict[str, Any]:
-    description = dict(vars(part.description))
-    if (layout := part.description.layout) is not None:
-        description["layout"] = {**vars(layout), "dtype": str(layout.dtype).removeprefix("torch.")}
-    return {**vars(part), "description": description}
+def result_fields(contents: Contents, device: torch.device) -> Tree:
+    tree = contents.fields
+    if "values" not in tree:
+        logs: Any = [part.logged and part.logged.log for part in contents.parts]
+        estimate = _ESTIMATORS.get(tree["kind"], shapley_outcome)
+        outcomes = [estimate(log, log.everyone()) for log in logs]
+        tree = tree | fields_of(contents.parts, logs, outcomes, device)
+    columns = {name: moved(tree[name], device) for name in PER_EXAMPLE}
+    return tree | columns | {"_parts": tuple(contents.parts)}
 
 
-def _part(node: dict[str, Any]) -> Part:
-    description = node["description"]
-    if (layout := description["layout"]) is not None:
-        description["layout"] = Layout(
-            tuple(layout["players"]),
-            tuple(map(tuple, layout["shapes"])),
-            layout["is_tuple"],
-            getattr(torch, layout["dtype"]),
+def change_record(
+    changes: Sequence[Sequence[Any]], descriptions: dict[int, Description], fields: Tree
+) -> Tree:
+    """A later record: (part, change of its log), some parts' descriptions, and all other fields."""
+    described = [[number, _description_tree(own)] for number, own in descriptions.items()]
+    return {"changes": changes, "descriptions": described, "fields": fields}
+
+
+def _replay(record: Tree, parts: list[Part]) -> Tree:
+    logs: Any = [part.logged and part.logged.log for part in parts]
+    for number, change in record["changes"]:
+        logs[number].replay(change)
+    for number, node in record["descriptions"]:
+        parts[number] = replace(parts[number], description=_description(node))
+    return record["fields"]
+
+
+def _part_tree(part: Part) -> Tree:
+    tree = {**vars(part), "description": _description_tree(part.description)}
+    if logged := part.logged and part.logged.settled():
+        log = logged.log.tree() if isinstance(logged.log, Log) else logged.log
+        tree["logged"] = {"identity": logged.identity, "by_example": logged.by_example, "log": log}
+    return tree
+
+
+def _part(node: Tree) -> Part:
+    if (logged := node["logged"]) and "blocks" in logged["log"]:
+        logged["log"] = Log.from_tree(logged["log"], _CPU)
+    description = _description(node["description"])
+    return Part(node["n_examples"], node["n_players"], description, logged and Logged(**logged))
+
+
+def _description_tree(description: Description) -> Tree:
+    tree = dict(vars(description))
+    if (layout := description.layout) is not None:
+        tree["layout"] = {**vars(layout), "dtype": str(layout.dtype).removeprefix("torch.")}
+    return tree
+
+
+def _description(node: Tree) -> Description:
+    if (layout := node["layout"]) is not None:
+        players, shapes = tuple(layout["players"]), tuple(map(tuple, layout["shapes"]))
+        node["layout"] = Layout(
+            players, shapes, layout["is_tuple"], getattr(torch, layout["dtype"])
         )
-    return Part(node["n_examples"], node["n_players"], Description(**description))
+    return Description(**node)

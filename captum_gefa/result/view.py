@@ -8,7 +8,7 @@ from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
 from captum_gefa.plots import style
-from captum_gefa.result.result import Result
+from captum_gefa.result.fields import Fields
 
 _LABELS = {
     "shapley": "Shapley value",
@@ -20,7 +20,7 @@ _LABELS = {
 }
 
 
-def value_label(result: Result) -> str:
+def value_label(result: Fields) -> str:
     """What the values are, in words."""
     return _LABELS.get(result.kind, f"value ({result.kind})")
 
@@ -28,7 +28,7 @@ def value_label(result: Result) -> str:
 class View:
     """A Result of one example, with its axes of outputs flattened into one."""
 
-    def __init__(self, one: Result) -> None:
+    def __init__(self, one: Fields) -> None:
         self.result = one
         self.description = one._parts[0].description
         self.notes = self.description.notes

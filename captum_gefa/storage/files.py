@@ -1,8 +1,8 @@
 """Atomic writes, and versioned files of tensors that run no code when loaded.
 
-A *tree* is nested dicts and lists of tensors and JSON values. It is written as one *record*: a
-safetensors document whose metadata holds the format, its version, the JSON and a checksum. A file
-is one record, or a journal of several.
+A *tree* is nested dicts and lists of tensors, arrays and JSON values. It is written as one
+*record*: a safetensors document whose metadata holds the format, its version, the JSON and a
+checksum. A file is one record, or a journal of several.
 """
 
 import json
@@ -30,6 +30,10 @@ _LONGEST_JSON = 2**24
 
 class Damaged(ValueError):
     """A record is cut short, or differs from its checksum."""
+
+
+class CutShort(Damaged):
+    """The file ends before the record does."""
 
 
 @contextmanager
@@ -74,9 +78,12 @@ def to_record(kind: str, version: int, tree: Mapping[str, Any]) -> bytes:
     tensors: dict[str, Tensor] = {}
 
     def stash(tensor: object) -> dict[str, str]:
+        key = str(len(tensors))
+        if isinstance(tensor, np.ndarray):
+            tensors[key] = torch.from_numpy(tensor.copy())
+            return {"$array": key}
         if not isinstance(tensor, Tensor):
             raise TypeError(f"cannot save a {type(tensor).__name__}")
-        key = str(len(tensors))
         tensors[key] = tensor.detach().to("cpu", copy=True).contiguous()
         return {"$tensor": key}
 
@@ -94,28 +101,32 @@ def read_record(file: BinaryIO, kind: str, newest: int) -> tuple[int, Tree]:
         version = _version(file.name, header, kind, newest)
         tensors = safetensors.torch.load(content)
     except (SafetensorError, EOFError) as error:
-        raise Damaged(
-            f"{file.name} is cut short, damaged or not a {kind} file ({error})"
-        ) from error
+        fault = CutShort if isinstance(error, EOFError) else Damaged
+        raise fault(f"{file.name} is cut short, damaged or not a {kind} file ({error})") from error
     text = header.get("tree", "")
     if header.get("checksum") != _checksum(text, tensors):
         raise Damaged(f"{file.name} is damaged: its contents do not match its checksum")
-    return version, json.loads(
-        text or tensors["tree"].numpy().tobytes(),
-        object_hook=lambda node: tensors[node["$tensor"]] if "$tensor" in node else node,
-    )
+
+    def restore(node: Tree) -> Any:
+        if "$array" in node:
+            return tensors[node["$array"]].numpy()
+        return tensors[node["$tensor"]] if "$tensor" in node else node
+
+    return version, json.loads(text or tensors["tree"].numpy().tobytes(), object_hook=restore)
 
 
 def _next_document(file: BinaryIO) -> tuple[dict[str, str], bytes]:
     """Its metadata and all its bytes: a length, a header of that length, and the tensors."""
     start, size = file.tell(), os.fstat(file.fileno()).st_size
     length = int.from_bytes(file.read(8), "little")
+    if start + 8 + length > size:
+        raise EOFError("no whole header")
     try:
-        entries = json.loads(file.read(length if length < min(size, 10**8) else 0))
+        entries = json.loads(file.read(min(length, 10**8)))
         metadata = dict(entries.pop("__metadata__", {}))
         length += 8 + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise EOFError("no whole header") from error
+        raise SafetensorError("no header") from error
     if start + length > size:
         raise EOFError("no whole record")
     file.seek(start)

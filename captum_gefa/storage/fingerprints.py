@@ -9,10 +9,12 @@ import dis
 import functools
 import hashlib
 import inspect
+import math
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, SupportsBytes
@@ -22,6 +24,7 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._warn import PACKAGES
+from captum_gefa.engine.seeds import bits
 from captum_gefa.models.containers import as_pandas, is_frame, is_series, is_sparse
 
 PLAIN = str | bytes | int | float | np.generic | None
@@ -272,3 +275,21 @@ def _is_library(module: str) -> bool:
     file = getattr(sys.modules.get(top), "__file__", None) or ""
     installed = "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
     return installed or top in PACKAGES or top in sys.builtin_module_names
+
+
+def row_digests(n_rows: int, columns: Iterable[Any]) -> Tensor:
+    """(rows,) long: a hash of each row of these tensors, arrays or lists. One row stands for all.
+
+    It is a sum of the bytes times random numbers, since `digest` would take a call for each row.
+    """
+    hashes = np.zeros(n_rows, np.int64)
+    for number, column in enumerate(columns):
+        if isinstance(column, Tensor):
+            flat = column.detach().cpu().reshape(len(column), math.prod(column.shape[1:]))
+            column = flat.clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy()
+        elif not isinstance(column, np.ndarray) or column.dtype.kind in "OT":
+            rows = column.tolist() if isinstance(column, np.ndarray) else column
+            column = np.array([zlib.crc32(ascii(row).encode()) for row in rows], np.int64)
+        cells = np.ascontiguousarray(column).reshape(len(column), -1).view(np.uint8)
+        hashes += np.einsum("rc,c->r", cells, bits(number, np.arange(cells.shape[1])))
+    return torch.from_numpy(hashes)

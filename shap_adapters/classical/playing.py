@@ -8,8 +8,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.budget import default_budget
-from captum_gefa.engine.options import MAX_PLAYERS, MAX_QUERIES, Options, whole_number
+from captum_gefa.engine.options import (
+    MAX_PLAYERS,
+    MAX_QUERIES,
+    Options,
+    default_budget,
+    whole_number,
+)
 from captum_gefa.engine.queries.asking import ask, same_shape
 from captum_gefa.engine.queries.checks import CHECK_ROOM, settle
 from captum_gefa.engine.queries.game import Game, Queries
@@ -17,7 +22,7 @@ from captum_gefa.engine.seeds import derive
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.models import borrowing
-from captum_gefa.result import Part, Result
+from captum_gefa.result import Result, result_of
 
 Value = Callable[[Tensor], Any] | Game
 Device = torch.device | str
@@ -186,7 +191,8 @@ def as_result(
     """`ends` holds the base values, then the outputs."""
     flags = torch.full((game.n_examples,), exact, device=game.device)
     description = game.describe() if isinstance(game, ModelGame) else Description()
-    return Result(
+    return result_of(
+        description,
         values=estimated[0],
         std_error=estimated[1],
         base_value=ends[0],
@@ -194,6 +200,5 @@ def as_result(
         n_queries=torch.tensor(spent, device=game.device),
         exact=flags,
         converged=flags.clone(),
-        _parts=(Part(game.n_examples, game.n_players, description),),
         **how,
     )

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.estimate import Estimate
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.tensor.forward import Target
-from captum_gefa.result import Part, Result
+from captum_gefa.result import Result, result_of
+from captum_gefa.result.resuming import earlier_description
 from captum_gefa.solve import solve
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.files import PathLike
+from captum_gefa.storage.fingerprints import digest, row_digests
 from shap_adapters.learned.removal import BatchSize, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 
@@ -33,6 +34,7 @@ class Sampling:
     options: Callable[[ModelGame], Options]
     resume: Result | None = None
     stochastic: bool | None = None
+    checkpoint: PathLike | None = None
 
 
 def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
@@ -75,17 +77,15 @@ class Answer:
         rows: Tensor,
         choice: Choice,
         batch_size: BatchSize,
-        resume: Result | None = None,
-        stochastic: bool | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self.trained, self.rows, self.batch_size = trained, rows, batch_size
+        saved = earlier_description(sampling.resume, sampling.checkpoint) if sampling else None
         # Resuming asks the game's own questions again, which reach the model or the surrogate.
-        unasked = resume is None or isinstance(trained.removal, SurrogateRemoval)
+        unasked = saved is None or isinstance(trained.removal, SurrogateRemoval)
         self.n_probes = trained.check_model() if unasked else 0
-        self.removal = removal = trained.removal.declared(stochastic)
-        earlier = (
-            resume._parts[0].description.data.get(_FULL) if isinstance(resume, Result) else None
-        )
+        self.removal = removal = trained.removal.declared(sampling.stochastic if sampling else None)
+        earlier = saved.data.get(_FULL) if saved else None
         self.paid = earlier is None or earlier.shape != (len(rows), len(removal.base))
         if earlier is None or self.paid:
             self.full = removal.full(rows, batch_size)
@@ -100,7 +100,8 @@ class Answer:
         """With no standard errors: one pass says nothing of its own error."""
         n_rows, values = len(self.rows), self.picked(self.values)
         no = torch.zeros(n_rows, dtype=torch.bool, device=values.device)
-        return Result(
+        return result_of(
+            self.description,
             values=values,
             std_error=torch.full_like(values, math.nan),
             base_value=self.picked(self.removal.base.expand(n_rows, -1)),
@@ -108,7 +109,6 @@ class Answer:
             n_queries=torch.ones_like(no, dtype=torch.long),
             exact=no,
             converged=no.clone(),
-            _parts=(Part(n_rows, values.shape[-1], self.description),),
             kind="predicted",
             n_background_queries=self.n_probes,
         )
@@ -118,9 +118,10 @@ class Answer:
         game = _ChosenGame(self)
         if with_prior:
             guess = (self.values, self.trained.variance(self.values))
-            flat = (self.picked(own).reshape(len(own), -1, own.shape[2]) for own in guess)
-            game.prior = Estimate(*(own.to(game.device) for own in flat))
-        result = solve(game, sampling.options(game), sampling.resume)
+            values, variance = (self.picked(t).reshape(len(t), -1, t.shape[2]) for t in guess)
+            game.prior = values, variance
+        options = replace(sampling.options(game), checkpoint=sampling.checkpoint)
+        result = solve(game, options, sampling.resume)
         # The whole row was one model row, even where other queries are a background's worth.
         result = replace(result, n_queries=result.n_queries - (game.rows_per_query - 1))
         return replace(result, n_background_queries=result.n_background_queries + self.n_probes)
@@ -170,8 +171,8 @@ class _ChosenGame(ModelGame):
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self._game.active(examples, references)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        outputs, cost = self._game.background_outputs()
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        outputs, cost = self._game.background_outputs(references)
         shared = bool((self._chosen == self._chosen[:1]).all())
         chosen = outputs[0][:, self._chosen[:1] if shared else self._chosen].transpose(0, 1)
         return chosen, cost
@@ -179,6 +180,10 @@ class _ChosenGame(ModelGame):
     def fingerprint(self) -> dict[str, str]:
         own = {"inputs": digest(self._answer.rows), "target": digest(self._chosen)}
         return {**own, **self._answer.trained.fingerprint}
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        own = {"inputs": self._answer.rows, "target": self._chosen}
+        return {name: row_digests(self.n_examples, [rows]) for name, rows in own.items()}
 
     def describe(self) -> Description:
         description = self._answer.description

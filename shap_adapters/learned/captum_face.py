@@ -14,8 +14,9 @@ from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.games.tensor.arguments import check_feature_mask, check_frozen
 from captum_gefa.models.containers import column_names, is_frame
-from captum_gefa.result import Result
-from captum_gefa.result.result import PER_EXAMPLE
+from captum_gefa.result import Result, description_of, with_description
+from captum_gefa.result.fields import PER_EXAMPLE
+from captum_gefa.storage.files import PathLike
 from shap_adapters.learned.answering import (
     Answer,
     Sampling,
@@ -94,11 +95,12 @@ class CaptumFace(PerturbationAttribution):
         stochastic: bool | None = None,
         precision: float | None = None,
         resume: Result | None = None,
+        checkpoint: PathLike | None = None,
     ) -> Result:
         """As `attribute`, but return a `Result`.
 
         The network's own has the kind "predicted" and NaN for standard errors. With `n_samples`,
-        `precision` or `resume`, it is that of `refine`.
+        `precision`, `resume` or `checkpoint`, it is that of `refine`.
         """
         trained = self._trained
         options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
@@ -108,8 +110,8 @@ class CaptumFace(PerturbationAttribution):
         size = perturbations_per_eval
         if size != "auto":
             size = whole_number("perturbations_per_eval", size, minimum=1) * len(rows)
-        if (n_samples, precision) != (None, None) or resume is not None:
-            how = Sampling(counting_rows(options), resume, stochastic)
+        if (n_samples, precision, checkpoint) != (None, None, None) or resume is not None:
+            how = Sampling(counting_rows(options), resume, stochastic, checkpoint)
             return refined(trained, inputs, rows, target, how, size)
         _check_not_sampling(options, stochastic)
         choice = by_target(trained, target, len(rows))
@@ -130,14 +132,14 @@ def refined(
     """GEFA's Result with the network's values as its prior."""
     check_sampling(trained, how, rows, with_prior=True)
     choice = by_target(trained, target, len(rows))
-    answer = Answer(trained, rows, choice, size, how.resume, how.stochastic)
+    answer = Answer(trained, rows, choice, size, how)
     return like_inputs(answer.sampled(how, with_prior=True), inputs)
 
 
 def like_inputs(result: Result, inputs: Any) -> Result:
     """On the inputs' device, with attributions of their dtype, in a tuple if they are."""
-    given, (part,) = _only("inputs", inputs), result._parts
-    layout = part.description.layout
+    given, description = _only("inputs", inputs), description_of(result)
+    layout = description.layout
     assert layout is not None
     layout = replace(layout, is_tuple=isinstance(inputs, tuple))
     columns: dict[str, Any] = {}
@@ -145,22 +147,22 @@ def like_inputs(result: Result, inputs: Any) -> Result:
         double = given.dtype == torch.float64
         layout = replace(layout, dtype=torch.float64 if double else torch.float32)
         columns = {name: moved(getattr(result, name), given.device) for name in PER_EXAMPLE}
-    part = replace(part, description=replace(part.description, layout=layout))
-    return in_order_of(replace(result, **columns, _parts=(part,)), given)
+    result = with_description(replace(result, **columns), replace(description, layout=layout))
+    return in_order_of(result, given)
 
 
 def in_order_of(result: Result, rows: Any) -> Result:
     """With attributions in a frame's own order of columns. The players keep that of training."""
-    (part,) = result._parts
-    layout, notes = part.description.layout, part.description.notes
+    description = description_of(result)
+    layout, notes = description.layout, description.notes
     if layout is None or not is_frame(rows) or not notes.get("columns"):
         return result
     if (columns := list(map(str, column_names(rows) or ()))) == notes["columns"]:
         return result
     place = {name: i for i, name in enumerate(notes["columns"])}
     layout = replace(layout, players=(layout.players[0][:, [place[name] for name in columns]],))
-    description = replace(part.description, layout=layout, notes={**notes, "columns": columns})
-    return replace(result, _parts=(replace(part, description=description),))
+    notes = {**notes, "columns": columns}
+    return with_description(result, replace(description, layout=layout, notes=notes))
 
 
 def _only(name: str, value: Any) -> Any:

@@ -183,6 +183,7 @@ class LearnedExplainer(CaptumFace, ABC):
         control_variate: str = "auto",
         precision: float | None = None,
         resume: Result | None = None,
+        checkpoint: PathLike | None = None,
         batch_size: int | str = "auto",
         show_progress: bool = False,
     ) -> Result:
@@ -194,13 +195,16 @@ class LearnedExplainer(CaptumFace, ABC):
         Parameters
         ----------
         inputs : tensor, array or DataFrame
-        target, n_samples, seed, control_variate, precision, resume, show_progress
+        target, n_samples, seed, control_variate, precision, resume, checkpoint, show_progress
             As in `GEFA.explain`. In a surrogate game, the queries go to the surrogate.
         batch_size : int or "auto"
             The most rows in one call.
         """
         options = Options(n_samples, seed, control_variate, "stratified", precision, show_progress)
-        trained, how = self._trained, Sampling(counting_rows(options), resume)
+        trained, how = (
+            self._trained,
+            Sampling(counting_rows(options), resume, checkpoint=checkpoint),
+        )
         return refined(trained, inputs, rows_of(trained, inputs), target, how, batch_size)
 
     def __call__(
@@ -209,7 +213,8 @@ class LearnedExplainer(CaptumFace, ABC):
         """Explain rows as `GEFAExplainer` does, and return a `shap.Explanation`.
 
         `options` are `batch_size`, `outputs`, `silent` and `seed`, and `max_evals`, `max_rows`,
-        `precision` and `resume`, any of which refines the values. Otherwise `error_std` is NaN.
+        `precision`, `resume` and `checkpoint`, any of which refines the values. Otherwise
+        `error_std` is NaN.
         """
         if main_effects:
             raise ValueError("main_effects is not supported: the network gives Shapley values only")

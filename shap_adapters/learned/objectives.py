@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captum_gefa.engine.seeds import derive
-from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.training import Loop
 from shap_adapters.learned.black_box import linked
 from shap_adapters.learned.data import Batch, Data

@@ -19,7 +19,7 @@ from captum_gefa.games.table.players import Players
 from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import BATCHES, Assumptions
-from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.models.modules import device_of
 from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.black_box import BlackBox, are_probabilities, linked
@@ -214,10 +214,10 @@ class _PoolGame(_ModelGame):
         self.background_weights = as_sums(removal.weights, self.device)
         self.known = as_sums(removal.empty, self.device)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         if self.repeatable:
-            return self.known[None], 0
-        nobody, pool = torch.zeros(1, 1, self.n_players).bool(), torch.arange(len(self.known))
+            return self.known[None, references], 0
+        nobody, pool = torch.zeros(1, 1, self.n_players).bool(), references.cpu()
         return _on_masks(self, nobody, pool.view(1, 1, -1))[0], len(pool)
 
 

@@ -50,7 +50,7 @@ def _explained(
     trained: Trained, X: Any, budget_name: str, given: Mapping[str, Any], error_bounds: bool = False
 ) -> Result:
     """The network's Result, or a refined one if a budget or a precision is given."""
-    if unknown := [name for name in given if name not in (budget_name, *_OPTIONS)]:
+    if unknown := [name for name in given if name not in (budget_name, "checkpoint", *_OPTIONS)]:
         raise TypeError(f"a trained explainer takes no argument {unknown[0]!r}")
     size, outputs, silent, seed, precision, max_rows, resume, l1_reg = map(given.get, _OPTIONS)
     options = Options(None, seed, precision=precision, show_progress=not silent)
@@ -60,15 +60,18 @@ def _explained(
     evals = "auto" if given.get(budget_name) is None else given[budget_name]
     if l1_reg:
         warn(f"l1_reg={l1_reg!r} has no effect: the network gives every feature's value")
-    if (evals, precision, max_rows) == ("auto", None, None) and resume is None:
+    checkpoint = given.get("checkpoint")
+    if (evals, precision, max_rows, checkpoint) == ("auto", None, None, None) and resume is None:
         if error_bounds:
             raise ValueError("error_bounds needs queries: pass max_evals too, to refine the values")
         return in_order_of(Answer(trained, rows, choice, size).result(), X)
     how = Sampling(
-        lambda game: budgets.with_budget(options, [game], evals, max_rows, False), resume
+        lambda game: budgets.with_budget(options, [game], evals, max_rows, False),
+        resume,
+        checkpoint=checkpoint,
     )
     check_sampling(trained, how, rows, with_prior=True)
-    return in_order_of(Answer(trained, rows, choice, size, resume).sampled(how, with_prior=True), X)
+    return in_order_of(Answer(trained, rows, choice, size, how).sampled(how, with_prior=True), X)
 
 
 def _by_outputs(trained: Trained, outputs: Any) -> Choice:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from captum_gefa._warn import warn
 from captum_gefa.engine.queries.game import sum_dtype
 from captum_gefa.games.base import Description
-from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.objectives import ExplainerObjective, normalised
 from shap_adapters.learned.probes import Probes

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.models.containers import as_pandas
-from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.models.modules import device_of
 from shapley_bench.setup.task import Task
 

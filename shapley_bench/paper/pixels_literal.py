@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.designs.blobs import Blobs
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
-from captum_gefa.engine.smoothed import Blobs
 from captum_gefa.games.image.game import ImageGame
 
 _GRID = 12

@@ -15,7 +15,7 @@ from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.image.game import ImageGame, ImageModel
 from captum_gefa.games.image.players import find_segments
-from captum_gefa.models.devices import auto_batch_size
+from captum_gefa.models.forms import auto_batch_size
 from shapley_bench.explainers.shared import numpy_seeded
 from shapley_bench.paper.pixels_literal import literal_gefa
 from shapley_bench.paper.pixels_models import BlackBox

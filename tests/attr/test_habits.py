@@ -94,7 +94,7 @@ def test_resuming_takes_another_spelling_of_an_argument_but_not_another_value(na
     first = GEFA(counter).explain(X, **{name: short})
     again = GEFA(counter).explain(X, resume=first, **{name: full})
     assert_close(again.values, first.values)
-    assert counter.rows == 3 * (16 + 6)
+    assert counter.rows == 3 * (16 + 6) + again.n_resume_queries
     changed = full.clone()
     changed[2, 3] = 1
     with pytest.raises(ValueError, match=f"different {name}"):

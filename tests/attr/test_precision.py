@@ -62,7 +62,7 @@ class TestResume:
         counter, saved = Counter(self.net), Result.load(tmp_path / "first")
         assert torch.equal(saved.attributions, first.attributions)
         more = GEFA(counter).explain(self.x, 0.0, 0, n_samples=1600, resume=saved, **FAST)
-        assert counter.rows == 2 * 600
+        assert counter.rows == 2 * 600 + 8
         assert more.n_queries.tolist() == [1600, 1600]
         assert more.std_error.mean() < first.std_error.mean()
 
@@ -93,7 +93,7 @@ class TestResume:
         with pytest.raises(ConnectionError) as caught:
             GEFA(broken).explain(self.x, seed=0, **call)
         result = GEFA(mended).explain(self.x, resume=caught.value.partial_result, **call)
-        assert broken.rows + mended.rows == 400
+        assert broken.rows + mended.rows == 400 + 2  # the check on resuming
         want = GEFA(self.net).explain(self.x, seed=0, **call)
         assert_close(result.values, want.values, atol=1e-4, rtol=0)
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from captum_gefa.datasets.pace import Pace
-from captum_gefa.engine import budget
+from captum_gefa.engine.queries import log
 from tests.datasets.helpers import assert_same, explained, network, randn, run, values
 from tests.reference import exact_shapley
 
@@ -62,7 +62,7 @@ def test_a_learned_control_is_each_rows_own(tmp_path):
 def test_runs_too_large_to_keep_their_outputs(tmp_path, monkeypatch):
     model, rows, options = network(), randn(6, 10), {"target": 0, "n_samples": 400}
     for kept in (1000, 300):
-        monkeypatch.setattr(budget, "KEPT_OUTPUTS", kept)
+        monkeypatch.setattr(log, "MAX_NUMBERS", kept)
         whole = explained(model, rows, tmp_path / f"whole{kept}", **options)
         assert_same(whole, explained(model, rows, tmp_path / f"{kept}", shard_size=1, **options))
 

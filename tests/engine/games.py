@@ -72,10 +72,11 @@ class Rows(ModelGame):
         return outputs + self.noise * torch.randn(outputs.shape, generator=self.generator)
 
     def evaluate(self, queries):
-        if self.fail_after is not None and sum(map(len, self.asked)) >= self.fail_after:
-            self.fail_after = None
-            raise KeyboardInterrupt
-        self.asked.append(queries.examples)
+        if self.assumptions.offered or not self.assumptions.repeating:  # not the check on resuming
+            if self.fail_after is not None and sum(map(len, self.asked)) >= self.fail_after:
+                self.fail_after = None
+                raise KeyboardInterrupt
+            self.asked.append(queries.examples)
         return self.forward(
             self.rows[queries.examples].where(queries.masks, self.pool[queries.references])
         )
@@ -83,8 +84,8 @@ class Rows(ModelGame):
     def active(self, examples, references):
         return self.rows[examples] != self.pool[references]
 
-    def background_outputs(self):
-        return self.forward(self.pool)[None], len(self.pool)
+    def background_outputs(self, references):
+        return self.forward(self.pool[references])[None], len(references)
 
     def fingerprint(self):
         return {}
@@ -107,3 +108,7 @@ def coverage(values, std_error, truth):
 def z_scores(estimates, truth):
     """How many of its own standard errors the mean of (runs, ...) estimates lies from the truth."""
     return (estimates.mean(0) - truth).abs() / (estimates.std(0) / len(estimates) ** 0.5 + 1e-12)
+
+
+def log_of(result):
+    return result._parts[0].logged.settled().log

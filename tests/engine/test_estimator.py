@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa import shapley_values
-from captum_gefa.engine.estimate import Estimate
-from captum_gefa.engine.estimators.controls import choose_control
+from captum_gefa.engine.estimators.shapley import choose_control
 from captum_gefa.engine.options import Options
 from captum_gefa.solve import solve
 from tests.engine.games import Counted, Rows, conjunctions, network, randn, table, z_scores
@@ -177,7 +176,8 @@ def test_learning_works_in_any_mode(mode):
     with mode():
         first = shapley_values(network(20), 20, 60, 0)
         assert torch.equal(shapley_values(network(20), 20, 100, 0).values, expected.values)
-    resumed = shapley_values(network(20), 20, 100, resume=first)
+    plain = shapley_values(network(20), 20, 60, 0)
+    resumed, expected = (shapley_values(network(20), 20, 100, resume=r) for r in (first, plain))
     torch.testing.assert_close(resumed.values, expected.values, atol=1e-5, rtol=0)
 
 
@@ -197,7 +197,7 @@ def test_a_good_prior_helps_and_a_bad_one_costs_little(budget):
         truth = game.truth()
         if noise is not None:
             guess = (truth + noise * randn(*truth.shape, seed=9))[:, None]
-            game.prior = Estimate(guess, torch.tensor(0.1**2))
+            game.prior = guess, torch.full_like(guess, 0.1**2)
         result = solve(game, Options(budget, 0))
         torch.testing.assert_close(result.values.sum(-1), result.output - result.base_value)
         return relative_error(result.values, truth)
@@ -277,7 +277,10 @@ def test_a_gpu_agrees_with_the_cpu(n_players, control):
     value = network(n_players, link=torch.sigmoid)
     options = {"control_variate": control, "seed": 0}
     half = shapley_values(lambda z: value(z.cpu()), n_players, 200, device="cuda", **options)
-    gpu = shapley_values(lambda z: value(z.cpu()), n_players, 400, device="cuda", **options)
+    gpu = shapley_values(
+        lambda z: value(z.cpu()), n_players, 400, device="cuda", resume=half, **options
+    )
+    half = shapley_values(value, n_players, 200, **options)
     cpu = shapley_values(value, n_players, 400, resume=half, **options)
     assert gpu.values.is_cuda
     torch.testing.assert_close(gpu.values.cpu(), cpu.values, atol=1e-4, rtol=0)

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from captum_gefa import Result, shapley_values
-from captum_gefa.engine import budget as budgets
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.queries import log as limits
 from captum_gefa.solve import solve
 from tests.engine.games import Counted, Rows, coverage, network
 from tests.reference import exact_shapley, relative_error
@@ -20,6 +20,7 @@ SHAPES = st.fixed_dictionaries(
         "batch_size": st.sampled_from([3, 16]),
     }
 )
+KEPT = st.sampled_from([50, 400, 2**24])
 
 
 def linear(budget, **options):
@@ -37,13 +38,23 @@ def interrupted(game, options, after, resume=None):
 
 
 @pytest.mark.parametrize("options", [{}, {"sampling": "bernoulli"}])
-def test_a_resumed_run_equals_one_long_run(options, tmp_path):
+def test_a_resumed_run_pays_only_for_new_queries(options, tmp_path):
     value = Counted(network(20))
     shapley_values(value, 20, 101, 5, **options).save(tmp_path / "first.gefa")
     resumed = shapley_values(value, 20, 300, resume=Result.load(tmp_path / "first.gefa"), **options)
-    whole = shapley_values(network(20), 20, 300, 5, **options)
-    assert len(value) == resumed.n_queries.item() == 300
-    torch.testing.assert_close(resumed.values, whole.values, atol=1e-6, rtol=0)
+    assert len(value) - resumed.n_resume_queries == resumed.n_queries.item() == 300
+    assert resumed.n_resume_queries == 8
+
+
+def test_a_resumed_run_is_as_good_as_one_long_run():
+    model, options = network(14), {"control_variate": "linear"}
+    truth, errors = exact_shapley(model, 14), []
+    for seed in range(40):
+        first = shapley_values(model, 14, 24, seed, **options)
+        both = (shapley_values(model, 14, 90, seed, resume=own, **options) for own in (first, None))
+        errors.append([relative_error(own.values[0], truth) for own in both])
+    resumed, whole = torch.tensor(errors).mean(0)
+    assert resumed < 1.25 * whole
 
 
 def test_a_result_can_be_resumed_twice_and_up_to_exact():
@@ -51,20 +62,21 @@ def test_a_result_can_be_resumed_twice_and_up_to_exact():
     for _ in range(2):
         value = Counted(network(8))
         assert shapley_values(value, 8, 1000, resume=first).exact
-        assert len(value) == 256 - 48  # two of the 50 were a check
+        assert len(value) == 256 - 48 + 8  # two of the 50 were a check, and 8 are asked again
 
 
 @settings(max_examples=60)
-@given(SHAPES, st.integers(2, 200), st.integers(0, 300), st.integers(1, 300))
-def test_interrupting_and_resuming_change_nothing(shape, first, more, after):
-    game = Rows(**shape)
-    partial = interrupted(game, linear(first), after)
-    assert torch.equal(partial.n_queries, game.spent())
-    result = solve(game, linear(first + more), partial)
-    whole = solve(Rows(**shape), linear(first + more))
+@given(SHAPES, st.integers(2, 400), st.sampled_from([None, 0.05]), st.integers(1, 300), KEPT)
+def test_interrupting_and_resuming_change_nothing(shape, budget, precision, after, kept):
+    game, options = Rows(**shape), linear(budget, precision=precision)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MAX_NUMBERS", kept)
+        partial = interrupted(game, options, after)
+        assert torch.equal(partial.n_queries, game.spent())
+        result, whole = solve(game, options, partial), solve(Rows(**shape), options)
     assert torch.equal(game.spent(), whole.n_queries)
     assert torch.equal(result.n_queries, whole.n_queries)
-    assert whole.n_queries.max() <= first + more
+    assert whole.n_queries.max() <= budget
     torch.testing.assert_close(result.values, whole.values)
 
 
@@ -77,12 +89,12 @@ def test_interrupting_and_resuming_change_nothing(shape, first, more, after):
         max_size=3,
     ),
     st.booleans(),
-    st.sampled_from([50, 400, 2**24]),
+    KEPT,
 )
 def test_any_history_keeps_the_cap_and_completeness(shape, steps, stochastic, kept):
     game, result, cap = Rows(**shape, stochastic=stochastic), None, 2
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(budgets, "KEPT_OUTPUTS", kept)
+        patch.setattr(limits, "MAX_NUMBERS", kept)
         for more, precision, after in steps:
             cap += more
             result = interrupted(game, linear(cap, precision=precision), after, result)
@@ -97,10 +109,10 @@ def test_any_history_keeps_the_cap_and_completeness(shape, steps, stochastic, ke
 @pytest.mark.parametrize(
     ("n_players", "first", "total", "kept"),
     [(4, 4, 67, 50), (20, 30, 32, 2**24), (8, 100, 400, 2**24)],
-    ids=["sweep closes", "no room for end points", "end points repeat"],
+    ids=["stage closes", "no room for end points", "end points repeat"],
 )
 def test_an_interrupted_step_remembers_earlier_queries(n_players, first, total, kept, monkeypatch):
-    monkeypatch.setattr(budgets, "KEPT_OUTPUTS", kept)
+    monkeypatch.setattr(limits, "MAX_NUMBERS", kept)
 
     def finished(after):
         game = Rows(1, n_players, 1, stochastic=True, batch_size=3)
@@ -138,8 +150,8 @@ def test_a_partial_result_is_an_estimate_and_can_be_saved(error, tmp_path):
     assert partial.n_queries.item() == len(value) == 204
     assert relative_error(partial.values[0], exact_shapley(network(12), 12)) < 0.01
     partial.save(tmp_path / "partial.gefa")
-    shapley_values(value, 12, 400, resume=Result.load(tmp_path / "partial.gefa"))
-    assert len(value) == len(value.masks.unique(dim=0)) + 2 == 400
+    result = shapley_values(value, 12, 400, resume=Result.load(tmp_path / "partial.gefa"))
+    assert len(value) - result.n_resume_queries == len(value.masks.unique(dim=0)) + 2 == 400
 
 
 def test_an_interruption_among_several_games():
@@ -166,23 +178,23 @@ def test_resume_names_what_does_not_fit():
         ({"seed": 1}, "seed=0"),
         ({"sampling": "bernoulli"}, "sampling"),
         ({"n_samples": 50}, "n_samples is the new total"),
-        ({"resume": first[0]}, "holds no queries"),
+        ({"resume": first[[0, 0]]}, "holds no queries"),
     ]:
         with pytest.raises(ValueError, match=words):
             shapley_values(value, **{"n_players": 10, "resume": first, **arguments})
     assert not len(value)
 
 
-def test_resuming_to_a_precision_already_reached_is_free():
+def test_resuming_to_a_precision_already_reached_only_checks_the_model():
     first, value = shapley_values(network(14), 14, 400, 0), Counted(network(14))
     assert shapley_values(value, 14, 4000, precision=0.2, resume=first).converged
-    assert not len(value)
+    assert len(value) == 8
 
 
 class TestPastTheKeptSize:
     @pytest.fixture(autouse=True)
     def small_limit(self, monkeypatch):
-        monkeypatch.setattr(budgets, "KEPT_OUTPUTS", 4000)
+        monkeypatch.setattr(limits, "MAX_NUMBERS", 4000)
 
     def test_sums_replace_outputs_and_the_error_still_falls(self, tmp_path):
         game = Rows(20, 13, 1, outputs=2, aligned=True)

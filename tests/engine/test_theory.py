@@ -11,7 +11,7 @@ import torch
 from captum.attr import IntegratedGradients
 
 from captum_gefa import shapley_values
-from tests.engine.games import network, randn, z_scores
+from tests.engine.games import log_of, network, randn, z_scores
 from tests.reference import exact_shapley
 
 P = 6
@@ -150,17 +150,14 @@ def test_the_literal_estimator_centres_on_the_truth(control):
 
 
 def test_the_literal_estimator_is_the_papers_mean():
-    from captum_gefa.engine.design import BernoulliDesign
-    from captum_gefa.engine.estimate import Observed
-    from captum_gefa.engine.literal import literal_estimate
-
-    design, model = BernoulliDesign(5, 0, torch.device("cpu")), network(5)
-    masks, expected = design.coalitions(0, 50), 0
-    for z, gamma in zip(masks.double(), design.gammas(0, 50), strict=True):
+    model = network(5)
+    result = shapley_values(
+        model, 5, 52, 0, sampling="bernoulli", control_variate="none", stochastic=False
+    )
+    [block], expected = log_of(result).blocks_of(0).values(), 0
+    for z, gamma in zip(block.masks(0, 50)[:, 0].double(), block.by_row["gamma"], strict=True):
         expected += model(z[None]) * (z / gamma - (1 - z) / (1 - gamma)) / 50
-    one = torch.ones(1, dtype=torch.float64)
-    estimate = literal_estimate(design, Observed(model(masks)[None] - 1, one, one), "none")
-    torch.testing.assert_close(estimate.values[0], expected)
+    torch.testing.assert_close(result.values[0], expected)
 
 
 def test_the_papers_control_lowers_the_error_of_a_game_that_grows_with_size():

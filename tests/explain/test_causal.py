@@ -75,6 +75,7 @@ def test_every_budget_is_a_cap_and_can_be_raised(budget, more):
     value, result = Network(18), None
     for total in (budget, budget + more):
         result = asymmetric_shapley_values(value, 18, ORDER, total, 0, resume=result)
+        value.rows -= result.n_resume_queries
         assert total - 4 <= value.rows == result.n_queries <= total
         torch.testing.assert_close(result.values.sum(-1), result.output - result.base_value)
 
@@ -88,7 +89,7 @@ def test_an_interrupted_run_resumes_from_a_file(fail_after, tmp_path):
     partial, value.fail_after = Result.load(tmp_path / "partial"), None
     resumed = asymmetric_shapley_values(value, 18, ORDER, resume=partial, **settings)
     whole = asymmetric_shapley_values(Network(18), 18, ORDER, **settings)
-    assert value.rows == resumed.n_queries == whole.n_queries
+    assert value.rows - resumed.n_resume_queries == resumed.n_queries == whole.n_queries
     torch.testing.assert_close(resumed.values, whole.values)
     with pytest.raises(ValueError, match="different order"):
         asymmetric_shapley_values(value, 18, ORDER[::-1], resume=partial)

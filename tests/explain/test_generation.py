@@ -225,7 +225,7 @@ def test_resuming_keeps_the_generated_answer(tmp_path):
         more = explain_generation(
             model, LONG, tokenizer, max_new_tokens=3, n_samples=50, resume=first
         )
-    assert sum(map(len, calls)) == 20
+    assert sum(map(len, calls)) == 20 + 8
     assert more.output_names == first.output_names
     with pytest.raises(ValueError, match="answer"):
         explain_generation(model, LONG, tokenizer, answer=" bad", n_samples=50, resume=first)

@@ -183,7 +183,7 @@ def test_the_predicted_class_costs_no_query_and_survives_resuming(network, tmp_p
     first = explain_image(model, PHOTO, n_samples=30, batch_size=1)
     first.save(tmp_path / "first")
     more = explain_image(model, PHOTO, n_samples=60, resume=Result.load(tmp_path / "first"))
-    assert len(model.rows) == more.n_queries == 60
+    assert len(model.rows) - more.n_resume_queries == more.n_queries == 60
     top = int(network(UNIT[None]).argmax())
     assert more.output_names == [f"class {top}"]
     named = explain_image(network, PHOTO, target=top, n_samples=60, seed=first.seed)

@@ -49,5 +49,5 @@ def test_clip(run, tmp_path):
 
 def test_signs_flip_between_a_dog_and_a_cat(run, pretrained, shared):
     pretrained(RESNET)
-    printed = run("benchmarks/dog_and_cat.py", "--data", shared, "--pictures", 1, "--queries", 100)
+    printed = run("benchmarks/dog_and_cat.py", "--data", shared, "--pictures", 1, "--queries", 200)
     assert "GEFA: the signs flip on 1 of 1" in printed

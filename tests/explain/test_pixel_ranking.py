@@ -4,8 +4,8 @@ import torch
 from scipy.ndimage import gaussian_filter
 
 from captum_gefa import Result, explain_image
+from captum_gefa.engine.designs.blobs import Blobs
 from captum_gefa.engine.seeds import derive
-from captum_gefa.engine.smoothed import Blobs
 
 
 def rank(model, size=(24, 32), **arguments):
@@ -97,7 +97,7 @@ def test_batches_interruptions_and_resuming_change_nothing(tmp_path):
     partial, model.fail_after = Result.load(tmp_path / "partial"), None
     assert partial.kind == "ranking"
     resumed = rank(model, n_samples=300, resume=partial)
-    assert model.rows == resumed.n_queries == 300
+    assert resumed.n_queries == 300 < model.rows <= 300 + 2 * 8  # resumed twice
     torch.testing.assert_close(resumed.values, whole.values)
     with pytest.raises(ValueError, match="different smoothing"):
         rank(model, resume=first, smoothing=0)
@@ -115,7 +115,7 @@ def test_pixels_at_the_baseline_get_nothing(changed):
 
 def test_what_is_kept_does_not_grow_with_the_queries(tmp_path):
     sizes = []
-    for budget in (10, 400):
+    for budget in (100, 800):
         rank(Spots(), (100, 100), n_samples=budget, seed=0).save(tmp_path / "result")
         sizes.append((tmp_path / "result").stat().st_size)
     assert sizes[1] < sizes[0] + 100

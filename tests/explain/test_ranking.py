@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from matplotlib.figure import Figure
 
 from captum_gefa import Result, deletion_ranking, explain_image, explain_text, shapley_values
-from captum_gefa.engine.ranking.answers import Answers, chain
-from captum_gefa.engine.ranking.guide import Guess, Guide, Link
-from captum_gefa.engine.ranking.search import move_changes
+from captum_gefa.engine.runs.ranking.answers import Answers, chain
+from captum_gefa.engine.runs.ranking.guide import Guess, Guide, Link
+from captum_gefa.engine.runs.ranking.search import move_changes
 from tests.reference import all_masks, exact_shapley
 from tests.text_models import classifier
 
@@ -132,7 +132,7 @@ def test_a_constant_game_stops_early(height):
 
 
 def test_more_answers_than_the_guide_fits(monkeypatch):
-    monkeypatch.setattr("captum_gefa.engine.ranking.search.MAX_FITTED", 64)
+    monkeypatch.setattr("captum_gefa.engine.runs.ranking.search.MAX_FITTED", 64)
     value = network(11, 3)
     result = deletion_ranking(value, 11, 300, 0)
     assert area(value, result.values) == pytest.approx(least_area(value, 11), abs=0.02)
@@ -193,7 +193,7 @@ def test_a_failed_run_goes_on_from_a_file_to_the_same_ranking(fail_after, tmp_pa
     failure.value.partial_result.save(tmp_path / "part")
     result = deletion_ranking(rest, 12, 200, resume=Result.load(tmp_path / "part"))
     assert torch.equal(result.values, expected.values)
-    assert sorted(broken.rows + rest.rows) == sorted(whole.rows)
+    assert sorted(broken.rows + rest.rows[result.n_resume_queries :]) == sorted(whole.rows)
 
 
 @settings(max_examples=10)
@@ -202,7 +202,9 @@ def test_a_larger_budget_goes_on_within_its_cap(budgets):
     game, result, areas = table_game(8, 1), None, []
     value = recording(game)
     for budget in budgets:
+        before = len(value.rows)
         result = deletion_ranking(value, 8, budget, 0, resume=result)
+        del value.rows[before : before + result.n_resume_queries]
         assert len(value.rows) - len(set(value.rows)) in (0, 2)  # the check
         assert len(value.rows) == int(result.n_queries) <= budget
         areas += [area(game, result.values)] if budget >= 32 and budgets[0] >= 32 else []
@@ -211,7 +213,7 @@ def test_a_larger_budget_goes_on_within_its_cap(budgets):
 
 def test_rankings_and_shapley_values_do_not_resume_each_other():
     value = network(8, 0)
-    with pytest.raises(ValueError, match="is not a deletion ranking"):
+    with pytest.raises(ValueError, match="that of this call a deletion ranking"):
         deletion_ranking(value, 8, resume=shapley_values(value, 8, 30))
     with pytest.raises(ValueError, match="is a deletion ranking"):
         shapley_values(value, 8, resume=deletion_ranking(value, 8, 30))
@@ -230,7 +232,7 @@ def test_tokens_of_a_model_against_a_plain_loop():
     texts = [" ".join(words), "", "bad"]
     result = explain_text(model, texts, tokenizer, target="glad", ranking=True)
     assert area(value, result[0].values) == pytest.approx(least_area(value, 5))
-    assert (result.kind, result.n_queries.tolist()) == ("deletion_ranking", [42, 1, 2])
+    assert (result.kind, result.n_queries.tolist()) == ("deletion_ranking", [38, 1, 2])
     assert result[0].plot(ax=Figure().add_subplot()).texts
 
 

@@ -200,7 +200,7 @@ def test_resuming_from_a_file(tmp_path):
     calls, hook = recorded_calls(model)
     with hook:
         explain_text(model, LONG, tokenizer, n_samples=60, resume=first)
-    assert sum(map(len, calls)) == 20
+    assert sum(map(len, calls)) == 20 + 8
     for change in ({"absence": "mask"}, {"scale": "logit"}, {"target": 1}):
         with pytest.raises(ValueError, match=next(iter(change))):
             explain_text(model, LONG, tokenizer, n_samples=60, resume=first, **change)

@@ -27,7 +27,7 @@ class Service:
 
 
 def written(text, present, players="words", **settings):
-    return FunctionGame(Model(len), text, None, players, answers={}, **settings).question(present)
+    return FunctionGame(Model(len), text, None, players, **settings).question(present)
 
 
 def test_equals_enumeration():
@@ -90,7 +90,8 @@ def test_nor_after_a_failure_a_save_and_a_resume(tmp_path):
     partial.save(tmp_path / "partial")
     service.limit = 1000
     result = explain_text(service, texts, resume=Result.load(tmp_path / "partial"), **settings)
-    assert result.n_queries.sum() == len(service.asked) == len(set(service.asked)) + 2  # the check
+    assert result.n_queries.sum() == len(service.asked) - result.n_resume_queries
+    assert result.n_queries.sum() == len(set(service.asked)) + 2  # the check
     assert_close(result.values, explain_text(Service(), texts, **settings).values)
 
 

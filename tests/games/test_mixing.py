@@ -3,7 +3,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from captum_gefa.engine.relabelling import columns_of
 from captum_gefa.games.tensor.game import Mixer
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int64, torch.uint8]
@@ -24,11 +23,3 @@ def test_mixing_is_where_bit_for_bit(dtype, seed, periodic, channels):
     mixed = mix(present, 5 * periodic)
     assert mixed.dtype == dtype
     assert torch.equal(mixed.view(torch.uint8), expected.view(torch.uint8))
-
-
-@given(n_rows=st.integers(1, 40), seed=st.integers(0, 99))
-def test_packed_rows_gather_as_plain_ones(n_rows, seed):
-    generator = torch.Generator().manual_seed(seed)
-    masks = torch.rand(n_rows, 7, generator=generator) < 0.5
-    columns = torch.randint(7, (50,), generator=generator)
-    assert torch.equal(columns_of(masks, columns), masks[:, columns])

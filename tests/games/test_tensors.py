@@ -11,7 +11,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.tensor.game import TensorGame
-from captum_gefa.models.devices import auto_batch_size, row_size_of
+from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.solve import solve
 from tests.attr.models import Counter, network, randn, truth
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from captum_gefa import Result, shapley_values
 from captum_gefa.games.base import Description
-from captum_gefa.result import Part
+from captum_gefa.result.fields import Part
 
 
 def made(values, *parts, error=0.1, **fields):

@@ -22,3 +22,13 @@ def test_a_slice_across_games_drops_needless_padding():
     for index, error in [(5, IndexError), (slice(3, 3), IndexError), ("a", TypeError)]:
         with pytest.raises(error, match="example"):
             result[index]
+
+
+def test_a_list_or_a_mask_picks_in_its_own_order():
+    result = solve([Rows(2, 2, 1), Rows(2, 3, 1), Rows(1, 5, 1)], Options())
+    assert torch.equal(result[[3, 0, -3]].values, result.values[[3, 0, 2], :3])
+    assert list(map(len, result[[3, 0, -3]].player_names)) == [3, 2, 3]
+    assert torch.equal(result[result.n_queries > 4].values, result.values[2:])
+    for index, error in [([], IndexError), ([True], IndexError), ([0.5], TypeError)]:
+        with pytest.raises(error, match="example"):
+            result[index]

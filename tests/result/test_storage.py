@@ -1,4 +1,5 @@
 import pickle
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from captum_gefa import GEFA, Result, shapley_values
-from captum_gefa.result import storage
-from captum_gefa.result.result import PER_EXAMPLE
+from captum_gefa.games.base import Description
+from captum_gefa.games.text.players import MAX_CHARACTERS
+from captum_gefa.result import description_of, storage, with_description
+from captum_gefa.result.fields import PER_EXAMPLE
 from captum_gefa.storage import files as _files
 
 WEIGHTS = torch.arange(1.0, 61, dtype=torch.float64)
@@ -36,7 +39,7 @@ def test_everything_survives_a_round_trip(tmp_path):
 
 @pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
 def test_every_version_opens_and_resumes(version):
-    """The old outputs only give exact values if the seed still gives the same masks."""
+    """The old outputs only give exact values if they meet their own coalitions."""
     old = Result.load(Path(__file__).with_name(f"result-v{version}.gefa"))
     assert old.n_queries.item() == 600
     assert old.player_names[0][:2] == ["p0", "p1"]
@@ -95,3 +98,25 @@ def test_bad_paths_are_named(saved):
         result.save(saved.parent)
     with pytest.raises(FileNotFoundError):
         Result.load(saved.parent / "missing.gefa")
+
+
+def test_a_text_too_long_for_a_header_is_saved(saved):
+    """At the limit of size, a text in Chinese is more than 100 MB of JSON."""
+    result = Result.load(saved)
+    long = with_description(result, Description(notes={"text": "汉" * MAX_CHARACTERS}))
+    long.save(saved)
+    assert description_of(Result.load(saved)).notes == description_of(long).notes
+
+
+def test_a_saved_file_follows_the_umask(saved):
+    plain = saved.with_name("plain")
+    plain.touch()
+    assert saved.stat().st_mode == plain.stat().st_mode
+
+
+def test_a_checkpoint_of_version_3_opens_and_goes_on(tmp_path):
+    path = Path(shutil.copy(Path(__file__).with_name("checkpoint-v3.gefa"), tmp_path))
+    assert Result.load(path).n_queries == 124
+    torch.testing.assert_close(
+        shapley_values(additive, 60, 700, checkpoint=path).values[0], WEIGHTS
+    )

@@ -1,15 +1,24 @@
-"""Putting queries to a game: batching, retrying in less memory, and checking the answers."""
+"""Putting queries to a game in batches, checking the answers, and logging them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.queries.game import Game, Queries, as_sums, copy_length
-from captum_gefa.models.devices import out_of_memory
+from captum_gefa.engine.queries.log import Block, Cells, Log
+from captum_gefa.models.forms import out_of_memory
 
 _QUEUED_BATCHES = 32
+#: Mask entries and outputs in flight at once, unless one batch needs more.
+_IN_FLIGHT = 2**24
+#: After a failure, batches start at one row, and double after so many have been answered.
+_CALM_BATCHES = 32
+
+Batch = tuple[Tensor, Tensor]
 
 
 class Refused(Exception):
@@ -17,6 +26,186 @@ class Refused(Exception):
 
     def __init__(self, examples: Tensor) -> None:
         self.examples = examples
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The first rows of a block are to be answered, for the live examples."""
+
+    block: str
+    depth: int
+    live: Tensor
+
+
+@dataclass
+class Call:
+    """What the games of one call share."""
+
+    #: Told the number of queries of each batch.
+    on_answers: Callable[[int], object] = lambda _: None
+    #: Called after each batch, once that is in its log.
+    checkpoint: Callable[[], None] | None = None
+    #: The logs' answers, by their `Game.keys`.
+    index: dict[Hashable, Tensor] = field(default_factory=dict)
+    #: Batches answered since the model failed, which loses the whole batch; None if it never has.
+    n_calm: int | None = None
+
+
+class Asker:
+    """Asks a game for what its log lacks. Every answer is kept, even if the model then raises."""
+
+    def __init__(self, game: Game, log: Log, call: Call, recalls: bool = False) -> None:
+        self.game, self.log, self.call, self._recalls = game, log, call, recalls
+        if log.device.type == "cpu":
+            _keep_freed_memory()
+        for block in log.blocks.values() if self.recalls else ():
+            self._index(block)
+
+    @property
+    def recalls(self) -> bool:
+        own = self.game.recalls and not self.log.stochastic
+        return (own or self._recalls) and not self.game.assumptions.repeating
+
+    def fill(self, plan: Plan) -> None:
+        block = self.log.blocks[plan.block]
+        wanted, width, step = plan.live[block.examples], len(block.examples), self._step(block)
+        for start in range(int(block.depths().min()), plan.depth, step):
+            stop = min(start + step, plan.depth)
+            missing = ~block.known[start:stop] & wanted
+            if not (n_missing := int(missing.count_nonzero())):
+                continue
+            queries, cells = _queries(block, start, stop), [start * width, stop * width]
+            if n_missing < len(queries):
+                rows = missing.flatten().nonzero()[:, 0]
+                self._ask(plan.block, queries[rows], rows + cells[0])
+            else:
+                self._ask(plan.block, queries, cells)
+
+    def fill_background(self, n_rounds: int) -> None:
+        """The empty coalition against each reference, which is outside the budget."""
+        game, log, n = self.game, self.log, self.log.n_references
+        done = sum(piece.shape[1] for piece in log.background)
+        while done < n_rounds * n:
+            start = done % n
+            references = torch.arange(start, min(start + game.batch_size, n), device=game.device)
+            with torch.no_grad():
+                outputs, n_rows = game.background_outputs(references)
+            same_shape(log.output_shape, outputs[0])
+            outputs = as_sums(outputs.detach(), log.device, copy=True)
+            outputs = outputs.reshape(len(outputs), len(references), -1)
+            if len(bad := (~outputs.isfinite()).nonzero()):
+                raise ValueError(
+                    f"the model returned NaN or an infinite value for row {start + int(bad[0, 1])} "
+                    "of the background; its outputs must be finite"
+                )
+            log.answer_background(outputs, n_rows)
+            done += len(references)
+            if self.call.checkpoint is not None:
+                self.call.checkpoint()
+
+    def _ask(self, name: str, queries: Queries, cells: Cells) -> None:
+        if not self.recalls:
+            self._pay(name, queries, cells)
+            return
+        log, keys, index = self.log, self._keys(queries), self.call.index
+        cells = torch.arange(*cells, device=log.device) if isinstance(cells, list) else cells
+        new: dict[Hashable, int] = {}
+        old = [
+            row for row, key in enumerate(keys) if key in index or new.setdefault(key, row) < row
+        ]
+        rows = cells.new_tensor([*new.values()])
+        self._pay(name, queries[rows], cells[rows])
+        index.update(zip(new, self._logged(log.blocks[name], cells[rows]), strict=True))
+        if old:
+            outputs = torch.stack([index[keys[row]] for row in old])
+            log.answer(name, cells[old], self._flat(outputs))
+
+    def _pay(self, name: str, queries: Queries, cells: Cells) -> None:
+        waiting: list[Batch] = []
+        try:
+            for batch in self._batches(queries.to(self.game.device)):
+                waiting.append(batch)
+                self.call.on_answers(len(batch[0]))
+                if self.call.checkpoint is not None:
+                    self._keep(name, queries, cells, [waiting.pop()])
+                    self.call.checkpoint()
+        finally:
+            if waiting:
+                self._keep(name, queries, cells, waiting)
+
+    def _batches(self, queries: Queries) -> Iterator[Batch]:
+        game, call, start = self.game, self.call, 0
+        while call.n_calm is not None and game.shrinks and not game.aligned:
+            size = 2 ** (call.n_calm // _CALM_BATCHES)
+            if size >= game.batch_size or start >= len(queries):
+                break
+            yield from answers(game, queries[start : start + size], start)
+            call.n_calm, start = call.n_calm + 1, start + size
+        yield from answers(game, queries[start:] if start else queries, start)
+
+    def _keep(self, name: str, queries: Queries, cells: Cells, batches: list[Batch]) -> None:
+        """Count the answers, and log the finite ones."""
+        log, (rows, outputs) = self.log, batches[0]
+        if len(batches) > 1:
+            rows, outputs = map(torch.cat, zip(*batches, strict=True))
+        rows, outputs = rows.to(log.device), self._flat(as_sums(outputs, log.device))
+        if all_finite(outputs) and torch.equal(rows, torch.arange(len(queries), device=log.device)):
+            examples = queries.examples[: queries.period or None]
+            log.answer(name, cells, outputs)
+            log.charge(examples, len(queries) // len(examples))
+            return
+        good = outputs.isfinite().all(1)
+        answered = rows[good] + cells[0] if isinstance(cells, list) else cells[rows[good]]
+        log.answer(name, answered, outputs[good])
+        log.charge(queries.examples[rows], 1)
+        check_finite(self.game, outputs, queries.examples[rows])
+
+    def _flat(self, outputs: Tensor) -> Tensor:
+        """(n, *outputs) as (n, outputs). The first answer fixes their shape."""
+        shape = same_shape(self.log.output_shape, outputs)
+        if self.log.output_shape is None:
+            self.log.note({"output_shape": list(shape)})
+        return outputs.reshape(len(outputs), -1)
+
+    def _index(self, block: Block) -> None:
+        for start in range(0, block.reach(), step := self._step(block)):
+            queries = _queries(block, start, min(start + step, len(block)))
+            finite = block.outputs[start : start + step].isfinite().all(2)
+            rows = (block.known[start : start + step] & finite).flatten().nonzero()[:, 0]
+            outputs = self._logged(block, rows + start * len(block.examples))
+            self.call.index.update(zip(self._keys(queries[rows]), outputs, strict=True))
+
+    def _keys(self, queries: Queries) -> list[Hashable]:
+        return self.game.keys(queries.to(self.game.device))
+
+    def _logged(self, block: Block, cells: Tensor) -> Tensor:
+        """(cells, *outputs)."""
+        return block.outputs.flatten(0, 1)[cells].reshape(len(cells), *self.log.output_shape or ())
+
+    def _step(self, block: Block) -> int:
+        """Rows to ask at once: whole batches where possible, so that their shape stays steady."""
+        game, width = self.game, len(block.examples)
+        per_batch = max(game.batch_size // width, 1)
+        fitting = _IN_FLIGHT // (width * (game.n_players + 8 * self.log.n_outputs + 64))
+        least = -(-batches_at_once(game) // max(width // game.batch_size, 1))
+        return per_batch * min(max(fitting // per_batch, least), 4096)
+
+
+def _queries(block: Block, start: int, stop: int) -> Queries:
+    examples, references = (own.repeat(stop - start) for own in (block.examples, block.references))
+    return Queries(
+        block.masks(start, stop).flatten(0, 1), examples, references, len(block.examples)
+    )
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Spare a small model the page faults that would otherwise triple its time.
+
+    glibc hands each batch's activations back to the system, until the process has once freed a
+    larger block of up to 32 MiB (see M_MMAP_THRESHOLD in mallopt(3)). This one is never touched.
+    """
+    torch.empty(30 * 2**20, dtype=torch.uint8, device="cpu")
 
 
 def ask(game: Game, queries: Queries) -> Tensor:
@@ -27,13 +216,13 @@ def ask(game: Game, queries: Queries) -> Tensor:
     return ordered
 
 
-def answers(game: Game, queries: Queries) -> Iterator[tuple[Tensor, Tensor]]:
+def answers(game: Game, queries: Queries, first: int = 0) -> Iterator[Batch]:
     """Yield (row numbers, outputs) batch by batch, as they are paid for.
 
     Outputs are checked for NaN here only on the CPU; elsewhere that would stall the device, so
     the caller uses `check_finite` on many batches at once.
     """
-    numbers = torch.arange(len(queries), device=game.device)
+    numbers = torch.arange(first, first + len(queries), device=game.device)
     shape = None
     while len(queries):
         answered = []

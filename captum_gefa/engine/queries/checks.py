@@ -1,53 +1,57 @@
-"""The queries that settle a game's assumptions: a few questions, asked again."""
+"""Questions that are asked again: to settle a game's assumptions, and before a log is resumed."""
 
-import copy
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from captum_gefa._warn import warn
-from captum_gefa.engine.ends import Ends
-from captum_gefa.engine.ledger import Ledger
-from captum_gefa.engine.oracle import Oracle
-from captum_gefa.engine.queries.asking import Refused
+from captum_gefa.engine.queries.asking import Asker, Call, Plan, Refused
 from captum_gefa.engine.queries.game import Game
-from captum_gefa.engine.seeds import bits
+from captum_gefa.engine.queries.log import CHECKS, ENDS, Log, Packed, pack
+from captum_gefa.engine.seeds import bits, derive
 from captum_gefa.models.assumptions import BATCHES, PADDING, REGROUPING, SKIPPING
 
 #: The end points alone would hardly put these to the test.
 _NEED_A_COALITION = {PADDING, REGROUPING, SKIPPING}
-#: The most coalitions that are repeated besides the end points.
-_MOST_INNER = 8
+#: The most coalitions that are repeated besides the end points, and one for so many of all.
+_MOST_INNER, _INNER_SHARE = 8, 8
 #: A check takes at most one query in this many; more often if it spares a background's rows.
 _SHARE, _REGROUPING_SHARE = 16, 4
 #: Queries that are enough for any check of noise and batches.
 CHECK_ROOM = 32
 
 
+def end_points(log: Log, depth: int, live: Tensor) -> Iterator[Plan]:
+    """The inputs go first and alone, as the user would send them. Later rows are repeats."""
+    if ENDS not in log.blocks:
+        log.open(ENDS, log.n_players, {})
+    if depth > (n_planned := len(log.blocks[ENDS])):
+        log.plan(ENDS, log.end_coalitions()[np.arange(n_planned, depth) % log.n_ends])
+    first = range(1, min(depth, 3)) if not log.blocks[ENDS].known[:2].all() else ()
+    yield from (Plan(ENDS, rows, live) for rows in (*first, depth))
+
+
 class Checks:
     """One run's repeated questions, which stay out of its estimate."""
 
-    def __init__(self, oracle: Oracle, seed: int) -> None:
-        self.game, self.assumptions, self.seed = oracle.game, oracle.game.assumptions, seed
-        self._run_oracle, self.oracle = oracle, copy.copy(oracle)
-        self.oracle.spent = torch.zeros_like(oracle.spent)
-        examples = torch.arange(self.game.n_examples, device=oracle.device)
-        self.ledger = Ledger(self.oracle, examples, torch.zeros_like(examples))
-        #: A check that has not finished. When resumed, it finds its answers in the ledger.
-        self.plan: dict[str, Any] | None = None
-        self._n_asked = 0
+    def __init__(self, asker: Asker) -> None:
+        self.asker, self.game, self.log = asker, asker.game, asker.log
+        self.assumptions = asker.game.assumptions
+        self._n_ends, self._n_asked = min(self.log.n_ends, 2), 0
 
     @property
     def cost(self) -> int:
         """Queries per example."""
-        return len(self.ledger.known)
+        return len(self.log.blocks.get(CHECKS, ()))
 
     @property
     def due(self) -> bool:
         """A model that is known to be random has nothing to compare."""
+        if self.log.notes.get("check"):
+            return True
         if self.game.stochastic or self.assumptions.noisy:
             return False
         return self._seeks_noise or bool(self.assumptions.untried)
@@ -55,123 +59,117 @@ class Checks:
     def share_of(self, budget: int) -> int:
         return budget // (_REGROUPING_SHARE if REGROUPING in self.assumptions.untried else _SHARE)
 
-    def costs(self) -> list[int]:
-        """Of the checks that would do, the better one first."""
-        ends = self._n_ends
-        if self._run_oracle.n_relevant < 2:
-            return [ends]
-        if ends == 1:  # the input alone shows nothing of how absent players are filled in
-            return [ends + 2]
-        return [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
+    def run(self, room: int, unneeded: int, spare: int, most: int) -> None:
+        """Finish the check that was begun, or make the best one that has `room`.
 
-    def begin(self, ends: Tensor, cost: int, unneeded: int) -> None:
-        """Plan a check of `cost` queries, or of up to `unneeded` where values would be exact."""
-        n_inner = max((cost - len(ends)) // 2, min(self._wanted(ends), (unneeded - len(ends)) // 2))
-        self.plan = {"masks": self._coalitions(n_inner), "start": self.cost}
-        self.plan |= {"names": self.assumptions.untried, "noise": self._seeks_noise}
-
-    def finish(self, ends: Tensor, spare: int, most: int) -> Tensor:
-        """Repeat the end points, (ends, examples, outputs), and return those to go on with.
-
-        All checks together may take `spare` queries to save time, and `most` to get values right.
+        Where values would be exact, it may grow into `unneeded` queries. All checks together may
+        take `spare` queries to save time, and `most` to get values right.
         """
-        assert self.plan is not None
-        masks, self._n_asked = self.plan["masks"], self.plan["start"]
-        self.oracle.output_shape = self._run_oracle.output_shape
-        self.ledger.outputs = self.ledger.outputs if self.cost else ends[:0]
-        expected = torch.cat([ends, *map(self._ask, masks[len(ends) :, None])])
-        spare = max(spare, self._n_asked + len(masks))
-        repeat = partial(self._repeat, masks, spare, most)
-        self.assumptions.settle(expected, repeat, self.plan["names"], self.plan["noise"])
+        log, begun = self.log, self.log.notes.get("check")
+        costs = [cost for cost in self._costs() if cost <= room]
+        if not (begun or costs):
+            return
+        for plan in end_points(log, self._n_ends, log.everyone()):
+            self.asker.fill(plan)
+        ends = log.blocks[ENDS].outputs[: self._n_ends]
+        if not begun:  # when resumed, it finds its answers in the log
+            n_inner = max(costs[0], min(len(ends) + 2 * self._wanted(ends), unneeded)) - len(ends)
+            begun = {"coalitions": self._coalitions(n_inner // 2), "start": self.cost}
+            begun |= {"names": self.assumptions.untried, "noise": self._seeks_noise}
+            log.note({"check": begun})
+        coalitions, self._n_asked = begun["coalitions"], begun["start"]
+        expected = torch.cat([ends, *map(self._ask, coalitions[len(ends) :, None])])
+        repeat = partial(
+            self._repeat, coalitions, max(spare, self._n_asked + len(coalitions)), most
+        )
+        self.assumptions.settle(expected, repeat, begun["names"], begun["noise"])
         if not (self.game.aligned or self.assumptions.noisy or self.assumptions.holds(BATCHES)):
-            ends = self._alone(ends, masks, most)
-        self.plan = None
-        return ends
-
-    def state(self) -> dict[str, Any]:
-        state = {"ledger": self.ledger.state(), "spent": self.oracle.spent, "plan": self.plan}
-        return state | {"verdict": self.assumptions.state()}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.ledger = Ledger.restore(self.oracle, state["ledger"])
-        self.oracle.spent, self.plan = state["spent"], state["plan"]
-        self.assumptions.restore(state["verdict"])
+            self._ask_ends_alone(coalitions[: len(ends)], most)
+        log.note({"check": None, "verdict": self.assumptions.state()})
 
     @property
     def _seeks_noise(self) -> bool:
         return self.game.stochastic is None and self.assumptions.noisy is None
 
     @property
-    def _n_ends(self) -> int:
-        return 2 if self.game.background_weights is None else 1
+    def _n_relevant(self) -> int:
+        return self.log.n_players if "ranks" in self.log.notes else self.log.n_relevant
+
+    def _costs(self) -> list[int]:
+        """Of the checks that would do, the better one first."""
+        ends = self._n_ends
+        if self._n_relevant < 2:
+            return [ends]
+        if ends == 1:  # the input alone shows nothing of how absent players are filled in
+            return [ends + 2]
+        return [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
 
     def _wanted(self, ends: Tensor) -> int:
         """Coalitions to repeat: a model that is sure at both ends may be random between them."""
-        n_players = self._run_oracle.n_relevant
-        if not (self._seeks_noise and n_players):
+        if not (self._seeks_noise and self._n_relevant):
             return 0
         if ((ends == 0) | (ends.abs() == 1)).all():  # a yes or no often repeats by chance
             return _MOST_INNER
-        return 0 if n_players < 2 else max(2 ** min(n_players, 6) // _MOST_INNER, 2)
+        share = 2 ** min(self._n_relevant, 32) // _INNER_SHARE
+        return 0 if self._n_relevant < 2 else min(max(share, 2), _MOST_INNER)
 
-    def _coalitions(self, n_inner: int) -> Tensor:
+    def _coalitions(self, n_inner: int) -> Packed:
         """The end points, then random halves of the players that can matter, in opposite pairs."""
-        relevant, n_ends = self._run_oracle.relevant, self._n_ends
-        masks = relevant.new_ones(n_ends + n_inner, self.game.n_players)
-        masks[1:n_ends] = False
-        if n_inner:
-            players = relevant.any(0).nonzero()[:, 0]
-            draws = bits(self.seed, np.arange(n_inner * len(players))).reshape(n_inner, -1)
-            draws[1::2] = ~draws[: n_inner - 1 : 2]
-            absent = torch.from_numpy(draws.argsort(1)[:, : len(players) // 2])
-            masks[n_ends:].scatter_(1, players[absent.to(players.device)], False)
-        return masks
+        ends = self.log.end_coalitions()[: self._n_ends]
+        if not n_inner:
+            return ends
+        players = self.log.relevant.any(0).cpu().numpy().nonzero()[0]
+        draws = bits(derive(self.log.seed, "checks"), np.arange(n_inner * len(players)))
+        draws = draws.reshape(n_inner, -1)
+        draws[1::2] = ~draws[: n_inner - 1 : 2]
+        masks = np.ones((n_inner, self.log.n_players), bool)
+        np.put_along_axis(masks, players[draws.argsort(1)[:, : len(players) // 2]], False, 1)
+        return np.concatenate([ends, pack(masks)])
 
-    def _repeat(self, masks: Tensor, spare: int, most: int, together: bool) -> Tensor | None:
-        if self._n_asked + len(masks) > max(spare if together else most, self.cost):
+    def _repeat(self, coalitions: Packed, spare: int, most: int, together: bool) -> Tensor | None:
+        if self._n_asked + len(coalitions) > max(spare if together else most, self.cost):
             return None
-        self.assumptions.repeating = True
-        try:
-            return self._ask(masks) if together else torch.cat([*map(self._ask, masks[:, None])])
-        finally:
-            self.assumptions.repeating = False
+        with self.assumptions.repeated():
+            return torch.cat([*map(self._ask, [coalitions] if together else coalitions[:, None])])
 
-    def _alone(self, ends: Tensor, masks: Tensor, most: int) -> Tensor:
-        """The end points of a model that mixes its rows: several examples shared a batch."""
+    def _ask_ends_alone(self, ends: Packed, most: int) -> None:
+        """For a model that mixes its rows: several examples' end points shared a batch."""
         if not self.assumptions.offered:
             warn(
                 "the model's answer for a row depends on the other rows of its batch, so it is "
                 "given one row at a time, which is slow"
             )
         if self.game.n_examples == 1:
-            return ends
-        again = self._repeat(masks[: len(ends)], most, most, together=False)
-        self.assumptions.noisy = True if again is None else self.assumptions.noisy
-        return ends if again is None else again
+            return
+        if (again := self._repeat(ends, most, most, together=False)) is None:
+            self.assumptions.noisy = True
+        else:
+            self.log.answer(ENDS, [0, len(ends) * self.game.n_examples], again.flatten(0, 1))
 
-    def _ask(self, masks: Tensor) -> Tensor:
+    def _ask(self, coalitions: Packed) -> Tensor:
         """(coalitions, examples, outputs); NaN if a shortcut on trial made the model raise."""
-        first, n = self._n_asked, self.game.n_examples
-        last = self._n_asked = first + len(masks)
-        rows = torch.cat([masks.new_zeros(first, masks.shape[1]), masks])[:, None]
-        groups = [self.ledger.examples >= 0]
+        log, first, n = self.log, self._n_asked, self.game.n_examples
+        last = self._n_asked = first + len(coalitions)
+        if CHECKS not in log.blocks:
+            log.open(CHECKS, log.n_players, {})
+        if last > self.cost:
+            log.plan(CHECKS, coalitions[self.cost - first :])
+        groups = [log.everyone()]
         if self.assumptions.trying and self.assumptions.holds(REGROUPING):
-            groups.insert(0, self.ledger.examples > 0)  # so that each example changes its place
+            groups.insert(0, log.blocks[CHECKS].examples > 0)  # so that each changes its place
         try:
             for live in groups:
-                self.ledger.fill(last, live, lambda start, stop: rows[start:stop].repeat(1, n, 1))
+                self.asker.fill(Plan(CHECKS, last, live))
         except Refused as refused:
-            self.oracle.spent += refused.examples.to(self.oracle.device).bincount(minlength=n)
-            self.ledger.outputs[first:last], self.ledger.known[first:last] = torch.nan, True
-        return self.ledger.outputs[first:last]
+            log.charge(refused.examples.to(log.device), 1)
+            nothing = log.zeros(len(coalitions) * n, log.n_outputs) + torch.nan
+            log.answer(CHECKS, [first * n, last * n], nothing)
+        return log.blocks[CHECKS].outputs[first:last]
 
 
 def settle(game: Game, room: int = CHECK_ROOM) -> Tensor:
     """Check a game that no run plays, if `room` queries suffice. Returns each example's cost."""
-    oracle = Oracle(game)
-    checks, room = Checks(oracle, seed=0), room - 2
-    if checks.due and (costs := [cost for cost in checks.costs() if cost <= room]):
-        ends = Ends(oracle).plain(oracle.spent == 0)
-        checks.begin(ends, costs[0], room // 2)
-        checks.finish(ends, room, room)
-    return oracle.spent + checks.oracle.spent
+    checks, room = Checks(Asker(game, Log.of(game, seed=0), Call())), room - 2
+    if checks.due:
+        checks.run(room, room // 2, room, room)
+    return checks.log.spent

@@ -1,19 +1,22 @@
 """The only thing that an estimator sees: coalitions in, outputs out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from captum_gefa.engine.estimate import Estimate
 from captum_gefa.models.assumptions import BATCHES, Assumptions
 
 Rows = slice | Tensor
+
+#: Players that are compared with their references at once.
+_COMPARED = 2**20
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,10 @@ class Game(ABC):
     background_weights: Tensor | None = None
     #: Model rows behind one query, for a game that averages a background itself.
     rows_per_query: int = 1
-    #: A guess at the values, (examples, flattened outputs, players), with its error's variance.
-    prior: Estimate | None = None
+    #: A guess at the values, (examples, flattened outputs, players), and its error's variance.
+    prior: tuple[Tensor, Tensor] | None = None
+    #: Queries with equal `keys` are paid for once, by all the games of a call.
+    recalls: bool = False
     #: (examples,) long: each example's place in a larger dataset, which then fixes its draws.
     row_numbers: Tensor | None = None
 
@@ -112,16 +117,31 @@ class Game(ABC):
         """(n, players) bool: False where a player equals its reference and so cannot matter."""
         return torch.ones(len(examples), self.n_players, dtype=torch.bool, device=self.device)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
+    def relevant(self) -> Tensor:
+        """(examples, players) bool: active against at least one reference."""
+        n, pool = self.n_examples, self.background_weights
+        examples = torch.arange(n, device=self.device)
+        references = torch.arange(1 if pool is None else len(pool), device=self.device)
+        relevant = torch.zeros(n, self.n_players, dtype=torch.bool, device=self.device)
+        for some in references.split(max(_COMPARED // max(relevant.numel(), 1), 1)):
+            active = self.active(examples.repeat(len(some)), some.repeat_interleave(n))
+            relevant |= active.reshape(len(some), *relevant.shape).any(0)
+            if relevant.all():
+                break
+        return relevant
+
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         """Outputs of the empty coalition, (examples or 1, references, *outputs), and their cost.
 
         The cost is in model rows. Only a game with `background_weights` needs this.
         """
         raise NotImplementedError(f"{type(self).__name__} has no background")
 
-    def draw_keys(self, examples: Tensor) -> Tensor:
-        """The numbers that seed these examples' own random draws."""
-        return examples if self.row_numbers is None else self.row_numbers[examples]
+    def keys(self, queries: Queries) -> list[Hashable]:
+        """What the model would be asked, in short."""
+        masks = map(bytes, np.packbits(queries.masks.cpu().numpy(), axis=1))
+        places = zip(queries.examples.tolist(), queries.references.tolist(), masks, strict=True)
+        return [(id(self), *place) for place in places]
 
     def example_name(self, example: int) -> str:
         """How an error message refers to an example."""

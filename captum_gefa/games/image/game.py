@@ -17,9 +17,8 @@ from captum_gefa.games.image.blur import PAPER_SIDE
 from captum_gefa.games.image.canvas import Canvas
 from captum_gefa.games.image.players import MaskedImage, Segments
 from captum_gefa.models import Model
-from captum_gefa.models.assumptions import Assumptions
+from captum_gefa.models.assumptions import Assumptions, MemoryFormat
 from captum_gefa.models.forms import as_given
-from captum_gefa.models.memory_format import MemoryFormat
 from captum_gefa.models.modules import unwrapped
 from captum_gefa.models.scales import SCALES, scaled
 from captum_gefa.storage.fingerprints import digest
@@ -121,6 +120,10 @@ class ImageGame(ModelGame):
     def fingerprint(self) -> dict[str, str]:
         own = {"target": self.target, "scale": self.scale, "smoothing": self.smoothing}
         return self.image.fingerprint() | {name: digest(value) for name, value in own.items()}
+
+    def remember(self, earlier: Description) -> None:
+        if self.classes is None:
+            self.classes = earlier.notes.get("classes")
 
     def describe(self) -> Description:
         if self.classes is None:

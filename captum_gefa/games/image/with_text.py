@@ -98,7 +98,7 @@ class StringCaption:
         self, encoder: Model, assumptions: Assumptions, text: str, players: Players
     ) -> None:
         self._encode = encoder.answer
-        self._writer = FunctionGame(encoder, text, None, players, answers={})
+        self._writer = FunctionGame(encoder, text, None, players)
         self._embeddings = Embeddings("text", encoder, assumptions)
         self.players = self._writer.players
         self.active = torch.ones(self.players.n_players, dtype=torch.bool)

@@ -82,8 +82,8 @@ class AveragedGame(ModelGame):
         rows = [self._game.active(example.expand_as(pool), pool).any(0) for example in unique]
         return torch.stack(rows)[inverse]
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        outputs, cost = self._empty if self.repeatable else self._game.background_outputs()
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        outputs, cost = self._empty if self.repeatable else self._ask_pool()
         return self._average(outputs)[None], cost
 
     def example_name(self, example: int) -> str:
@@ -91,6 +91,9 @@ class AveragedGame(ModelGame):
 
     def fingerprint(self) -> dict[str, str]:
         return {**self._game.fingerprint(), "link": self._link.fingerprint()}
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        return self._game.example_fingerprints()
 
     def describe(self) -> Description:
         return self._game.describe()
@@ -103,7 +106,10 @@ class AveragedGame(ModelGame):
 
     @cached_property
     def _empty(self) -> tuple[Tensor, int]:
-        return self._game.background_outputs()
+        return self._ask_pool()
+
+    def _ask_pool(self) -> tuple[Tensor, int]:
+        return self._game.background_outputs(torch.arange(self.rows_per_query))
 
     @cached_property
     def _linearized(self) -> Tensor:

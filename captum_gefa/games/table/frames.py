@@ -76,9 +76,11 @@ class FrameTable(Table):
     def differs(self, examples: Array, references: Array) -> Array:
         return self._codes[examples] != self._codes[references + self.n_examples]
 
+    def cells(self) -> list[Array]:
+        return [pool.to_numpy() for pool in self._pools]
+
     def digests(self) -> tuple[str, str]:
-        names = list(map(str, self._header))
-        cells = [pool.to_numpy() for pool in self._pools]
+        names, cells = list(map(str, self._header)), self.cells()
         return (
             digest(names, [column[: self.n_examples] for column in cells]),
             digest([column[self.n_examples :] for column in cells]),

@@ -17,7 +17,7 @@ from captum_gefa.games.table.rows import ArrayTable, Table, as_array
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import is_frame
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.fingerprints import digest, row_digests
 
 #: Rows are compared with their references about this many cells at a time.
 _CHUNK_CELLS = 2**20
@@ -82,8 +82,7 @@ class TableGame(ModelGame):
         differences = (self.table.differs(own.numpy(), other.numpy()) for own, other in chunks)
         return torch.cat([self.players.any(differs) for differs in differences])
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        references = torch.arange(self.table.n_references)
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         nobody = torch.zeros(len(references), self.n_players, dtype=torch.bool)
         # Here a row is named by its reference, so that an error points at the background.
         return ask(_Background(self), Queries(nobody, references, references))[None], len(nobody)
@@ -98,6 +97,10 @@ class TableGame(ModelGame):
             "background": digest(background, self.background_weights),
             "groups": digest(self.players.of_element),
         }
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        cells = [column[: self.n_examples] for column in self.table.cells()]
+        return {"X": row_digests(self.n_examples, [*cells, [self.table.columns]])}
 
     def describe(self) -> Description:
         return self.players.describe()

@@ -49,8 +49,11 @@ class PolarsTable(Table):
     def differs(self, examples: Array, references: Array) -> Array:
         return self._codes[examples] != self._codes[references + self.n_examples]
 
+    def cells(self) -> list[Array]:
+        return list(map(_exact_cells, self._pools))
+
     def digests(self) -> tuple[str, str]:
-        cells = list(map(_exact_cells, self._pools))
+        cells = self.cells()
         return (
             digest(self.columns, [column[: self.n_examples] for column in cells]),
             digest([column[self.n_examples :] for column in cells]),

@@ -38,6 +38,10 @@ class Table(ABC):
         """(n, elements) bool. Equality is exact, and a missing value equals itself."""
 
     @abstractmethod
+    def cells(self) -> list[Array]:
+        """Columns, or blocks of them, with the examples' rows and then the references'."""
+
+    @abstractmethod
     def digests(self) -> tuple[str, str]:
         """Hashes of the examples and of the background."""
 
@@ -65,6 +69,9 @@ class ArrayTable(Table):
     def differs(self, examples: Array, references: Array) -> Array:
         own, other = _pick(self._comparable, examples, references + self.n_examples)
         return (own != other) & ((own == own) | (other == other))
+
+    def cells(self) -> list[Array]:
+        return [self._pool]
 
     def digests(self) -> tuple[str, str]:
         return digest(self._pool[: self.n_examples]), digest(self._pool[self.n_examples :])

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.models.assumptions import Assumptions
-from captum_gefa.models.memory_format import MemoryFormat
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.models.assumptions import Assumptions, MemoryFormat
+from captum_gefa.storage.fingerprints import digest, row_digests
 
 
 class Forward:
@@ -47,6 +46,18 @@ class Forward:
     def fingerprint(self) -> dict[str, str]:
         args = [_dense_parts(arg) for arg in self.args]
         return {"target": digest(self.target.text), "additional_forward_args": digest(args)}
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        n = self.n_examples
+        by_row = (isinstance(own, Tensor) and own.shape[:1] in [(1,), (n,)] for own in self.args)
+        args = [
+            arg if rows and arg.layout == torch.strided else [digest(_dense_parts(arg))]
+            for arg, rows in zip(self.args, by_row, strict=True)
+        ]
+        return {
+            "target": row_digests(n, [self.target.indices]),
+            "additional_forward_args": row_digests(n, args),
+        }
 
     def _reshapings(self, args: list[Any], examples: Tensor) -> Iterator[str]:
         """How a call differed from the user's own batch, which may be why the model raised."""

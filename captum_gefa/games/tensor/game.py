@@ -17,9 +17,8 @@ from captum_gefa.games.tensor.forward import Forward
 from captum_gefa.models import Model
 from captum_gefa.models.answers import with_rows
 from captum_gefa.models.assumptions import BATCHES, REGROUPING, Assumptions
-from captum_gefa.models.devices import row_size_of
-from captum_gefa.models.forms import as_given
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.models.forms import as_given, row_size_of
+from captum_gefa.storage.fingerprints import digest, row_digests
 
 _COMPARED_AT_ONCE = 2**22
 
@@ -104,8 +103,8 @@ class TensorGame(ModelGame):
             return self._off_baseline.index_select(0, examples)
         return self._active(examples, references)
 
-    def background_outputs(self) -> tuple[Tensor, int]:
-        pool = torch.arange(len(self.references[0]), device=self.device)
+    def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
+        pool = references.to(self.device)
         doubted = REGROUPING in self.assumptions.offered and not self.assumptions.holds(REGROUPING)
         if self._may_share_base and not doubted:
             return ask(_PoolGame(self), self._empty(pool, pool)).transpose(0, 1), len(pool)
@@ -122,6 +121,17 @@ class TensorGame(ModelGame):
             "feature_mask": digest(_collapsed(self.groups)),
             "frozen": digest(_collapsed(self.frozen)),
             **self.forward.fingerprint(),
+        }
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        parts = {"inputs": self.inputs, "feature_mask": self.groups, "frozen": self.frozen}
+        parts |= {"baselines": self.references} if self.background_weights is None else {}
+        n, shapes = self.n_examples, [x.shape[1:] for x in self.inputs]
+        return self.forward.example_fingerprints() | {
+            name: row_digests(
+                n, [t.expand(-1, *shape) for t, shape in zip(own, shapes, strict=True)]
+            )
+            for name, own in parts.items()
         }
 
     def describe(self) -> Description:

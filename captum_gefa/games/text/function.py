@@ -1,11 +1,9 @@
 """The game of a plain function from strings to scores, which pays for a string only once."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from captum_gefa.engine.queries.game import Queries
@@ -17,15 +15,14 @@ from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.storage.fingerprints import digest
 
 Question = str | tuple[str, str]
-#: Scores by the hash of their question, so that long texts are not kept.
-Answers = dict[bytes, np.ndarray]
 
-_KEY_BYTES = 16
 _AUTO_TEXTS = 64
 
 
 class FunctionGame(ModelGame):
-    """One text, or one pair. Games that share `answers` also share what they have paid for."""
+    """One text, or one pair."""
+
+    recalls = True
 
     def __init__(
         self,
@@ -34,7 +31,6 @@ class FunctionGame(ModelGame):
         pair: str | None,
         players: Players,
         *,
-        answers: Answers,
         assumptions: Assumptions | None = None,
         mask_token: str | None = None,
         target: Any = None,
@@ -49,21 +45,20 @@ class FunctionGame(ModelGame):
         #: What some pipelines' outputs are is known only after their first answer.
         self._waits = model.finds_outputs
         self.labels = Labels.choose(None if self._waits else target, model.output_names)
-        self.answers, self.name = answers, name
-        self.paid: Answers = {}
-        #: Questions that really went to the function.
-        self.n_sent = 0
-        self._culprit = ""
+        self.name, self._culprit = name, ""
         self._parts = [self._pieces(part) for part in joined(text, pair)[1]]
         set_batch_size(self, batch_size, "batch_size", row_size=1, most=_AUTO_TEXTS)
 
     def evaluate(self, queries: Queries) -> Tensor:
-        questions = [self.question(mask) for mask in queries.masks.tolist()]
-        anew = self.stochastic or self.assumptions.repeating
-        scores = self._send(questions) if anew else self._recall(questions)
+        scores = self._send([self.question(mask) for mask in queries.masks.tolist()])
         if self._waits and self.model.output_names:
             self.labels, self._waits = Labels.choose(self.target, self.model.output_names), False
-        return self.labels.select(torch.from_numpy(scores), queries)
+        return self.labels.select(scores, queries)
+
+    def keys(self, queries: Queries) -> list[Hashable]:
+        """Hashes, so that long texts are not kept."""
+        questions = (ascii(self.question(mask)).encode() for mask in queries.masks.tolist())
+        return [(self.model, repr(self.target), hashlib.sha256(own).digest()) for own in questions]
 
     def question(self, present: list[bool]) -> Question:
         """The text, or the pair of texts, with only these players."""
@@ -83,52 +78,20 @@ class FunctionGame(ModelGame):
         }
 
     def describe(self) -> Description:
-        data = {}
-        if self.paid:
-            keys = np.frombuffer(b"".join(self.paid), np.uint8).reshape(-1, _KEY_BYTES)
-            scores = np.stack(list(self.paid.values()))
-            data = {"asked": torch.tensor(keys)[None], "scores": torch.tensor(scores)[None]}
-        return Description(
-            self.players.names, self.labels.shown, data=data, notes=self.players.notes
-        )
+        return Description(self.players.names, self.labels.shown, notes=self.players.notes)
 
-    def remember(self, earlier: Description, n_sent: int) -> None:
-        """Take over the questions of an earlier run of this game, and their scores."""
-        self.n_sent = n_sent
+    def remember(self, earlier: Description) -> None:
         if self._waits:  # it must find them again, and has nothing to choose from until then
             self.labels = Labels(earlier.output_names, None)
-        elif "asked" in earlier.data:
-            keys, scores = (earlier.data[name][0].cpu().numpy() for name in ("asked", "scores"))
-            self.paid = {key.tobytes(): row for key, row in zip(keys, scores, strict=True)}
-            self.answers.update(self.paid)
 
-    def _recall(self, questions: list[Question]) -> np.ndarray:
-        keys = [_key(question) for question in questions]
-        new = {key: q for key, q in zip(keys, questions, strict=True) if key not in self.answers}
-        fresh = dict(zip(new, self._send(new.values()), strict=True)) if new else {}
-        # A NaN ends the run; it is not kept, so that a resumed run can ask again.
-        finite = {key: row for key, row in fresh.items() if np.isfinite(row).all()}
-        self.paid.update(finite)
-        self.answers.update(finite)
-        return np.stack([fresh[key] if key in fresh else self.answers[key] for key in keys])
-
-    def _send(self, questions: Iterable[Question]) -> np.ndarray:
-        batch = list(questions)
-        count = len(batch)
+    def _send(self, batch: list[Question]) -> Tensor:
         try:
-            output = self.model(batch)
+            scores = self.model(batch).detach().cpu()
         except (AttributeError, TypeError) as error:
             error.add_note("The model is given a list of texts, and returns a score for each.")
             raise
-        scores = output.detach().cpu().to(torch.float64, copy=True).numpy()
-        self.n_sent += count
-        if len(bad := np.argwhere(~np.isfinite(scores))):
+        if len(bad := (~scores.isfinite()).nonzero()):
             self._culprit = f", when asked {batch[bad[0, 0]]!r:.120}"
-        before = next(iter(self.answers.values()), scores[0]).shape
-        if scores.shape[1:] != before:
-            raise ValueError(
-                f"the model's scores per text changed shape from {before} to {scores.shape[1:]}"
-            )
         return scores
 
     def _pieces(self, part: Span) -> list[tuple[str, str, int]]:
@@ -171,7 +134,3 @@ def _gap(left: str, skipped: list[str], own: str, right: str) -> str:
     if not gap and right[:1].isalnum():
         gap = next(filter(None, skipped), " " if would_fuse(left, right) else "")
     return gap
-
-
-def _key(question: Question) -> bytes:
-    return hashlib.blake2b(ascii(question).encode(), digest_size=_KEY_BYTES).digest()

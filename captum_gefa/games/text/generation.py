@@ -79,7 +79,7 @@ class GenerationGame(TokenGame):
 
     def describe(self) -> Description:
         players, names = self.prompt.players, None
-        notes = players.notes | {"generation": True, "total": True}
+        notes = players.notes | {"generation": True, "total": True, "adds_up": True}
         if self.answer is not None:
             names = [TOTAL_NAME, *self.answer.pieces(self.model.tokenizer)]
             notes["answer"] = {"ids": self.answer.ids, "lead": self.answer.lead}

@@ -9,7 +9,7 @@ from captum_gefa.engine.queries.game import Queries, Rows
 from captum_gefa.games.base import ModelGame, set_batch_size
 from captum_gefa.games.text.masked_ids import MaskedIds
 from captum_gefa.models.assumptions import PADDING
-from captum_gefa.models.devices import EMBEDDING_WIDTH
+from captum_gefa.models.forms import EMBEDDING_WIDTH
 
 # On the CPU and on an accelerator: the padding that costs about as much as one more model call.
 _SPARE_TOKENS = (32, 2048)

@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.design import is_balanced
-from captum_gefa.engine.estimate import Observed
-from captum_gefa.engine.estimators.controls.base import Fit
-from captum_gefa.engine.sample import Sample
+from captum_gefa.engine.designs.pairs import is_balanced
+from captum_gefa.engine.estimators.paired import Fit, Observed, Sample
 
 #: Above this, the factorisation would cost more than most models.
 MAX_PLAYERS = 4096

@@ -1,0 +1,1 @@
+"""Which coalitions to ask next."""

@@ -1,0 +1,46 @@
+"""An enumeration that is too large for the log is asked and summed a window at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from captum_gefa.engine.designs.pairs import numbered_pairs, numbers_of
+from captum_gefa.engine.estimators.paired import exact_share
+from captum_gefa.engine.queries import log as limits
+from captum_gefa.engine.queries.asking import Plan
+from captum_gefa.engine.queries.log import Block, Log
+
+_MOST_PAIRS = 2**17
+
+
+def window_for(log: Log, block: Block) -> int:
+    """In rows."""
+    return 2 * min(
+        max(limits.MAX_NUMBERS // (8 * len(block.examples) * log.n_outputs), 1), _MOST_PAIRS
+    )
+
+
+def enumerate_in_windows(log: Log, name: str) -> Iterator[Plan]:
+    """Pairs go in the order of their `numbers_of`, less those that were sampled before."""
+    block = log.blocks[name]
+    p, notes = block.n_players, block.notes
+    if "sampled" not in notes:
+        sampled = np.sort(numbers_of(block.coalitions, p))
+        notes = {"sampled": sampled, "next": 1, "step": window_for(log, block) // 2}
+        yield from _summed(log, name, notes)
+    for start in range(notes["next"], 2 ** (p - 1), notes["step"]):
+        stop = min(start + notes["step"], 2 ** (p - 1))
+        if not len(log.blocks[name]):
+            sampled = notes["sampled"][slice(*notes["sampled"].searchsorted([start, stop]))]
+            log.plan(name, numbered_pairs(np.setdiff1d(np.arange(start, stop), sampled), p))
+        yield from _summed(log, name, {"next": stop})
+
+
+def _summed(log: Log, name: str, notes: dict[str, Any]) -> Iterator[Plan]:
+    block, sums = log.blocks[name], {}
+    if len(block):
+        yield Plan(name, len(block), log.everyone())
+        share = exact_share(block, block.outputs.flatten(1).T).unflatten(0, block.outputs.shape[1:])
+        sums = {"share": share + block.by_column.get("share", 0)}
+    log.sum_up(name, len(block), sums, notes)

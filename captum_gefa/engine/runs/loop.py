@@ -1,0 +1,161 @@
+"""The loop that every kind of run goes through, and its budget."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Protocol
+
+from torch import Tensor
+
+from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.options import MAX_QUERIES, Options
+from captum_gefa.engine.queries.asking import Asker, Call, Plan
+from captum_gefa.engine.queries.checks import CHECK_ROOM, Checks, end_points
+from captum_gefa.engine.queries.game import Game, as_sums
+from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.queries.rechecks import ModelChanged
+from captum_gefa.engine.runs.stopping import Precision
+from captum_gefa.models.assumptions import BATCHES, REGROUPING
+
+#: A random model's background is asked until its noise has this many degrees of freedom.
+_FREEDOM = 16
+#: With `precision`, a default budget is only a backstop, and this many times as large.
+PRECISION_ROOM = 25
+
+
+class Run(Protocol):
+    """A design and an estimator. Budgets count queries per example, end points included."""
+
+    #: What the values are, for `Result.kind`.
+    kind: ClassVar[str]
+    #: No coalition may be paid for twice.
+    distinct: ClassVar[bool]
+    default_budget: int
+
+    def __init__(self, game: Game, log: Log, options: Options) -> None:
+        """Check the options. The log may be a saved one."""
+
+    def least(self) -> int:
+        """The smallest budget that covers what the log has begun."""
+
+    def ceiling(self) -> int:
+        """The budget after which there is nothing left to ask."""
+
+    def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        """Append coalitions to the log. Each plan is answered before the next is made."""
+
+    @staticmethod
+    def estimate(log: Log, live: Tensor) -> Outcome:
+        """From the log alone, at any moment. Only the live examples' entries need be valid."""
+
+
+class Loop:
+    """Plays one game."""
+
+    def __init__(
+        self, game: Game, log: Log, options: Options, run_type: type[Run], call: Call
+    ) -> None:
+        self.game, self.log, self.options = game, log, options
+        if "verdict" in log.notes:
+            game.assumptions.restore(log.notes["verdict"])
+        self.heed_noise()
+        settings = {"sampling": options.sampling, "control_variate": options.control_variate}
+        prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
+        log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
+        self.run = run_type(game, log, options)
+        self.asker = Asker(game, log, call, self.run.distinct)
+        self.checks = Checks(self.asker)
+        #: The most queries per example, checks included.
+        self.allowed = self._allowed()
+
+    @property
+    def cap(self) -> int:
+        """The most queries per example that go into the estimate."""
+        return min(self.allowed - self.checks.cost, self.run.ceiling())
+
+    def play(self, rule: Precision | None) -> Outcome:
+        """Spend the budget at once, or by steps until the stopping rule is met."""
+        log, run, cap, live = self.log, self.run, self.cap, self.log.everyone()
+        self._ask_end_points()
+        budgets = self._granted().clamp(min(rule.first_look(log), cap) if rule else cap, cap)
+        while True:
+            log.note({}, {"granted": budgets})
+            for budget in budgets[live].unique().tolist():
+                for plan in run.plans(budget, live & (budgets == budget)):
+                    self.asker.fill(plan)
+            outcome = run.estimate(log, live)
+            if rule is None:
+                return outcome
+            outcome, unfinished = rule.look(outcome, live)
+            if not (unfinished := unfinished & (budgets < cap)).any():
+                return outcome
+            if not self.game.aligned or self.game.assumptions.holds(REGROUPING):
+                live = unfinished
+            budgets = rule.grown(log, budgets).clamp_max(cap).where(live, budgets)
+
+    def check(self) -> None:
+        """Settle the game's assumptions, if the budget has room. Exact values go before a check."""
+        checks, needed = self.checks, self.run.ceiling()
+        exact = self.allowed >= needed
+        if exact and self.options.n_samples is None:
+            self.allowed = max(self.allowed, needed + checks.cost + CHECK_ROOM)
+        most = self.allowed - max(self.run.least(), self.log.n_ends, 2)
+        spare = min(self.allowed - needed, most) if exact else most
+        room = (spare if exact else min(most, checks.share_of(self.allowed))) - checks.cost
+        checks.run(room, room if exact else 0, spare, most)
+
+    def heed_noise(self) -> None:
+        if self.game.assumptions.noisy:
+            self.game.stochastic = True
+        self.log.note({"stochastic": bool(self.game.stochastic)})
+
+    def _ask_end_points(self) -> None:
+        log = self.log
+        for plan in end_points(log, log.n_ends, log.everyone()):
+            self.asker.fill(plan)
+        if log.weights is not None:
+            self.asker.fill_background(1 + log.stochastic * math.ceil(_FREEDOM / len(log.weights)))
+
+    def _granted(self) -> Tensor:
+        """Each example's budget so far."""
+        return self.log.by_example.get("granted", self.log.spent * 0)
+
+    def _allowed(self) -> int:
+        """Checked before any model call."""
+        budget, name = self.options.n_samples, self.options.budget_name
+        least = self.run.least() + self.checks.cost
+        if budget is None:
+            budget = self.run.default_budget * (PRECISION_ROOM if self.options.precision else 1)
+            granted = int(self._granted().max()) + self.checks.cost
+            return max(min(budget, MAX_QUERIES), least, granted)
+        if budget < 2:
+            raise ValueError(
+                f"{name}={budget} is too small: the minimum is 2, for the input and the baseline"
+            )
+        if budget < least:
+            raise ValueError(
+                f"{name} is the new total, and must allow the {least:,} queries per example that "
+                f"the resumed Result has used or begun, not {budget:,}"
+            )
+        if (needed := min(budget, self.run.ceiling())) > MAX_QUERIES and not self.options.precision:
+            raise ValueError(
+                f"{name} asks for {needed:,} queries per example; the limit is {MAX_QUERIES:,}"
+            )
+        return min(budget, MAX_QUERIES)
+
+
+def check_assumptions(loops: Sequence[Loop], argument: str) -> None:
+    """Before any game is sampled, since what one of them finds holds for all.
+
+    If that spoils answers that were logged without a check, the error names `argument`.
+    """
+    begun = any(loop.run.least() > loop.log.n_ends for loop in loops if loop.log.blocks)
+    for loop in (loop for loop in loops if loop.checks.due):
+        assumptions = loop.game.assumptions
+        before, batched, noisy = assumptions.state(), assumptions.holds(BATCHES), assumptions.noisy
+        loop.check()
+        if begun and ((assumptions.noisy and not noisy) or batched > assumptions.holds(BATCHES)):
+            loop.log.note({"verdict": before})
+            raise ModelChanged(argument)
+    for loop in loops:
+        loop.log.note({"verdict": loop.game.assumptions.state()})
+        loop.heed_noise()

@@ -1,0 +1,296 @@
+"""Sampling for Shapley values: spreading a budget over baseline games, within the log's size."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.designs.bernoulli import bernoulli
+from captum_gefa.engine.designs.pairs import Design, n_coalitions, stratified
+from captum_gefa.engine.estimators.controls import linear
+from captum_gefa.engine.estimators.shapley import Ends, Group, shapley_outcome
+from captum_gefa.engine.options import Options, default_budget
+from captum_gefa.engine.queries import log as limits
+from captum_gefa.engine.queries.asking import Plan
+from captum_gefa.engine.queries.checks import end_points
+from captum_gefa.engine.queries.game import Game, upload
+from captum_gefa.engine.queries.log import ENDS, Log
+from captum_gefa.engine.runs.enumeration import enumerate_in_windows, window_for
+from captum_gefa.engine.seeds import bits, derive
+
+_FEWEST_REFERENCES = 8
+UNLIMITED = 2**61
+
+
+class SamplingRun:
+    """Shapley values. A subclass may set another `design`."""
+
+    kind: ClassVar[str] = "shapley"
+    distinct: ClassVar[bool] = False
+    design = staticmethod(stratified)
+    estimate = staticmethod(shapley_outcome)
+
+    def __init__(self, game: Game, log: Log, options: Options) -> None:
+        self.log, self.sampler = log, Sampler(game, log, design=self.design)
+        self.default_budget = default_budget(log.n_players, log.n_references)
+
+    def least(self) -> int:
+        return len(self.log.blocks.get(ENDS, ())) + self.sampler.least()
+
+    def ceiling(self) -> int:
+        return self.log.n_ends + self.sampler.ceiling()
+
+    def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        log, sampler = self.log, self.sampler
+        yield from repeat_end_points(log, budget, sampler.granted(), live, sampler.n_players)
+        yield from sampler.plans(budget - len(log.blocks[ENDS]), live)
+
+
+def repeat_end_points(log: Log, budget: int, granted: int, live: Tensor, p: int) -> Iterator[Plan]:
+    """For a random model, unless that would take queries that were `granted` to coalitions.
+
+    Their noise reaches each player divided by p, so they need about 1/p of the budget.
+    """
+    if log.stochastic:
+        repeats = budget // (log.n_ends * max(p, 1))
+        depth = log.n_ends * max(repeats, 4 if budget >= max(32, 8 * log.n_ends) else 1)
+        begun = len(log.blocks[ENDS])
+        yield from end_points(log, max(depth * (depth + granted <= budget), begun), live)
+
+
+class Sampler:
+    """Samples one group of players, in blocks of baseline games that have equally many of them.
+
+    While the log `keeps` its answers, the blocks can grow. Past its size, each is summed and
+    dropped, and more queries then go to a new, independent *stage*. Budgets leave out end points.
+    """
+
+    def __init__(self, game: Game, log: Log, group: int = 0, design: Design = stratified) -> None:
+        self.game, self.log, self.group, self.design = game, log, group, design
+        self.literal = log.notes["sampling"] == "bernoulli"
+        self.n_players = int(log.members(group).sum()) if "ranks" in log.notes else log.n_relevant
+        self._drawn: dict[Any, Any] = {}
+        if f"stage {group}" not in log.notes:
+            log.note(*self._new_stage(derive(log.seed, group)))
+        #: Examples whose earlier budget may have been interrupted.
+        self._behind = self._budgets > 0
+
+    def least(self) -> int:
+        """Answers may have come in any order, and the gaps between them must be filled."""
+        used = self._budgets
+        if self.log.weights is None and self._stage["keeps"]:
+            used = used * 0
+            for block in self.log.blocks_of(self.group).values():
+                used[block.examples] = (block.known.flip(0).cumsum(0) > 0).sum(0)
+        return int((used + self._closed()).max())
+
+    def granted(self) -> int:
+        return int((self._budgets + self._closed()).max())
+
+    def ceiling(self) -> int:
+        if self.log.stochastic or self.literal:
+            return UNLIMITED
+        return min(self.log.n_references * n_coalitions(self.n_players), UNLIMITED)
+
+    def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        yield from self._catch_up(budget, live)
+        first = self._own("earlier") is None and not self._widths().any()
+        while True:
+            room, earlier = budget - self._closed(), self._own("earlier")
+            wanted = live & ((room > self._budgets) | first)
+            if not (wanted := wanted & ~earlier["exact"] if earlier else wanted).any():
+                return
+            most, first = int(room[wanted].max()), False
+            yield from self._spend(max(most, 0), wanted & (room == most))
+
+    @property
+    def _stage(self) -> dict[str, Any]:
+        return self.log.notes[f"stage {self.group}"]
+
+    @property
+    def _budgets(self) -> Tensor:
+        """Per example, the queries that the open stage may take."""
+        return self._own("budget")
+
+    def _own(self, name: str) -> Any:
+        return self.log.by_example.get(f"{name} {self.group}")
+
+    def _closed(self) -> Tensor:
+        """The same for all earlier stages."""
+        return earlier["budget"] if (earlier := self._own("earlier")) else self.log.spent * 0
+
+    def _widths(self) -> Tensor:
+        """Per example, the references in use."""
+        widths = sums["count"].long() if (sums := self._own("sums")) else self.log.spent * 0
+        for block in self.log.blocks_of(self.group).values():
+            widths = widths + block.examples.bincount(minlength=len(widths))
+        return widths
+
+    def _new_stage(self, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Each example goes round one random order of the background, from a start of its own."""
+        log, n = self.log, self.log.n_references
+        order = upload(np.argsort(bits(derive(seed, "order"), np.arange(n))), log.device)
+        starts = upload(bits(derive(seed, "starts"), log.keys.cpu().numpy()) % n, log.device)
+        own = {"budget": log.spent * 0, "starts": starts, "sums": None}
+        stage = {f"stage {self.group}": {"seed": seed, "order": order, "keeps": True}}
+        return stage, {f"{name} {self.group}": value for name, value in own.items()}
+
+    def _catch_up(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        """A stage that has dropped blocks must be finished as it was begun."""
+        budgets, behind = self._budgets, self._behind
+        if self._stage["keeps"]:
+            budgets, behind = budgets.minimum(budget - self._closed()).clamp_min(0), behind & live
+        self._behind = self._behind & ~behind
+        for own in budgets[behind].unique().tolist():
+            yield from self._grow(own, behind & (budgets == own))
+
+    def _spend(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        log, keeps, exact = self.log, self._stage["keeps"], budget >= self.ceiling()
+        if keeps and self.n_fitting(budget) >= log.n_examples:
+            yield from self._grow(budget, live)
+        elif not self._widths().any() or (keeps and exact and live.all()):
+            log.note({f"stage {self.group}": self._stage | {"keeps": False}})
+            yield from self._grow(budget if exact else self._part_of(budget), live)
+        else:
+            group = Group(log, Ends(log), self.group)
+            earlier = {f"earlier {self.group}": vars(group.merged(*group.stage(log.everyone())))}
+            notes, own = self._new_stage(derive(self._stage["seed"]))
+            notes[f"control {self.group}"] = group.control
+            log.drop([*log.blocks_of(self.group)], notes, own | earlier)
+
+    def n_fitting(self, budget: int) -> int:
+        """The examples whose queries the log could keep."""
+        width, depth = self._spread(budget := min(budget, self.ceiling()))
+        numbers = budget * self.log.n_outputs + width * self.log.n_players // 4
+        return limits.MAX_NUMBERS // max(numbers, 1) * (depth * self.n_players <= limits.MAX_BITS)
+
+    def _part_of(self, budget: int) -> int:
+        """Equal parts of the budget, each small enough to hold while it is being fitted."""
+        log, p = self.log, max(self.n_players, 1)
+        together = log.n_outputs * (log.n_examples if self.game.aligned else 1)
+        depth = min(
+            max(limits.MAX_NUMBERS // (2 * together), 16 * p), max(limits.MAX_BITS // p, 64)
+        )
+        return math.ceil(budget / max(math.ceil(budget / (depth * log.n_references)), 1))
+
+    def _spread(self, budget: int) -> tuple[int, int]:
+        """(references to use, queries for each). Both grow with the budget.
+
+        A control needs a little more than a pair per player, so references join only as the
+        budget can give them that; a few come first, to show the spread between them.
+        """
+        p, n, control = self.n_players, self.log.n_references, self.log.notes["control_variate"]
+        fitted = not self.literal and control not in ("none", "size") and p <= linear.MAX_PLAYERS
+        enough = 2 * (math.ceil(1.25 * p) + 2) if fitted else 32
+        if not self.log.stochastic:
+            enough = min(enough, max(n_coalitions(p), 2))
+        if budget >= n * enough or p < 2:
+            return n, budget // n
+        width = max(budget // enough, min(n, _FEWEST_REFERENCES, max(budget // 2, 1)))
+        # Depth must not shrink as the budget grows, or a resumed run could pass its cap.
+        shallow = 2 if budget < 2 * _FEWEST_REFERENCES and width < n else enough
+        return width, min(budget // width, shallow)
+
+    def _grow(self, budget: int, live: Tensor) -> Iterator[Plan]:
+        """Bring the live examples up to `budget` queries. Doing it again finishes the work."""
+        (width, depth), self._drawn = self._spread(budget), {}
+        self.log.note({}, {f"budget {self.group}": self._budgets.masked_fill(live, budget)})
+        for name, block in self.log.blocks_of(self.group).items():
+            if live[block.examples].any():
+                yield from self._play(name, depth, live)
+        for examples, places in self._missing(width, depth, live):
+            for name in self._open(examples, places):
+                yield from self._play(name, depth, live)
+
+    def _play(self, name: str, depth: int, live: Tensor) -> Iterator[Plan]:
+        log, keeps, block = self.log, self._stage["keeps"], self.log.blocks[name]
+        p, finite = block.n_players, not (self.literal or log.stochastic)
+        depth = depth * (p > 0) if self.literal else depth // 2 * 2 * (p > 1)
+        depth = min(depth, n_coalitions(p)) if finite else depth
+        too_long = not keeps and finite and depth == n_coalitions(p) > window_for(log, block)
+        if too_long or block.n_summed:
+            yield from enumerate_in_windows(log, name)
+        else:
+            while (n_planned := len(log.blocks[name])) < depth:
+                yield from [Plan(name, n_planned, live)] if n_planned else []
+                log.plan(name, *self._draw(log.blocks[name], depth - n_planned))
+            yield Plan(name, depth, live)
+        if not keeps:
+            group = Group(log, Ends(log), self.group)
+            sums = {f"sums {self.group}": vars(group.sums([log.blocks[name]], log.everyone()))}
+            log.drop([name], {f"control {self.group}": group.control}, sums)
+
+    def _draw(self, block: limits.Block, n: int) -> tuple[Any, ...]:
+        """Blocks that have had the same coalitions get the same next ones."""
+        if (key := (block.n_players, n, block.coalitions.tobytes())) not in self._drawn:
+            self._drawn[key] = (
+                bernoulli(block, n) if self.literal else (self.design(block, n // 2),)
+            )
+            if not 0 < len(self._drawn[key][0]) <= n:
+                raise ValueError(f"the design must give from 1 to {n // 2} pairs")
+        return self._drawn[key]
+
+    def _missing(self, width: int, depth: int, live: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Sets of new baseline games: (example, place in its order of the background)."""
+        log, widths = self.log, self._widths()
+        if not len(examples := (live & (widths < width)).nonzero()[:, 0]):
+            return
+        size = limits.CHUNK // max(log.n_players * log.n_outputs, 1)
+        if not self._stage["keeps"]:
+            size = min(size, limits.MAX_NUMBERS // (4 * max(depth, 1) * log.n_outputs))
+        for some in [examples] if self.game.aligned else examples.split(max(size, 1)):
+            step, have = max(size // len(some), 1), widths[some]
+            for start in range(int(have.min()), width, step):
+                places = torch.arange(start, min(start + step, width), device=some.device)
+                place, member = (places[:, None] >= have).nonzero().unbind(1)
+                yield some[member], places[place]
+
+    def _open(self, examples: Tensor, places: Tensor) -> list[str]:
+        """A block for each number of players. An aligned game's examples must share one."""
+        log, game, seed = self.log, self.game, self._stage["seed"]
+        references = self._stage["order"][
+            (self._own("starts")[examples] + places) % log.n_references
+        ]
+        active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
+        played = log.relevant.any(0).expand_as(active) if game.aligned else active
+        if "ranks" in log.notes:
+            played = played & log.members(self.group)
+        counts = played.sum(1)
+        labels = _relabelling(seed, log.keys[examples], references, played).minimum(counts[:, None])
+        if "ranks" in log.notes:
+            labels += log.notes["ranks"] > self.group
+        labels = labels.to(torch.int16 if log.n_players < 2**14 else torch.int32)
+        names, free = (
+            [],
+            (name for name in map(str, count(len(log.blocks))) if name not in log.blocks),
+        )
+        for p in (different := counts.unique().tolist()):
+            own = counts == p if len(different) > 1 else slice(None)
+            notes = {
+                "group": self.group,
+                "seed": derive(seed, "design", p),
+                "repeats": log.stochastic,
+            }
+            columns = {
+                "examples": examples[own],
+                "references": references[own],
+                "labels": labels[own],
+            }
+            by_column = {"active": active} if game.aligned and not active.equal(played) else {}
+            names.append(next(free))
+            log.open(names[-1], p, columns | {"notes": notes, "by_column": by_column})
+        return names
+
+
+def _relabelling(seed: int, keys: Tensor, references: Tensor, played: Tensor) -> Tensor:
+    """Number each game's played players in a random order of its own, and the others after them."""
+    games = (own.cpu().numpy()[:, None] for own in (keys, references))
+    draws = bits(seed, *games, np.arange(played.shape[1])) >> 1
+    draws[~played.cpu().numpy()] = 2**62
+    order = upload(draws.argsort(1), played.device)  # several times faster than torch's
+    places = torch.arange(played.shape[1], device=played.device).expand_as(order)
+    return torch.empty_like(order).scatter_(1, order, places)

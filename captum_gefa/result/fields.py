@@ -1,0 +1,207 @@
+"""The numbers of a Result, how they follow from its games' logs, and how examples are picked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby, pairwise
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.estimators.shapley import CHEAPEST_FIRST
+from captum_gefa.engine.queries.game import moved
+from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.runs.stopping import noise_share
+from captum_gefa.games.base import Description
+from captum_gefa.result.totals import adding_up
+
+PER_EXAMPLE = ("values", "std_error", "base_value", "output", "n_queries", "exact", "converged")
+
+
+class UnevenOutputs(ValueError):
+    """The games' outputs cannot be joined."""
+
+
+@dataclass(frozen=True)
+class Logged:
+    """What `resume=` needs of one game."""
+
+    #: What must stay the same, by the user's names for it: digests of whole arguments, and a
+    #: number for each example where an argument may differ between them.
+    identity: dict[str, Any]
+    by_example: dict[str, Tensor]
+    #: From a file of version 1 or 2, the arguments of its migration instead.
+    log: Log | dict[str, Any]
+    #: Examples that `settled` has yet to pick, since most picks are only for a picture.
+    picked: list[int] | None = None
+
+    def pick(self, examples: list[int], n_examples: int) -> "Logged | None":
+        if examples == list(range(n_examples)):
+            return self
+        if isinstance(self.log, dict) or len(set(examples)) < len(examples):
+            return None
+        return replace(self, picked=[self.picked[k] for k in examples] if self.picked else examples)
+
+    def settled(self) -> "Logged":
+        if self.picked is None or not isinstance(self.log, Log):
+            return self
+        identity = self.identity | dict.fromkeys(self.by_example)
+        rows = {name: own[self.picked] for name, own in self.by_example.items()}
+        identity["number of examples"] = len(self.picked)
+        return Logged(identity, rows, self.log.of_examples(self.picked))
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive examples of a Result that came from one game."""
+
+    n_examples: int
+    n_players: int
+    description: Description = field(default_factory=Description)
+    logged: Logged | None = None
+
+    def pick(self, examples: list[int]) -> "Part":
+        def rows(tensor: Tensor) -> Tensor:
+            return tensor if len(tensor) == 1 else tensor[examples]
+
+        layout = self.description.layout
+        layout = layout and replace(layout, players=tuple(map(rows, layout.players)))
+        data = {name: rows(tensor) for name, tensor in self.description.data.items()}
+        description = replace(self.description, layout=layout, data=data)
+        logged = self.logged and self.logged.pick(examples, self.n_examples)
+        return Part(len(examples), self.n_players, description, logged)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fields:
+    """A `Result` without its pictures and files."""
+
+    values: Tensor
+    std_error: Tensor
+    base_value: Tensor
+    output: Tensor
+    n_queries: Tensor
+    exact: Tensor
+    converged: Tensor
+    _parts: tuple[Part, ...]
+    n_background_queries: int = 0
+    kind: str = "shapley"
+    control_variate: str = "none"
+    sampling: str = "stratified"
+    seed: int | None = None
+    n_resume_queries: int = 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, examples: int | slice | Sequence[int] | Tensor) -> Self:
+        """One example, or those of a slice, a list or a mask, with less padding."""
+        chosen = self._chosen(examples)
+        stops = np.cumsum([part.n_examples for part in self._parts])
+        parts = []
+        for number, own in groupby(chosen, lambda example: stops.searchsorted(example, "right")):
+            start = int(stops[number]) - self._parts[number].n_examples
+            parts.append(self._parts[number].pick([example - start for example in own]))
+        rows: dict[str, Any] = {name: getattr(self, name)[chosen] for name in PER_EXAMPLE}
+        for name in ("values", "std_error"):
+            rows[name] = rows[name][..., : max(part.n_players for part in parts)]
+        return replace(self, **rows, _parts=tuple(parts))
+
+    def _chosen(self, examples: Any) -> list[int]:
+        index = examples.tolist() if hasattr(examples, "tolist") else examples
+        if not isinstance(index, slice):
+            index = np.array(None if isinstance(index, bool | tuple) else index, ndmin=1)
+            if index.ndim > 1 or (index.size and index.dtype.kind not in "bi"):
+                raise TypeError(
+                    f"pick examples by a number, a slice, a list or a mask, not {examples!r}"
+                )
+        try:
+            chosen = np.arange(len(self))[index].tolist()
+        except IndexError:
+            chosen = []
+        if not chosen:
+            raise IndexError(f"{examples} does not pick from the {len(self)} examples")
+        return chosen
+
+    @property
+    def player_names(self) -> list[list[str]]:
+        """For each example, the names of its players."""
+        names = []
+        for part in self._parts:
+            own = part.description.player_names or [str(i) for i in range(part.n_players)]
+            names += [own] * part.n_examples
+        return names
+
+    @property
+    def output_names(self) -> list[str] | None:
+        """The names of the outputs, if the game has any."""
+        return description_of(self).output_names
+
+    @property
+    def attributions(self) -> Tensor | tuple[Tensor, ...]:
+        """The values in the inputs' shape, as `attribute` returns them.
+
+        A group's value is repeated on each of its elements. Without such a shape, `values`.
+        """
+        layout = description_of(self).layout
+        return self.values if layout is None or len(self._parts) > 1 else layout.spread(self.values)
+
+
+AnyFields = TypeVar("AnyFields", bound=Fields)
+
+
+def description_of(result: Fields) -> Description:
+    """Of its first or only game."""
+    return result._parts[0].description
+
+
+def with_description(result: AnyFields, description: Description) -> AnyFields:
+    (part,) = result._parts
+    return replace(result, _parts=(replace(part, description=description),))
+
+
+def by_game(result: AnyFields) -> list[AnyFields]:
+    """A Result for each game's examples."""
+    if len(result._parts) == 1:
+        return [result]
+    stops = np.cumsum([0, *(part.n_examples for part in result._parts)])
+    return [result[start:stop] for start, stop in pairwise(stops)]
+
+
+def fields_of(
+    parts: Sequence[Part], logs: Sequence[Log], outcomes: Sequence[Outcome], device: torch.device
+) -> dict[str, Any]:
+    """What the games' estimates say, joined along the examples."""
+    shapes = {log.output_shape for log in logs} - {None}
+    # Where each example has outputs of its own, as a generated text does, they are padded.
+    if len(shapes) > 1 and "all_outputs" not in parts[0].description.notes:
+        raise UnevenOutputs(
+            f"the model's output has different shapes for different inputs: {shapes}"
+        )
+    shape, n_players = max(filter(None, shapes), default=()), max(log.n_players for log in logs)
+    each = [_columns(*pair, shape, n_players) for pair in zip(logs, outcomes, strict=True)]
+    joined = {name: moved(torch.cat([own[name] for own in each]), device) for name in PER_EXAMPLE}
+    if parts[0].description.notes.get("adds_up") and shape:
+        joined["values"] = adding_up(joined["values"], joined["std_error"])
+    control = max((outcome.control for outcome in outcomes), key=CHEAPEST_FIRST.index)
+    n_rows = sum(log.background_rows for log in logs)
+    return joined | {"control_variate": control, "n_background_queries": n_rows}
+
+
+def _columns(
+    log: Log, outcome: Outcome, shape: tuple[int, ...], n_players: int
+) -> dict[str, Tensor]:
+    precision, width = log.notes.get("precision"), torch.Size(shape).numel()
+    converged = outcome.exact | (precision is not None and noise_share(outcome) < precision)
+    columns = {"exact": outcome.exact, "converged": converged}
+    columns["n_queries"] = log.spent * log.rows_per_query
+    for name in ("values", "std_error", "base_value", "output"):
+        tensor = getattr(outcome, name)
+        if log.output_shape is None:  # not started: one placeholder for all outputs
+            tensor = tensor.repeat_interleave(width, dim=1)
+        padding = [0, n_players - log.n_players] * (tensor.ndim == 3) + [0, width - tensor.shape[1]]
+        tensor = torch.nn.functional.pad(tensor, padding) if any(padding) else tensor
+        columns[name] = tensor.reshape(log.n_examples, *shape, *tensor.shape[2:])
+    return columns

@@ -1,0 +1,60 @@
+"""Results of version 1 hold no coalitions, and must find them again."""
+
+from pathlib import Path
+
+import pytest
+import torch
+
+from captum_gefa import Result, shapley_values
+from captum_gefa.engine.queries import log as limits
+from tests.reference import exact_shapley, relative_error
+from tests.result.old_runs import CALLS, Model
+
+
+def old(name):
+    return Result.load(Path(__file__).parent / "runs-v1" / f"{name}.gefa")
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_finished_run_gives_its_values_again_from_its_log(name):
+    whole, model = old(f"{name}-whole"), Model()
+    again = CALLS[name](model, n_samples=60, resume=whole)
+    torch.testing.assert_close(again.values, whole.values, atol=1e-5, rtol=0)
+    assert model.n_rows - again.n_resume_queries == (again.n_queries - whole.n_queries).sum()
+    assert 0 < again.n_resume_queries <= 8
+    assert again.n_queries.max() <= 60
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_an_interrupted_run_goes_on_also_after_it_was_saved_anew(name, tmp_path):
+    old(name).save(tmp_path / "anew.gefa")
+    partial, model = Result.load(tmp_path / "anew.gefa"), Model()
+    result = CALLS[name](model, n_samples=60, resume=partial)
+    assert model.n_rows - result.n_resume_queries == (result.n_queries - partial.n_queries).sum()
+    assert result.n_queries.max() <= 60
+    if name not in ("asymmetric", "ranking"):  # which had not yet drawn all their coalitions
+        torch.testing.assert_close(result.values, old(f"{name}-whole").values, atol=1e-5, rtol=0)
+    more = CALLS[name](Model(), n_samples=600, resume=result)
+    assert more.exact.all() == (
+        name in ("few", "batch", "background", "asymmetric", "ranking", "strings")
+    )
+
+
+@pytest.mark.parametrize("name", sorted(set(CALLS) - {"random"}))
+def test_another_model_is_refused(name):
+    with pytest.raises(ValueError, match="has changed"):
+        CALLS[name](Model(scale=1.1), n_samples=80, resume=old(name))
+
+
+@pytest.mark.parametrize("kept", [64, 2**24])
+@pytest.mark.parametrize(
+    ("name", "n_players", "budget"), [("stages", 12, 200), ("windows", 8, 256)]
+)
+def test_running_sums_go_on(name, n_players, budget, kept, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_NUMBERS", kept)
+    whole, truth = old(f"{name}-whole"), exact_shapley(Model(), n_players)
+    again = shapley_values(Model(), n_players, budget, stochastic=False, resume=whole)
+    torch.testing.assert_close(again.values, whole.values)
+    result = shapley_values(Model(), n_players, budget, stochastic=False, resume=old(name))
+    assert result.n_queries == whole.n_queries
+    assert relative_error(result.values[0], truth) < (1e-20 if whole.exact else 0.05)
