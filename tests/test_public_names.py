@@ -7,6 +7,9 @@ from dataclasses import fields
 from pathlib import Path
 from pkgutil import resolve_name
 
+import pytest
+
+import captum_gefa
 from shap_adapters.learned.recipes import Recipe
 from shapley_bench import cli
 from shapley_bench.paper import command
@@ -127,6 +130,15 @@ def test_every_public_name_and_argument_is_recorded():
 def test_the_reference_lists_the_public_names():
     listed = re.findall(r"^::: (\S+)", REFERENCE.read_text("utf-8"), re.MULTILINE)
     assert sorted(listed) == sorted(name for name, _ in exported())
+
+
+def test_shared_options_show_their_defaults_and_others_are_refused():
+    shown = inspect.signature(captum_gefa.explain_text).parameters
+    defaults = {"seed": None, "control_variate": "auto", "resume": None, "show_progress": False}
+    assert {name: shown[name].default for name in defaults} == defaults
+    for unknown in ("sede", "budget_name", "options"):
+        with pytest.raises(TypeError, match=rf"^explain_text\(\) got an unexpected .* '{unknown}'"):
+            captum_gefa.explain_text(pytest.fail, "a text", **{unknown: 0})
 
 
 if __name__ == "__main__":

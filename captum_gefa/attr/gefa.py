@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from captum.attr import ShapleyValueSampling
@@ -12,15 +12,11 @@ from torch.futures import Future
 
 from captum_gefa._warn import warn
 from captum_gefa.attr.futures import FutureGame, in_background
-from captum_gefa.attr.games import (
-    CaptumGame,
-    OneNumberForBatch,
-    WholeBatchGame,
-)
+from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import Options
+from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 Inputs = Tensor | tuple[Tensor, ...]
 
@@ -90,19 +86,12 @@ class GEFA(ShapleyValueSampling):
             memory runs out.
         show_progress : bool, default False
             Show a progress bar.
-        seed : int, optional
-            Fixes the coalitions. By default it is drawn from torch's global generator.
-        control_variate : {"auto", "none", "size", "linear", "learned"}
-            The stand-in for the model that takes up most of the variance. "size" is the paper's.
-        sampling : {"stratified", "bernoulli"}
-            "bernoulli" is the paper's literal estimator.
         background : Tensor or tuple of Tensor, optional
             A pool of reference rows to average over, instead of `baselines`.
         frozen : bool Tensor or tuple of them, optional
             Elements that are always present and belong to no player; broadcast to the input.
-        stochastic : bool, optional
-            Whether the model may answer the same query differently. By default a repeated query
-            tells. Modules run in evaluation mode unless this is True.
+        seed, control_variate, sampling, stochastic
+            As in `shapley_values`.
 
         Returns
         -------
@@ -118,6 +107,7 @@ class GEFA(ShapleyValueSampling):
         self._warn_of_mistakes(game, options.n_samples)
         return _solve(game, options, None, resumable=False).attributions
 
+    @spelt_out
     def explain(
         self,
         inputs: Inputs,
@@ -130,43 +120,28 @@ class GEFA(ShapleyValueSampling):
         show_progress: bool = False,
         *,
         seed: int | None = None,
-        control_variate: str = "auto",
-        sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
         stochastic: bool | None = None,
-        precision: float | None = None,
-        resume: Result | None = None,
-        checkpoint: PathLike | None = None,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """As `attribute`, but return a `Result`, with standard errors and query counts.
 
-        Parameters
-        ----------
-        precision : float, optional
-            Stop each example once its largest standard error is below this share of its largest
-            value; `n_samples` is the cap. Finished examples leave the batch if the model allows.
-        resume : Result, optional
-            An earlier result of the same call, or its examples that `inputs` now holds.
-            `n_samples` is the new total. Changed arguments and a changed model are refused.
-        checkpoint : path, optional
-            A file that the queries go to as they are answered. The same call goes on from it.
-
-        Notes
-        -----
-        The other parameters are those of `attribute`.
+        The parameters are those of `attribute`, and the `**options` of `shapley_values`. Each
+        example stops at its own `precision`, and then leaves the batch if the model allows.
+        `resume` may also be the examples of an earlier Result that `inputs` now holds.
         """
-        options = Options(
-            n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
+        settings, resume = read_options(
+            n_samples, seed=seed, show_progress=show_progress, **options
         )
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = CaptumGame.of(
             self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
-        if precision is not None:
+        if settings.precision is not None:
             game.regroup()
-        self._warn_of_mistakes(game, options.n_samples if resume is None else None)
-        return _solve(game, options, resume, resumable=True)
+        self._warn_of_mistakes(game, settings.n_samples if resume is None else None)
+        return _solve(game, settings, resume, resumable=True)
 
     def attribute_future(
         self,

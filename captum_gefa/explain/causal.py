@@ -1,7 +1,7 @@
 """Shapley values that use causal knowledge."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -14,14 +14,15 @@ from captum_gefa.engine.runs.asymmetric import AsymmetricRun
 from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.engine.seeds import derive
 from captum_gefa.games.causal import InterventionGame, Order, OrderedFunctionGame
+from captum_gefa.keywords import CallOptions, read_options, spelt_out
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 #: The default budget of a game whose every answer is a single random draw.
 DRAWS_PER_PLAYER = 1000
 
 
+@spelt_out
 def asymmetric_shapley_values(
     value: Callable[[Tensor], Any],
     n_players: int,
@@ -29,16 +30,11 @@ def asymmetric_shapley_values(
     n_samples: int | None = None,
     seed: int | None = None,
     *,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
     stochastic: bool | None = None,
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
-    show_progress: bool = False,
+    **options: Unpack[CallOptions],
 ) -> Result:
     """Average marginal contributions over only the orders that put causes before effects.
 
@@ -53,8 +49,7 @@ def asymmetric_shapley_values(
         players 0 and 1 come before 2, and 2 before 3 and 4. One group gives Shapley values.
     n_samples : int, optional
         A hard cap on queries for all groups together; at least one more than there are groups.
-    seed, control_variate, sampling, stochastic, precision, resume, checkpoint, batch_size, \
-device, player_names, show_progress
+    seed, stochastic, batch_size, device, player_names, **options
         As in `shapley_values`.
 
     Returns
@@ -62,21 +57,14 @@ device, player_names, show_progress
     Result
         With one example and `kind="asymmetric"`.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, seed=seed, **options)
     game = OrderedFunctionGame(
-        value,
-        n_players,
-        order,
-        batch_size=batch_size,
-        device=device,
-        stochastic=stochastic,
-        player_names=player_names,
+        value, n_players, order, batch_size, device, stochastic, player_names
     )
-    return solve(game, options, resume, run_type=AsymmetricRun)
+    return solve(game, settings, resume, run_type=AsymmetricRun)
 
 
+@spelt_out
 def causal_shapley_values(
     model: Callable[[Any], Any],
     x: Any,
@@ -85,14 +73,9 @@ def causal_shapley_values(
     seed: int | None = None,
     *,
     target: Any = None,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     player_names: Sequence[str] | None = None,
-    show_progress: bool = False,
+    **options: Unpack[CallOptions],
 ) -> Result:
     """Shapley values of the game `v(S) = E[model | do(features in S = x)]`.
 
@@ -114,8 +97,7 @@ def causal_shapley_values(
         that with `precision`.
     target : int or tuple, optional
         One of the model's outputs; all of them by default.
-    seed, control_variate, sampling, precision, resume, checkpoint, batch_size, player_names, \
-show_progress
+    seed, batch_size, player_names, **options
         As in `shapley_values`. The seed also fixes the sampler's generator.
 
     Returns
@@ -123,11 +105,9 @@ show_progress
     Result
         With one example and `kind="causal"`.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, seed=seed, **options)
     game = InterventionGame(model, x, sampler, target, player_names, batch_size)
-    return solve(game, options, resume, run_type=_InterventionRun)
+    return solve(game, settings, resume, run_type=_InterventionRun)
 
 
 class _InterventionRun(SamplingRun):

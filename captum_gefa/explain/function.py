@@ -1,36 +1,33 @@
 """Shapley values of any cooperative game."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.options import Options
 from captum_gefa.games.function import FunctionGame
+from captum_gefa.keywords import CallOptions, read_options, spelt_out
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 
+@spelt_out
 def shapley_values(
     value: Callable[[Tensor], Any],
     n_players: int,
     n_samples: int | None = None,
     seed: int | None = None,
     *,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
     stochastic: bool | None = None,
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
-    show_progress: bool = False,
+    **options: Unpack[CallOptions],
 ) -> Result:
     """Estimate the Shapley values of a game, with standard errors.
+
+    The parameters from `control_variate` on are the `**options` that other calls take too.
 
     Parameters
     ----------
@@ -44,13 +41,19 @@ def shapley_values(
         player, or 500 per player with `precision`. A cap of 2**n_players gives exact values.
     seed : int, optional
         Fixes the coalitions. None draws a seed from torch's global generator.
-    control_variate : {"auto", "none", "size", "linear", "learned"}
-        What is fitted to the queries to reduce the error. "size" is the paper's.
-    sampling : {"stratified", "bernoulli"}
-        "bernoulli" is the paper's literal estimator, whose values do not add up exactly.
     stochastic : bool, optional
         Whether the game may answer the same query differently. By default a repeated query tells.
         Torch modules run in evaluation mode unless this is True.
+    batch_size : int or "auto"
+        The most coalitions in one call of `value`.
+    device : torch.device or str
+        Where the masks are made and the estimate is computed.
+    player_names : sequence of str, optional
+        Names for tables and plots.
+    control_variate : {"auto", "none", "size", "linear", "learned"}, default "auto"
+        What is fitted to the queries to reduce the error. "size" is the paper's.
+    sampling : {"stratified", "bernoulli"}, default "stratified"
+        "bernoulli" is the paper's literal estimator, whose values do not add up exactly.
     precision : float, optional
         Stop once the largest standard error is below this share of the largest value.
     resume : Result, optional
@@ -59,13 +62,7 @@ def shapley_values(
     checkpoint : path, optional
         A file that the queries go to as they are answered. The same call goes on from it, as
         with `resume`, and `Result.load` opens it.
-    batch_size : int or "auto"
-        The most coalitions in one call of `value`.
-    device : torch.device or str
-        Where the masks are made and the estimate is computed.
-    player_names : sequence of str, optional
-        Names for tables and plots.
-    show_progress : bool
+    show_progress : bool, default False
         Show a progress bar.
 
     Returns
@@ -73,15 +70,6 @@ def shapley_values(
     Result
         With one example.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
-    game = FunctionGame(
-        value,
-        n_players,
-        batch_size=batch_size,
-        device=device,
-        stochastic=stochastic,
-        player_names=player_names,
-    )
-    return solve(game, options, resume)
+    settings, resume = read_options(n_samples, seed=seed, **options)
+    game = FunctionGame(value, n_players, batch_size, device, stochastic, player_names)
+    return solve(game, settings, resume)

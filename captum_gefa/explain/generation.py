@@ -2,25 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from torch import Tensor
 
-from captum_gefa.engine.options import Options, whole_number
+from captum_gefa.engine.options import whole_number
 from captum_gefa.games.text.answers import Answer, given_answer
 from captum_gefa.games.text.generation import GenerationGame
 from captum_gefa.games.text.players import Players
 from captum_gefa.games.text.prompts import Fields, Messages, build_prompt
 from captum_gefa.games.text.token_models import TokenModel
 from captum_gefa.games.text.tokens import TokenizedText, tokenize
+from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models.pipelines import GENERATION, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 MAX_NEW_TOKENS = 20
 
 
+@spelt_out
 def explain_generation(
     model: Callable[..., Any],
     prompt: str | Messages,
@@ -34,14 +35,8 @@ def explain_generation(
     mask_token: str | None = None,
     n_samples: int | None = None,
     batch_size: int | str = "auto",
-    seed: int | None = None,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
-    show_progress: bool = False,
+    **options: Unpack[SeededOptions],
 ) -> Result:
     """Shapley values of a prompt's parts for the log-probability of an answer.
 
@@ -74,7 +69,7 @@ def explain_generation(
         The most prompts to score; by default about 20 per player.
     batch_size : int or "auto"
         The most prompts in one call of the model.
-    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
+    stochastic, **options
         As in `shapley_values`.
 
     Returns
@@ -83,9 +78,7 @@ def explain_generation(
         `values` and `std_error` are (1, 1 + answer tokens, players). Output 0 is the whole
         answer, and the other outputs, its tokens, sum to it. ``output_names[1:]`` spell the answer.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, **options)
     reading, generating = {}, {}
     if pipeline := Pipeline.of(model):
         model, tokenizer = pipeline.bare_network(GENERATION), tokenizer or pipeline.source.tokenizer
@@ -109,7 +102,7 @@ def explain_generation(
         max_new_tokens = generating.get("max_new_tokens") or _rest_of(whole, token_model, tokens)
     request = _request(token_model, tokens, answer, max_new_tokens)
     game = GenerationGame(token_model, tokens, request, batch_size, generating)
-    return solve(game, options, resume)
+    return solve(game, settings, resume)
 
 
 def _rest_of(max_length: int | None, model: TokenModel, prompt: TokenizedText) -> int | None:

@@ -1,21 +1,21 @@
 """Explaining a model of images in one call."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
-from captum_gefa.engine.options import Options
 from captum_gefa.engine.runs.pixels import PixelRun
 from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.image.game import ImageGame, ImageModel
 from captum_gefa.games.image.models import class_names
 from captum_gefa.games.image.players import find_segments
 from captum_gefa.games.image.reading import is_batch, named_images
+from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 
+@spelt_out
 def explain_image(
     model: Callable[..., Any],
     image: Any,
@@ -31,14 +31,8 @@ def explain_image(
     ranking: bool = False,
     n_samples: int | None = None,
     batch_size: int | str = "auto",
-    seed: int | None = None,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
-    show_progress: bool = False,
+    **options: Unpack[SeededOptions],
 ) -> Result:
     """Shapley values of an image's patches, superpixels or segments, or a ranking of its pixels.
 
@@ -79,7 +73,7 @@ def explain_image(
         The most queries per image; by default about 20 per player, or 5,000 for smoothed pixels.
     batch_size : int or "auto"
         The most images in one call of the model.
-    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
+    stochastic, **options
         As in `shapley_values`.
 
     Returns
@@ -88,9 +82,7 @@ def explain_image(
         `values` is (images, [classes,] players). `result[i].attributions` repeats them on the
         pixels of the model's input, and `result.plot()` draws them on the image.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, **options)
     if pipeline := Pipeline.of(model):
         model = pipeline.bare_network(IMAGE)
         preprocess = pipeline.source.image_processor if preprocess is None else preprocess
@@ -119,7 +111,7 @@ def explain_image(
         raise ValueError("target must give every image one class, or lists of one length")
     if ranking and isinstance(games[0].target, list) and len(games[0].target) > 1:
         raise ValueError("ranking=True needs one target for each image, not a list of classes")
-    return solve(games, options, resume, run_type=PixelRun if games[0].smoothing else run)
+    return solve(games, settings, resume, run_type=PixelRun if games[0].smoothing else run)
 
 
 def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:

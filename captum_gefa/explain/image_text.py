@@ -1,9 +1,8 @@
 """Explaining the similarity of an image and a text in one call."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from captum_gefa.engine.options import Options
 from captum_gefa.games.image.game import ImageModel
 from captum_gefa.games.image.models import load_processor
 from captum_gefa.games.image.players import find_segments
@@ -11,6 +10,7 @@ from captum_gefa.games.image.reading import is_list, named_images
 from captum_gefa.games.image.with_text import ImageTextGame, StringCaption, TokenCaption
 from captum_gefa.games.text.players import Players, check_text
 from captum_gefa.games.text.token_models import TokenModel
+from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.forms import as_given
@@ -18,9 +18,9 @@ from captum_gefa.models.modules import unwrapped
 from captum_gefa.models.pipelines import Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 
+@spelt_out
 def explain_image_text(
     model: Any,
     image: Any,
@@ -34,13 +34,7 @@ def explain_image_text(
     text_players: Players = "words",
     n_samples: int | None = None,
     batch_size: int | str = "auto",
-    seed: int | None = None,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
-    show_progress: bool = False,
+    **options: Unpack[SeededOptions],
 ) -> Result:
     """Shapley values of patches and words, in one game, for their cosine similarity.
 
@@ -64,7 +58,7 @@ def explain_image_text(
         The most queries per pair; by default about 20 per player.
     batch_size : int or "auto"
         The most rows in one call of an encoder.
-    seed, control_variate, sampling, precision, resume, checkpoint, show_progress
+    **options
         As in `shapley_values`.
 
     Returns
@@ -72,9 +66,7 @@ def explain_image_text(
     Result
         `values` is (pairs, players): the image's players, then the text's.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, **options)
     pairs = _pairs(image, text)
     if pipeline := Pipeline.of(model):
         raise pipeline.refusal()
@@ -102,7 +94,7 @@ def explain_image_text(
         )
         masked = vision.masked(canvas, segments, baseline)
         games.append(ImageTextGame(encoder, assumptions, masked, caption, batch_size))
-    return solve(games, options, resume)
+    return solve(games, settings, resume)
 
 
 def _processor(model: Any, processor: Any) -> Any:

@@ -57,14 +57,7 @@ def deletion_ranking(
         They are positive as far as the curve's lowest point. `std_error` is NaN.
     """
     options = Options(n_samples, seed, show_progress=show_progress, checkpoint=checkpoint)
-    game = FunctionGame(
-        value,
-        n_players,
-        batch_size=batch_size,
-        device=device,
-        stochastic=stochastic,
-        player_names=player_names,
-    )
+    game = FunctionGame(value, n_players, batch_size, device, stochastic, player_names)
     return solve(game, options, resume, RankingRun)
 
 

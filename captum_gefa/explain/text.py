@@ -1,24 +1,24 @@
 """Explaining a model of text in one call."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from captum_gefa.engine.options import Options
 from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.text.classifier import ClassifierGame
 from captum_gefa.games.text.function import FunctionGame
 from captum_gefa.games.text.players import Players, check_text
 from captum_gefa.games.text.token_models import TokenModel, check_absence
 from captum_gefa.games.text.tokens import TokenizedText, TooLong, tokenize
+from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.findings import FINDINGS
 from captum_gefa.models.pipelines import ENTITIES, IMAGE, TEXT, Pipeline
 from captum_gefa.result import Result
 from captum_gefa.solve import solve
-from captum_gefa.storage.files import PathLike
 
 
+@spelt_out
 def explain_text(
     model: Callable[..., Any],
     text: str | Sequence[str],
@@ -34,14 +34,8 @@ def explain_text(
     ranking: bool = False,
     n_samples: int | None = None,
     batch_size: int | str = "auto",
-    seed: int | None = None,
-    control_variate: str = "auto",
-    sampling: str = "stratified",
-    precision: float | None = None,
-    resume: Result | None = None,
-    checkpoint: PathLike | None = None,
     stochastic: bool | None = None,
-    show_progress: bool = False,
+    **options: Unpack[SeededOptions],
 ) -> Result:
     """Shapley values of a text's words, tokens, sentences or spans.
 
@@ -79,7 +73,7 @@ def explain_text(
         The most queries per text; by default about 20 per player.
     batch_size : int or "auto"
         The most rows in one call of the model.
-    seed, control_variate, sampling, precision, resume, checkpoint, stochastic, show_progress
+    stochastic, **options
         As in `shapley_values`.
 
     Returns
@@ -88,9 +82,7 @@ def explain_text(
         `values` is (texts, [outputs,] players), padded with zeros; ``result[i]`` is one text,
         unpadded. `player_names` holds the players' texts.
     """
-    options = Options(
-        n_samples, seed, control_variate, sampling, precision, show_progress, checkpoint
-    )
+    settings, resume = read_options(n_samples, **options)
     pipeline = Pipeline.of(model)
     texts, pairs = _texts(text, text_pair)
     cuts = _players_of_each(players, len(texts), isinstance(text, str))
@@ -112,7 +104,7 @@ def explain_text(
             FunctionGame(own, first, second, cut, target=label, name=name, **shared)
             for own, (name, first, second, cut, label) in zip(models, examples, strict=True)
         ]
-        return solve(functions, options, resume, run_type(ranking))
+        return solve(functions, settings, resume, run_type(ranking))
     token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
     limit = min(filter(None, (limit, token_model.limit)), default=None)
     games = []
@@ -121,7 +113,7 @@ def explain_text(
         games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
-    return solve(games, options, resume, run_type(ranking))
+    return solve(games, settings, resume, run_type(ranking))
 
 
 def _string_models(

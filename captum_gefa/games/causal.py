@@ -27,9 +27,9 @@ class OrderedFunctionGame(FunctionGame):
     """A function of coalitions, with its players in ordered groups."""
 
     def __init__(
-        self, value: Callable[[Tensor], Any], n_players: int, order: Order, **settings: Any
+        self, value: Callable[[Tensor], Any], n_players: int, order: Order, *settings: Any
     ) -> None:
-        super().__init__(value, n_players, **settings)
+        super().__init__(value, n_players, *settings)
         self.ranks = torch.tensor(_ranks(order, self.n_players, self.player_names)).to(self.device)
 
     def fingerprint(self) -> dict[str, str]:

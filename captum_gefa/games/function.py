@@ -21,7 +21,6 @@ class FunctionGame(ModelGame):
         self,
         value: Callable[[Tensor], Any],
         n_players: int,
-        *,
         batch_size: int | str = "auto",
         device: torch.device | str = "cpu",
         stochastic: bool | None = None,
