@@ -12,13 +12,13 @@ from shap.utils import OpChain
 from torch import Tensor
 
 from captum_gefa.engine.queries.game import Queries, as_sums
-from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.games.base import Description, ModelGame, WrappingGame
 from captum_gefa.storage.fingerprints import digest
 
 Names = list[str] | None
 
 
-class ChosenOutputs(ModelGame):
+class ChosenOutputs(WrappingGame):
     """A game whose outputs are cut to those that the user asked for, in that order, and named.
 
     `names` is read just after a model call. `varying` says that each game has outputs of its own,
@@ -30,10 +30,8 @@ class ChosenOutputs(ModelGame):
         self, game: ModelGame, outputs: Any, names: Callable[[], Names], varying: bool
     ) -> None:
         _check(outputs)
-        self._game, self._outputs, self._read_names = game, outputs, names
-        for name in ("n_players", "n_examples", "shrinks", "stochastic", "assumptions"):
-            setattr(self, name, getattr(game, name))
-        self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
+        super().__init__(game)
+        self._outputs, self._read_names = outputs, names
         self._by_row = varying or isinstance(outputs, OpChain)
         self._names: Names = None
         #: (examples or 1, chosen) positions among the model's outputs; -1 for none.
@@ -41,37 +39,28 @@ class ChosenOutputs(ModelGame):
 
     @property
     def batch_size(self) -> int:
-        return self._game.batch_size
+        return self.game.batch_size
 
     @batch_size.setter
     def batch_size(self, rows: int) -> None:
-        self._game.batch_size = rows
+        self.game.batch_size = rows
 
     def evaluate(self, queries: Queries) -> Tensor:
-        return self._select(self._game.evaluate(queries), queries.examples)
-
-    def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        return self._game.active(examples, references)
+        return self._select(self.game.evaluate(queries), queries.examples)
 
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
-        outputs, cost = self._game.background_outputs(references)
+        outputs, cost = self.game.background_outputs(references)
         examples = range(self.n_examples if self._by_row else 1)
         rows = [self._select(outputs[0], torch.full(outputs.shape[1:2], i)) for i in examples]
         return torch.stack(rows), cost
 
-    def example_name(self, example: int) -> str:
-        return self._game.example_name(example)
-
-    def example_fingerprints(self) -> dict[str, Tensor]:
-        return self._game.example_fingerprints()
-
     def fingerprint(self) -> dict[str, str]:
         outputs = self._outputs
         text = repr(outputs) if isinstance(outputs, OpChain | slice) else np.array(outputs).tolist()
-        return {**self._game.fingerprint(), "outputs": digest(text)}
+        return {**self.game.fingerprint(), "outputs": digest(text)}
 
     def describe(self) -> Description:
-        description = self._game.describe()
+        description = self.game.describe()
         if self._chosen is None or _is_one(self._outputs):
             return description
         if self._outputs is None and not self._by_row:
@@ -88,10 +77,8 @@ class ChosenOutputs(ModelGame):
     def remember(self, earlier: Description) -> None:
         """The fingerprint shows later if that choice was another's."""
         if "outputs" in earlier.data:
-            self._chosen, self._names = (
-                earlier.data["outputs"].clone(),
-                earlier.notes["all_outputs"],
-            )
+            self._chosen = earlier.data["outputs"].clone()
+            self._names = earlier.notes["all_outputs"]
         elif earlier.output_names is not None and self._outputs is None and not self._by_row:
             self._chosen, self._names = torch.zeros(1, 0), earlier.output_names
 

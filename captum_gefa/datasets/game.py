@@ -9,10 +9,10 @@ from torch import Tensor
 from captum_gefa.datasets.faults import cause_of
 from captum_gefa.engine.queries.asking import all_finite
 from captum_gefa.engine.queries.game import Queries, sum_dtype
-from captum_gefa.games.base import ModelGame
+from captum_gefa.games.base import ModelGame, WrappingGame
 
 
-class RowsGame(ModelGame):
+class RowsGame(WrappingGame):
     """Picks each row's target from a game of all outputs. Its draws are keyed by row number.
 
     Parameters
@@ -26,11 +26,7 @@ class RowsGame(ModelGame):
     def __init__(
         self, game: ModelGame, rows: Tensor, targets: Tensor | None, predicted: bool
     ) -> None:
-        self.game = game
-        self.n_players, self.n_examples, self.device = game.n_players, game.n_examples, game.device
-        self.batch_size, self.shrinks = game.batch_size, game.shrinks
-        self.assumptions = game.assumptions
-        self.stochastic, self.background_weights = game.stochastic, game.background_weights
+        super().__init__(game)
         self.row_numbers = self.rows = rows.to(self.device)
         targets = torch.zeros_like(rows) if predicted else targets
         self.targets = None if targets is None else targets.to(self.device)
@@ -50,9 +46,6 @@ class RowsGame(ModelGame):
             self._undecided = self._undecided if self._undecided.any() else None
         return outputs.gather(1, self.targets.index_select(0, queries.examples)[:, None])
 
-    def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        return self.game.active(examples, references)
-
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         outputs, cost = self.game.background_outputs(references)
         outputs = outputs.reshape(*outputs.shape[:2], -1)
@@ -63,6 +56,9 @@ class RowsGame(ModelGame):
 
     def fingerprint(self) -> dict[str, str]:
         return {}  # a dataset resumes by shards
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        return {}
 
     def expect(self, n_outputs: int) -> None:
         """Hold the model to this many outputs per row."""

@@ -2,14 +2,16 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
-from captum_gefa.engine.queries.game import Game
+from captum_gefa.engine.queries.asking import ask
+from captum_gefa.engine.queries.game import Game, Queries
 from captum_gefa.models import Model
 from captum_gefa.models.forms import auto_batch_size
 
@@ -72,6 +74,45 @@ class ModelGame(Game):
     def describe(self) -> Description:
         """Names and context. Called after the queries, also when they were interrupted."""
         return Description()
+
+
+class WrappingGame(ModelGame):
+    """Another game, changed in whatever a subclass overrides."""
+
+    def __init__(self, game: ModelGame) -> None:
+        self.game = game
+        self.n_players, self.n_examples, self.device = game.n_players, game.n_examples, game.device
+        self.batch_size, self.shrinks = game.batch_size, game.shrinks
+        self.stochastic, self.assumptions = game.stochastic, game.assumptions
+        self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
+
+    def active(self, examples: Tensor, references: Tensor) -> Tensor:
+        return self.game.active(examples, references)
+
+    def example_name(self, example: int) -> str:
+        return self.game.example_name(example)
+
+    def example_fingerprints(self) -> dict[str, Tensor]:
+        return self.game.example_fingerprints()
+
+
+class BackgroundRows(Game):
+    """A background's own rows, asked once for all of a game's examples, as those of the first."""
+
+    def __init__(self, game: Game, outputs_of: Callable[[Queries], Tensor]) -> None:
+        self.outputs_of, self.n_players, self.device = outputs_of, game.n_players, game.device
+        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
+
+    def outputs(self, references: Tensor) -> Tensor:
+        nobody = torch.zeros(1, self.n_players, dtype=torch.bool, device=self.device)
+        rows = references.to(self.device)  # as examples too, for errors to name them
+        return ask(self, Queries(nobody.expand(len(rows), -1), rows, rows))
+
+    def evaluate(self, queries: Queries) -> Tensor:
+        return self.outputs_of(replace(queries, examples=torch.zeros_like(queries.examples)))
+
+    def example_name(self, example: int) -> str:
+        return f"row {example} of the background"
 
 
 def set_batch_size(

@@ -10,7 +10,7 @@ from torch import Tensor
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
-from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.games.base import Description, ModelGame, WrappingGame
 from captum_gefa.games.tensor.forward import Target
 from captum_gefa.result import Result, result_of
 from captum_gefa.result.resuming import earlier_description
@@ -145,16 +145,12 @@ def check_sampling(trained: Trained, sampling: Sampling, rows: Tensor, with_prio
         raise ValueError(f"{options.budget_name} must be at least 2, not {options.n_samples}")
 
 
-class _ChosenGame(ModelGame):
+class _ChosenGame(WrappingGame):
     """The explainer's game, cut to the chosen outputs, with its whole rows already paid for."""
 
     def __init__(self, answer: Answer) -> None:
         self._answer = answer
-        self._game = game = answer.removal.game(answer.rows, answer.batch_size)
-        self.stochastic, self.assumptions = game.stochastic, game.assumptions
-        for name in ("n_players", "n_examples", "device", "batch_size", "shrinks"):
-            setattr(self, name, getattr(game, name))
-        self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
+        super().__init__(game := answer.removal.game(answer.rows, answer.batch_size))
         self._chosen, self._full = answer.chosen.to(game.device), answer.full.to(game.device)
         self._in_hand = torch.full((game.n_examples,), answer.paid, device=game.device)
 
@@ -164,15 +160,12 @@ class _ChosenGame(ModelGame):
         if known.any():
             known &= (queries.masks | ~self.active(queries.examples, queries.references)).all(1)
         if not known.all():
-            outputs[~known] = ask(self._game, queries[~known]).to(outputs)
+            outputs[~known] = ask(self.game, queries[~known]).to(outputs)
         self._in_hand[queries.examples[known]] = False
         return _picked(outputs, self._chosen[queries.examples])
 
-    def active(self, examples: Tensor, references: Tensor) -> Tensor:
-        return self._game.active(examples, references)
-
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
-        outputs, cost = self._game.background_outputs(references)
+        outputs, cost = self.game.background_outputs(references)
         shared = bool((self._chosen == self._chosen[:1]).all())
         chosen = outputs[0][:, self._chosen[:1] if shared else self._chosen].transpose(0, 1)
         return chosen, cost

@@ -154,5 +154,5 @@ class TestBackground:
     def test_a_nan_names_the_background_row(self):
         pool = self.pool.clone()
         pool[77, 0] = torch.nan
-        with pytest.raises(ValueError, match="NaN for background row 77"):
+        with pytest.raises(ValueError, match="NaN for row 77 of the background"):
             GEFA(self.net).attribute(self.x, background=pool, **FAST)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
-from captum_gefa.games.base import Description, ModelGame
+from captum_gefa.games.base import Description, ModelGame, WrappingGame
 from captum_gefa.storage.fingerprints import digest
 
 
@@ -54,16 +54,15 @@ class Link:
         return digest(probe, self.linearize)
 
 
-class AveragedGame(ModelGame):
+class AveragedGame(WrappingGame):
     """A game with a background pool, seen through a link: one query masks the whole pool."""
 
     def __init__(self, game: ModelGame, link: Link) -> None:
         assert game.background_weights is not None
-        self._game, self._link, self._weights = game, link, game.background_weights
-        self.n_players, self.n_examples = game.n_players, game.n_examples
-        self.stochastic, self.assumptions = game.stochastic, game.assumptions
+        super().__init__(game)
+        self._link, self._weights = link, game.background_weights
         self.rows_per_query = len(self._weights)
-        self.batch_size = max(game.batch_size // self.rows_per_query, 1)
+        self.batch_size, self.shrinks = max(game.batch_size // self.rows_per_query, 1), False
         # A pool of one, so that the base value is paid for once and not by each example.
         self.background_weights = torch.ones(1, dtype=torch.float64)
 
@@ -74,29 +73,23 @@ class AveragedGame(ModelGame):
             queries.examples.repeat_interleave(size),
             torch.arange(size).repeat(len(queries)),
         )
-        return self._average(ask(self._game, spread).unflatten(0, (len(queries), size)))
+        return self._average(ask(self.game, spread).unflatten(0, (len(queries), size)))
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         pool = torch.arange(self.rows_per_query)
         unique, inverse = examples.unique(return_inverse=True)
-        rows = [self._game.active(example.expand_as(pool), pool).any(0) for example in unique]
+        rows = [self.game.active(example.expand_as(pool), pool).any(0) for example in unique]
         return torch.stack(rows)[inverse]
 
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         outputs, cost = self._empty if self.repeatable else self._ask_pool()
         return self._average(outputs)[None], cost
 
-    def example_name(self, example: int) -> str:
-        return self._game.example_name(example)
-
     def fingerprint(self) -> dict[str, str]:
-        return {**self._game.fingerprint(), "link": self._link.fingerprint()}
-
-    def example_fingerprints(self) -> dict[str, Tensor]:
-        return self._game.example_fingerprints()
+        return {**self.game.fingerprint(), "link": self._link.fingerprint()}
 
     def describe(self) -> Description:
-        return self._game.describe()
+        return self.game.describe()
 
     def _average(self, outputs: Tensor) -> Tensor:
         """From (n, references, *outputs) to (n, *outputs)."""
@@ -109,7 +102,7 @@ class AveragedGame(ModelGame):
         return self._ask_pool()
 
     def _ask_pool(self) -> tuple[Tensor, int]:
-        return self._game.background_outputs(torch.arange(self.rows_per_query))
+        return self.game.background_outputs(torch.arange(self.rows_per_query))
 
     @cached_property
     def _linearized(self) -> Tensor:

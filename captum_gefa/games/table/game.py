@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
-from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.base import BackgroundRows, Description, ModelGame, set_batch_size
 from captum_gefa.games.table.players import find_players
 from captum_gefa.games.table.rows import ArrayTable, Table, as_array
 from captum_gefa.models import Model
@@ -83,9 +82,7 @@ class TableGame(ModelGame):
         return torch.cat([self.players.any(differs) for differs in differences])
 
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
-        nobody = torch.zeros(len(references), self.n_players, dtype=torch.bool)
-        # Here a row is named by its reference, so that an error points at the background.
-        return ask(_Background(self), Queries(nobody, references, references))[None], len(nobody)
+        return BackgroundRows(self, self.evaluate).outputs(references)[None], len(references)
 
     def example_name(self, example: int) -> str:
         return f"row {self.first_row + example} of X"
@@ -104,21 +101,6 @@ class TableGame(ModelGame):
 
     def describe(self) -> Description:
         return self.players.describe()
-
-
-class _Background(ModelGame):
-    def __init__(self, game: TableGame) -> None:
-        self._game, self.n_players = game, game.n_players
-        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
-
-    def evaluate(self, queries: Queries) -> Tensor:
-        return self._game.evaluate(replace(queries, examples=torch.zeros_like(queries.examples)))
-
-    def example_name(self, example: int) -> str:
-        return f"row {example} of the background"
-
-    def fingerprint(self) -> dict[str, str]:
-        return self._game.fingerprint()
 
 
 def _table(inputs: Any, background: Any, keep_index: bool) -> Table:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.queries.asking import ask
-from captum_gefa.engine.queries.game import Game, Queries, Rows, sum_dtype
-from captum_gefa.games.base import Description, Layout, ModelGame, set_batch_size
+from captum_gefa.engine.queries.game import Queries, sum_dtype
+from captum_gefa.games.base import BackgroundRows, Description, Layout, ModelGame, set_batch_size
 from captum_gefa.games.tensor import arguments
 from captum_gefa.games.tensor.arguments import Tensors
 from captum_gefa.games.tensor.forward import Forward
@@ -107,7 +107,7 @@ class TensorGame(ModelGame):
         pool = references.to(self.device)
         doubted = REGROUPING in self.assumptions.offered and not self.assumptions.holds(REGROUPING)
         if self._may_share_base and not doubted:
-            return ask(_PoolGame(self), self._empty(pool, pool)).transpose(0, 1), len(pool)
+            return BackgroundRows(self, self._all_targets).outputs(pool).transpose(0, 1), len(pool)
         examples = torch.arange(self.n_examples, device=self.device)
         queries = self._empty(examples.repeat(len(pool)), pool.repeat_interleave(len(examples)))
         return ask(self, queries).unflatten(0, (len(pool), -1)).transpose(0, 1), len(queries)
@@ -144,6 +144,10 @@ class TensorGame(ModelGame):
             layout=Layout(self.players, shapes, self.is_tuple, dtype),
         )
 
+    def _all_targets(self, queries: Queries) -> Tensor:
+        answer, n_rows = self.forward.call(self.masked(queries), queries.examples), len(queries)
+        return self.forward.target.select_all(with_rows(self.model.read(answer, n_rows), n_rows))
+
     def _set_references(self, baselines: Any, background: Any) -> None:
         if background is None:
             self.references = arguments.check_baselines(baselines, self.inputs)
@@ -174,7 +178,8 @@ class TensorGame(ModelGame):
     def _active(self, examples: Tensor, references: Tensor) -> Tensor:
         queries = self._empty(examples, references)
         step = max(_COMPARED_AT_ONCE // max(sum(x[0].numel() for x in self.inputs), 1), 1)
-        return torch.cat([self._differing(queries[rows]) for rows in _steps(len(queries), step)])
+        starts = range(0, max(len(queries), 1), step)
+        return torch.cat([self._differing(queries[start : start + step]) for start in starts])
 
     def _empty(self, examples: Tensor, references: Tensor) -> Queries:
         nobody = torch.zeros(1, self.n_players, dtype=torch.bool, device=self.device)
@@ -201,30 +206,8 @@ class TensorGame(ModelGame):
         return found[:, 1:].bool()
 
 
-class _PoolGame(Game):
-    """The background's own rows, asked once for all examples. Its "examples" are those rows."""
-
-    def __init__(self, game: TensorGame) -> None:
-        self.game = game
-        self.n_players, self.device = game.n_players, game.device
-        self.batch_size, self.shrinks = game.rows_at_once, game.shrinks
-
-    def evaluate(self, queries: Queries) -> Tensor:
-        first = Queries(queries.masks, torch.zeros_like(queries.examples), queries.references)
-        answer = self.game.forward.call(self.game.masked(first), first.examples)
-        output = with_rows(self.game.model.read(answer, len(queries)), len(queries))
-        return self.game.forward.target.select_all(output)
-
-    def example_name(self, example: int) -> str:
-        return f"background row {example}"
-
-
 def _collapsed(tensors: Tensors) -> Tensors:
     return tuple(map(arguments.collapsed, tensors))
-
-
-def _steps(length: int, step: int) -> Iterator[Rows]:
-    return (slice(start, start + step) for start in range(0, max(length, 1), step))
 
 
 def _pick(tensor: Tensor, rows: Tensor) -> Tensor:
