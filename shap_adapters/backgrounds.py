@@ -43,7 +43,7 @@ def background_of(masker: Any) -> Background | None:
         mean = masker["mean"]
         if is_frame(mean):  # the mean of a polars frame is a frame of one row
             return background_of(mean)
-        return background_of(pd.Series(mean) if _named(mean) else [mean])
+        return background_of(pd.Series(mean) if isinstance(mean, pd.Series | Mapping) else [mean])
     if isinstance(masker, pd.Series):
         return Background(one_row(masker))
     if isinstance(masker, list | tuple) and not any(map(callable, masker)):
@@ -60,10 +60,6 @@ def in_models_order(rows: Any, model: Any) -> Any:
 def one_row(row: pd.Series) -> pd.DataFrame:
     """A Series indexed by column name, as a frame."""
     return row.to_frame().T.infer_objects()
-
-
-def _named(mean: Any) -> bool:
-    return isinstance(mean, pd.Series | Mapping)
 
 
 def _summary(data: Any) -> Background:

@@ -167,11 +167,11 @@ class GEFAExplainer(shap.Explainer):
         shap.Explanation, or a list with one for each of several inputs
             `error_std` holds standard errors, shaped like `values`.
         """
-        given = {name: value for name, value in locals().items() if name in _PER_CALL}
+        given = dict(locals())
         if main_effects:
             raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
         start = time.perf_counter()
-        result, tables = self._solve(args, given, resume, checkpoint, l1_reg, "max_evals")
+        result, tables = self._solve(args, given, l1_reg, "max_evals")
         explanations = to_explanation(result, *tables, error_bounds=error_bounds)
         for explanation in explanations if isinstance(explanations, list) else [explanations]:
             explanation.compute_time = time.perf_counter() - start
@@ -187,15 +187,14 @@ class GEFAExplainer(shap.Explainer):
         `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`, `checkpoint` and
         `check_additivity`, as in `__call__`.
         """
-        resume, checkpoint = options.pop("resume", None), options.pop("checkpoint", None)
-        options.pop("check_additivity", None)
         if options.pop("gc_collect", False):
             gc.collect()
-        if unknown := sorted(set(options) - set(_PER_CALL[1:])):
+        known = {*_PER_CALL[1:], "resume", "checkpoint", "check_additivity"}
+        if unknown := sorted(set(options) - known):
             raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
         rows, single = legacy.as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
-        result = self._solve((rows,), given, resume, checkpoint, l1_reg, "nsamples")[0]
+        result = self._solve((rows,), given, l1_reg, "nsamples")[0]
         values = legacy.legacy_values(result)
         return values[0] if single else values
 
@@ -243,13 +242,7 @@ class GEFAExplainer(shap.Explainer):
         return "shap_adapters.GEFAExplainer()"
 
     def _solve(
-        self,
-        args: tuple[Any, ...],
-        given: dict[str, Any],
-        resume: Any,
-        checkpoint: Any,
-        l1_reg: Any,
-        name: str,
+        self, args: tuple[Any, ...], given: dict[str, Any], l1_reg: Any, name: str
     ) -> tuple[Result, tuple[Any, ...]]:
         call = {k: self._arguments[k] if given.get(k) is None else given[k] for k in _PER_CALL}
         setting = replace(
@@ -270,7 +263,7 @@ class GEFAExplainer(shap.Explainer):
             precision=call["precision"],
             control_variate=self._arguments["control_variate"],
             show_progress=not call["silent"],
-            checkpoint=checkpoint,
+            checkpoint=given.get("checkpoint"),
             budget_name=name,
         )
         own_base = setting.background is None
@@ -278,7 +271,7 @@ class GEFAExplainer(shap.Explainer):
         if l1_reg:
             warn(f"l1_reg={l1_reg!r} has no effect: GEFA estimates every feature's value")
         try:
-            self.result = solve(games, options, resume)
+            self.result = solve(games, options, given.get("resume"))
         except BaseException as error:
             self.result = getattr(error, "partial_result", self.result)
             raise

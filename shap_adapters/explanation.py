@@ -14,11 +14,10 @@ from torch import Tensor
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.games.table.rows import Array, as_array
 from captum_gefa.models.containers import as_pandas
+from captum_gefa.plots.style import Z95
 from captum_gefa.result import Result, by_game, description_of
 from shap_adapters.row_names import named_explanation
 
-#: Half the width of a 95% interval, in standard errors.
-Z_95 = 1.96
 #: The most values in one Explanation: 8 GiB, and as much again for their errors.
 MAX_VALUES = 2**30
 
@@ -71,8 +70,8 @@ def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> An
             data=_data(blocks, which, rows, len(result)),
             feature_names=_feature_names(blocks, which),
             error_std=errors,
-            lower_bounds=values - Z_95 * errors if error_bounds else None,
-            upper_bounds=values + Z_95 * errors if error_bounds else None,
+            lower_bounds=values - Z95 * errors if error_bounds else None,
+            upper_bounds=values + Z95 * errors if error_bounds else None,
         )
         explanations.append(explanation)
     return explanations[0] if n_inputs == 1 else explanations

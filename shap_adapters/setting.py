@@ -120,11 +120,8 @@ class Setting:
                 f"X must be a table or a list of inputs, not one {type(rows).__name__}; pass [X]"
             )
         if getattr(self.masker, "text_data", False) and self.background is None:
-            return (
-                _texts(rows, self.masker)
-                if not isinstance(self.masker, shap.maskers.Composite)
-                else rows
-            )
+            several = isinstance(self.masker, shap.maskers.Composite)
+            return rows if several else _texts(rows, self.masker)
         return as_array("X", rows) if isinstance(rows, list | tuple) else rows
 
 

@@ -10,9 +10,9 @@ from captum_gefa.engine.options import whole_number
 from captum_gefa.games.text.answers import Answer, given_answer
 from captum_gefa.games.text.generation import GenerationGame
 from captum_gefa.games.text.players import Players
-from captum_gefa.games.text.prompts import Fields, Messages, build_prompt
+from captum_gefa.games.text.prompts import Fields, Messages, tokenize_prompt
 from captum_gefa.games.text.token_models import TokenModel
-from captum_gefa.games.text.tokens import TokenizedText, tokenize
+from captum_gefa.games.text.tokens import TokenizedText
 from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models.pipelines import GENERATION, Pipeline
 from captum_gefa.result import Result
@@ -84,14 +84,7 @@ def explain_generation(
         model, tokenizer = pipeline.bare_network(GENERATION), tokenizer or pipeline.source.tokenizer
         reading, generating = pipeline.prompting, pipeline.generating
     token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
-    built = build_prompt(tokenizer, prompt, fields, players).after(reading.get("prefix") or "")
-    tokens = tokenize(
-        tokenizer,
-        built.text,
-        built.players,
-        regions=built.regions,
-        add_special_tokens=not built.is_chat and reading.get("add_special_tokens") is not False,
-    )
+    tokens = tokenize_prompt(tokenizer, prompt, fields, players, reading)
     if reading.get("truncation") and len(tokens.ids) > (reading.get("max_length") or math.inf):
         raise ValueError(
             f"prompt has {len(tokens.ids)} tokens, and the pipeline would cut it to "

@@ -8,7 +8,7 @@ from captum_gefa.games.text.classifier import ClassifierGame
 from captum_gefa.games.text.function import FunctionGame
 from captum_gefa.games.text.players import Players, check_text
 from captum_gefa.games.text.token_models import TokenModel, check_absence
-from captum_gefa.games.text.tokens import TokenizedText, TooLong, tokenize
+from captum_gefa.games.text.tokens import tokenize
 from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
@@ -109,7 +109,9 @@ def explain_text(
     limit = min(filter(None, (limit, token_model.limit)), default=None)
     games = []
     for name, first, second, cut, label in examples:
-        tokens = _tokenized(tokenizer, first, second, cut, limit, truncation, name)
+        tokens = tokenize(
+            tokenizer, first, cut, pair=second, limit=limit, truncation=truncation, name=name
+        )
         games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
@@ -128,25 +130,6 @@ def _string_models(
         raise ValueError("target: texts differ in their entities, so name one for each text")
     wholes = [text if pair is None else (text, pair) for _, text, pair, *_ in examples]
     return [Model(FINDINGS[pipeline.kind](pipeline, whole), stochastic) for whole in wholes]
-
-
-def _tokenized(
-    tokenizer: Any,
-    text: str,
-    pair: str | None,
-    players: Players,
-    limit: int | None,
-    truncation: bool,
-    name: str,
-) -> TokenizedText:
-    try:
-        return tokenize(
-            tokenizer, text, players, pair=pair, limit=limit, truncation=truncation, name=name
-        )
-    except TooLong as error:
-        raise ValueError(
-            f"{error}; shorten it, or pass truncation=True to explain only the tokens that fit"
-        ) from None
 
 
 def _check_function(

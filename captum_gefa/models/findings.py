@@ -15,13 +15,14 @@ class Findings(Scorer, ABC):
     """How much of the pipeline's finding for `whole`, a text or a pair, each other text keeps."""
 
     takes_pairs = False
+    reference: Any = None
 
     def __init__(self, pipeline: Pipeline, whole: Any) -> None:
         super().__init__(pipeline)
         if isinstance(whole, tuple) != self.takes_pairs:
             need = "takes the context as" if self.takes_pairs else "takes no"
             raise ValueError(f"a {pipeline.source.task} pipeline {need} text_pair")
-        self.whole, self.reference = whole, None
+        self.whole = whole
 
     def __call__(self, rows: Any) -> Any:
         texts = texts_of(self.pipeline, rows)
@@ -44,7 +45,6 @@ class Findings(Scorer, ABC):
 
 class _Answer(Findings):
     takes_pairs = True
-    reference: Any
 
     def _find(self, text: Any) -> list[dict[str, Any]]:
         question, context = text
@@ -66,8 +66,6 @@ class _Answer(Findings):
 class _Entities(Findings):
     """An entity scores 0 where the pipeline does not report its words under its label."""
 
-    reference: Any
-
     def _find(self, text: Any) -> dict[tuple[str, str], float]:
         scores: dict[tuple[str, str], float] = {}
         for entity in self.pipeline(text) if text.strip() else ():
@@ -87,8 +85,6 @@ class _Entities(Findings):
 
 class _Embedding(Findings):
     """A text's embedding is the mean of its tokens' vectors."""
-
-    reference: Any
 
     def _find(self, text: Any) -> Any:
         tokenizer = self.pipeline.source.tokenizer

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
+from captum_gefa.models.containers import is_frame
 from captum_gefa.models.modules import device_of, dtype_of
 
 #: From one input, and the modules that are known to run, to what the model gets.
@@ -25,7 +25,7 @@ def as_array(rows: Any, modules: Sequence[nn.Module] = ()) -> Any:
     if isinstance(rows, Tensor):
         rows = rows.detach().cpu()
         return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
-    return np.array(rows.to_numpy()) if _is_frame(rows) else rows
+    return np.array(rows.to_numpy()) if is_frame(rows) else rows
 
 
 def as_tensor(rows: Any, modules: Sequence[nn.Module]) -> Any:
@@ -68,18 +68,14 @@ def may_mend(form: Form, error: Exception, rows: Any) -> bool:
     if isinstance(error, TypeError | AttributeError):
         return True
     by_position = isinstance(error, LookupError) or type(error).__name__ == "InvalidIndexError"
-    return _is_frame(rows) and (by_position or "type 'DataFrame'" in str(error))  # torch.tensor
-
-
-def _is_frame(rows: Any) -> bool:
-    return nw.dependencies.is_pandas_dataframe(rows) or nw.dependencies.is_polars_dataframe(rows)
+    return is_frame(rows) and (by_position or "type 'DataFrame'" in str(error))  # torch.tensor
 
 
 def _numbers(rows: Any) -> Tensor | None:
     """Any table of numbers as a tensor; None for texts and other things."""
     if isinstance(rows, Tensor):
         return rows
-    if _is_frame(rows):
+    if is_frame(rows):
         rows = _numeric_cells(rows)
     rows = rows.toarray() if hasattr(rows, "toarray") else rows
     if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf":

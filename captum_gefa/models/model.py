@@ -42,10 +42,7 @@ class Model:
     ) -> None:
         if stochastic not in (None, True, False):
             raise TypeError(f"stochastic must be True, False or None, not {stochastic!r}")
-        self.source, self.stochastic = (
-            source,
-            stochastic if stochastic is None else bool(stochastic),
-        )
+        self.source, self.stochastic = source, None if stochastic is None else bool(stochastic)
         self.function, self._plain = source, isinstance(source, nn.Module | FunctionType)
         if not self._plain:
             self.function = pipelines.classifying(source) or estimators.scoring_function(source)

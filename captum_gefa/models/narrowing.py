@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ def gathered(rows: Tensor, positions: Tensor) -> Tensor:
 
 
 @contextmanager
-def only_at(layer: Any, positions: Tensor) -> Iterator[list[bool]]:
+def only_at(layer: nn.Module | None, positions: Tensor) -> Iterator[list[bool]]:
     """Give a layer, if there is one, only each row's `positions`; the list fills when it gets them.
 
     `logits_to_keep` would pick the same positions in every row, and not every model has it.
@@ -29,8 +29,5 @@ def only_at(layer: Any, positions: Tensor) -> Iterator[list[bool]]:
         narrowed.append(True)
         return (gathered(args[0], positions), *args[1:])
 
-    if isinstance(layer, nn.Module):
-        with layer.register_forward_pre_hook(narrow):
-            yield narrowed
-    else:
+    with nullcontext() if layer is None else layer.register_forward_pre_hook(narrow):
         yield narrowed

@@ -6,7 +6,7 @@ import transformers
 from torch.testing import assert_close
 
 from captum_gefa import Result, explain_generation
-from captum_gefa.games.text.prompts import build_prompt
+from captum_gefa.games.text.prompts import tokenize_prompt
 from tests.reference import exact_shapley
 from tests.text_models import LIMIT, byte_level, classifier, language_model, recorded_calls
 
@@ -196,12 +196,12 @@ def test_an_empty_document_gets_zero_at_no_cost():
 def test_a_begun_answer_is_continued_and_a_rewriting_template_is_refused():
     tokenizer = byte_level()
     chat = [{"role": "user", "content": "who"}, {"role": "assistant", "content": "it is"}]
-    prompt = build_prompt(tokenizer, chat, None, None)
-    assert prompt.text.endswith("assistant\nit is")
-    assert [prompt.text[start:end] for start, end in prompt.regions] == ["who", "it is"]
+    players = tokenize_prompt(tokenizer, chat, None, None, {}).players
+    assert players.text.endswith("assistant\nit is")
+    assert players.names == ["who", "it", "is"]
     tokenizer.chat_template = "{{ messages[0]['content'][:2] }}"
     with pytest.raises(ValueError, match="rewrites"):
-        build_prompt(tokenizer, chat[:1], None, None)
+        tokenize_prompt(tokenizer, chat[:1], None, None, {})
 
 
 def test_a_pipeline_and_a_bare_function_of_ids():

@@ -14,7 +14,7 @@ from captum_gefa.games.image.players import MaskedImage
 from captum_gefa.games.text.function import FunctionGame
 from captum_gefa.games.text.players import Players
 from captum_gefa.games.text.token_models import TokenModel
-from captum_gefa.games.text.tokens import TooLong, tokenize
+from captum_gefa.games.text.tokens import tokenize
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.storage.fingerprints import digest
@@ -60,10 +60,7 @@ class TokenCaption:
         self, reader: TokenModel, assumptions: Assumptions, text: str, players: Players, name: str
     ) -> None:
         tokenizer, self._encoder = reader.tokenizer, Model(reader.model.get_text_features)  # type: ignore[union-attr]
-        try:
-            tokens = tokenize(tokenizer, text, players, limit=reader.limit, name=name)
-        except TooLong as error:
-            raise ValueError(f"{error}; shorten it") from None
+        tokens = tokenize(tokenizer, text, players, limit=reader.limit, name=name)
         self.players = tokens.players
         self._ids = replace(reader.masked_ids(tokens), pad_id=tokenizer.pad_token_id or 0)
         # SigLIP reads the last position, so it needs rows padded to its full width.

@@ -1,5 +1,6 @@
 """DataFrames, masked column by column so that every dtype survives."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,26 +15,8 @@ from captum_gefa.games.table.rows import (
     object_codes,
     same_dtype,
 )
-from captum_gefa.models.containers import (
-    as_pandas,
-    is_frame,
-    is_polars,
-    settled,
-)
+from captum_gefa.models.containers import as_pandas, is_polars
 from captum_gefa.storage.fingerprints import digest
-
-
-def frame_table(inputs: Any, background: Any, keep_index: bool = False) -> Table:
-    """The table in the library of the examples, or of the background if they are an array."""
-    inputs, background = settled(inputs), settled(background)
-    if is_polars(inputs if is_frame(inputs) else background):
-        from captum_gefa.games.table.polars_frames import PolarsTable
-
-        return PolarsTable(inputs, background)
-    if is_polars(background):
-        objects = [name for name, dtype in inputs.dtypes.items() if dtype == np.dtype(object)]
-        background = as_pandas(background, objects)
-    return FrameTable(inputs, background, keep_index)
 
 
 class FrameTable(Table):
@@ -45,13 +28,11 @@ class FrameTable(Table):
     """
 
     def __init__(self, inputs: Any, background: Any, keep_index: bool = False) -> None:
-        examples, references = as_frames(inputs, background)
-        self.n_examples, self.n_references = len(examples), len(references)
-        self.shape = examples.shape[1:]
-        self.columns = list(examples.columns)
-        self._header = examples.columns
-        self._index = examples.index if keep_index else None
-        self._pools = []
+        if is_polars(background):
+            objects = [name for name, dtype in inputs.dtypes.items() if dtype == np.dtype(object)]
+            background = as_pandas(background, objects)
+        examples, references = self._match(inputs, background)
+        self._header, self._index = examples.columns, examples.index if keep_index else None
         for (_, own), (_, other) in zip(examples.items(), references.items(), strict=True):
             if isinstance(inputs, pd.DataFrame):
                 own, other = _same_dtype(own, other)
@@ -60,14 +41,12 @@ class FrameTable(Table):
             self._pools.append(pd.concat([own, other], ignore_index=True))
 
     def mix(self, keep: Array, examples: Array, references: Array) -> pd.DataFrame:
-        references = references + self.n_examples
-        shift = examples - references
-        columns = {}
-        for column, pool in enumerate(self._pools):
-            cells = pool.array.take(references + shift * keep[:, column])
-            # The dtype is spelt out, or pandas would infer another for objects.
-            columns[column] = pd.Series(cells, dtype=pool.dtype, copy=False)
-        frame = pd.DataFrame(columns, copy=False)
+        # The dtype is spelt out, or pandas would infer another for objects.
+        columns = [
+            pd.Series(pool.array.take(rows), dtype=pool.dtype, copy=False)
+            for pool, rows in self._picks(keep, examples, references)
+        ]
+        frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
         frame.columns = self._header
         if self._index is not None:
             frame.index = self._index.take(examples)
@@ -80,17 +59,36 @@ class FrameTable(Table):
         return [pool.to_numpy() for pool in self._pools]
 
     def digests(self) -> tuple[str, str]:
-        names, cells = list(map(str, self._header)), self.cells()
+        names, cells = list(map(str, self.columns or ())), self.cells()
         return (
             digest(names, [column[: self.n_examples] for column in cells]),
             digest([column[self.n_examples :] for column in cells]),
         )
 
+    def _match(self, inputs: Any, background: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+        examples, references = as_frames(inputs, background)
+        self.n_examples, self.n_references = len(examples), len(references)
+        self.shape, self.columns = examples.shape[1:], list(examples.columns)
+        #: For each column, the examples' cells and then the references'.
+        self._pools: list[Any] = []
+        return examples, references
+
+    def _picks(
+        self, keep: Array, examples: Array, references: Array
+    ) -> Iterator[tuple[Any, Array]]:
+        """Each column's pool, and the places in it of the new rows' cells."""
+        references = references + self.n_examples
+        shift = examples - references
+        return ((pool, references + shift * keep[:, i]) for i, pool in enumerate(self._pools))
+
+    def _compared(self) -> list[Any]:
+        return self._pools
+
     @cached_property
     def _codes(self) -> Array:
         codes = [
-            object_codes(pool.to_numpy()) if pool.dtype == object else pd.factorize(pool)[0]
-            for pool in self._pools
+            object_codes(np.asarray(cells)) if cells.dtype == object else pd.factorize(cells)[0]
+            for cells in self._compared()
         ]
         return np.stack(codes, axis=1, dtype=np.int32)
 

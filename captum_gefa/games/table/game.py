@@ -15,7 +15,7 @@ from captum_gefa.games.table.players import find_players
 from captum_gefa.games.table.rows import ArrayTable, Table, as_array
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
-from captum_gefa.models.containers import is_frame
+from captum_gefa.models.containers import is_frame, is_polars, settled
 from captum_gefa.storage.fingerprints import digest, row_digests
 
 #: Rows are compared with their references about this many cells at a time.
@@ -104,11 +104,18 @@ class TableGame(ModelGame):
 
 
 def _table(inputs: Any, background: Any, keep_index: bool) -> Table:
-    if not (is_frame(inputs) or is_frame(background)):
-        return ArrayTable(inputs, background)
-    from captum_gefa.games.table.frames import frame_table
+    """In the library of the examples, or of the background if they are an array."""
+    inputs, background = settled(inputs), settled(background)
+    lead = inputs if is_frame(inputs) else background
+    if is_polars(lead):
+        from captum_gefa.games.table.polars_frames import PolarsTable
 
-    return frame_table(inputs, background, keep_index)
+        return PolarsTable(inputs, background)
+    if is_frame(lead):
+        from captum_gefa.games.table.frames import FrameTable
+
+        return FrameTable(inputs, background, keep_index)
+    return ArrayTable(inputs, background)
 
 
 def _weights(weights: Any, n_references: int) -> Tensor:

@@ -1,14 +1,13 @@
 """Polars frames, masked column by column so that the schema survives."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import polars
 
-from captum_gefa.games.table.frames import as_frames
-from captum_gefa.games.table.rows import Array, Table, object_codes
+from captum_gefa.games.table.frames import FrameTable
+from captum_gefa.games.table.rows import Array
 from captum_gefa.models.containers import (
     as_pandas,
     cast_exactly,
@@ -17,20 +16,16 @@ from captum_gefa.models.containers import (
     is_polars,
     polars_column,
 )
-from captum_gefa.storage.fingerprints import digest
 
 
-class PolarsTable(Table):
-    """As `FrameTable`, for a model that gets polars frames."""
+class PolarsTable(FrameTable):
+    """For a model that gets polars frames."""
 
     def __init__(self, inputs: Any, background: Any) -> None:
-        examples, references = as_frames(_outline(inputs), _outline(background))
-        self.n_examples, self.n_references = len(examples), len(references)
-        self.shape, self.columns = examples.shape[1:], list(examples.columns)
+        examples, references = self._match(_outline(inputs), _outline(background))
         own = inputs if is_polars(inputs) else examples
         other = background if is_polars(background) else references
-        self._pools = []
-        for name in self.columns:
+        for name in examples.columns:
             if is_polars(inputs):
                 first, second = _same_polars_dtype(own[name], other[name])
             else:
@@ -38,34 +33,14 @@ class PolarsTable(Table):
             self._pools.append(polars.concat([first, second], rechunk=True))
 
     def mix(self, keep: Array, examples: Array, references: Array) -> Any:
-        references = references + self.n_examples
-        shift = examples - references
-        columns = [
-            pool.gather(references + shift * keep[:, column])
-            for column, pool in enumerate(self._pools)
-        ]
-        return polars.DataFrame(columns)
-
-    def differs(self, examples: Array, references: Array) -> Array:
-        return self._codes[examples] != self._codes[references + self.n_examples]
+        picks = self._picks(keep, examples, references)
+        return polars.DataFrame([pool.gather(rows) for pool, rows in picks])
 
     def cells(self) -> list[Array]:
         return list(map(_exact_cells, self._pools))
 
-    def digests(self) -> tuple[str, str]:
-        cells = self.cells()
-        return (
-            digest(self.columns, [column[: self.n_examples] for column in cells]),
-            digest([column[self.n_examples :] for column in cells]),
-        )
-
-    @cached_property
-    def _codes(self) -> Array:
-        codes = [
-            object_codes(cells) if cells.dtype == object else pd.factorize(cells)[0]
-            for cells in map(_exact_cells, self._pools)
-        ]
-        return np.stack(codes, axis=1, dtype=np.int32)
+    def _compared(self) -> list[Any]:
+        return self.cells()
 
 
 def _outline(table: Any) -> Any:

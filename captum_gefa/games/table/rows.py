@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from captum_gefa.models import forms
 from captum_gefa.models.containers import is_sparse, settled
 from captum_gefa.storage.fingerprints import digest
 
@@ -54,7 +55,7 @@ class ArrayTable(Table):
         check_shapes(examples.shape, references.shape)
         self.n_examples, self.n_references = len(examples), len(references)
         self.shape = examples.shape[1:]
-        self._like = settled(inputs) if isinstance(inputs, Tensor) or is_sparse(inputs) else None
+        self._like = inputs if isinstance(inputs, Tensor) or is_sparse(inputs) else None
         pool = np.concatenate(same_dtype(examples, references))
         self._pool = pool.reshape(len(pool), math.prod(self.shape))
 
@@ -84,8 +85,7 @@ class ArrayTable(Table):
 def as_array(name: str, value: Any) -> Array:
     """Any array-like as a NumPy array, which may share its memory."""
     if isinstance(value := settled(value), Tensor):
-        value = value.detach().cpu()
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
+        return forms.as_array(value)
     if is_sparse(value):
         if math.prod(value.shape) > MAX_SPARSE_CELLS:
             raise ValueError(

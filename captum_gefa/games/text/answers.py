@@ -51,12 +51,8 @@ def generated_answer(
     end = options.get("eos_token_id", settings.eos_token_id)
     ends = end if isinstance(end, list) else [end]
     pad_id = model.pad_id if settings.pad_token_id is None else settings.pad_token_id
-    fixed: dict[str, Any] = dict.fromkeys(("temperature", "top_p", "top_k"))
-    fixed |= {
-        "max_new_tokens": max_new_tokens,
-        "return_dict_in_generate": False,
-        "do_sample": False,
-    }
+    fixed: dict[str, Any] = {"do_sample": False, "temperature": None, "top_p": None, "top_k": None}
+    fixed |= {"max_new_tokens": max_new_tokens, "return_dict_in_generate": False}
     written = model.caller.run(
         generator.generate,
         input_ids=input_ids,

@@ -80,8 +80,7 @@ class ClassifierGame(TokenGame):
         self.encoder = Encoder(model.model)
         if model.setting("model_type") and model.setting("pad_token_id") is None:
             self.batch_size = 1  # GPT-like classifiers refuse more without a padding token
-        if self.batch_size > 1:
-            model.offer_padding()
+        model.offer_padding(self.batch_size)
         if self.encoder.on_first:
             self.assumptions.offer(SKIPPING)
 

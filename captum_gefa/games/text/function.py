@@ -99,10 +99,7 @@ class FunctionGame(ModelGame):
         text, (cursor, stop) = self.players.text, part
         pieces = []
         spans = [(max(a, cursor), min(b, stop), player) for a, b, player in self.players.spans]
-        for start, end, player in [
-            *(span for span in spans if span[0] < span[1]),
-            (stop, stop, -1),
-        ]:
+        for start, end, player in [*(own for own in spans if own[0] < own[1]), (stop, stop, -1)]:
             between = text[cursor:start]
             fixed = between.strip()
             if fixed:

@@ -42,10 +42,9 @@ class GenerationGame(TokenGame):
         self.generating = generating or {}
         self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
         self.set_batching(batch_size)
-        if self.batch_size > 1:
-            model.offer_padding()
+        model.offer_padding(self.batch_size)
         self._head = getattr(model.model, "get_output_embeddings", lambda: None)()
-        if self._head is not None and takes_hooks(model.model):
+        if isinstance(self._head, nn.Module) and takes_hooks(model.model):
             self.assumptions.offer(SKIPPING)
         self._check_length(len(answer.ids) if isinstance(answer, Answer) else answer)
 
@@ -100,9 +99,8 @@ class GenerationGame(TokenGame):
 
     def _logits_at(self, inputs: dict[str, Tensor], positions: Tensor) -> Tensor:
         """(rows, answer tokens, vocabulary), computing no others if the model shows its head."""
-        with only_at(
-            self._head if self.assumptions.holds(SKIPPING) else None, positions
-        ) as narrowed:
+        head = self._head if self.assumptions.holds(SKIPPING) else None
+        with only_at(head, positions) as narrowed:
             logits = self.model.logits(**inputs)
         if logits.ndim != 3:
             raise ValueError(

@@ -8,11 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.engine.options import one_of
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.models.embeddings import zeroed
-
-ABSENCES = ("remove", "mask", "zero")
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,8 @@ class MaskedIds:
     extras: dict[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        one_of("absence", self.absence, ABSENCES)
-        if self.absence == "mask" and self.mask_id is None:
-            raise ValueError("absence='mask' needs the id of a mask token")
         if self.absence == "zero" and self.zero_id is None:
             raise ValueError("absence='zero' needs the model's token embedding")
-        if self.absence == "remove" and self.keep_width and self.pad_id is None:
-            raise ValueError("removing tokens from rows of a fixed width needs a padding id")
 
     def inputs(self, queries: Queries, width: int | None = None) -> dict[str, Tensor]:
         """`input_ids`, `attention_mask` and the extras. Run the model inside `zeroing()`.

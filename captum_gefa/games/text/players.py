@@ -131,9 +131,10 @@ def _sentences(text: str) -> list[Span]:
     return [stripped(text, start, end) for start, end in pairwise(ends) if text[start:end].strip()]
 
 
-def _given(text: str, spans: Iterable[Span]) -> TextPlayers:
+def _given(text: str, spans: Any) -> TextPlayers:
+    spans = spans.tolist() if hasattr(spans, "tolist") else spans
     try:
-        pairs = [(start, end) for start, end in _plain(spans)]
+        pairs = [(start, end) for start, end in spans]
     except (TypeError, ValueError):
         raise TypeError(
             f"players must be one of {', '.join(map(repr, UNITS))} or a list of (start, end) "
@@ -153,7 +154,3 @@ def _given(text: str, spans: Iterable[Span]) -> TextPlayers:
         if second[0] < first[1]:
             raise ValueError(f"players has spans that overlap: {first[:2]} and {second[:2]}")
     return TextPlayers(text, tuple(numbered), len(numbered))
-
-
-def _plain(spans: Any) -> Any:
-    return spans.tolist() if hasattr(spans, "tolist") else spans

@@ -8,16 +8,8 @@ from string import Formatter
 from typing import Any
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.text.players import (
-    UNITS,
-    Players,
-    Span,
-    TextPlayers,
-    check_text,
-    split,
-    stripped,
-)
-from captum_gefa.games.text.tokens import Part, Parts
+from captum_gefa.games.text.players import UNITS, Span, TextPlayers, check_text, split, stripped
+from captum_gefa.games.text.tokens import Part, Parts, TokenizedText, tokenize
 
 Messages = Sequence[Mapping[str, Any]]
 Fields = Mapping[str, Any]
@@ -25,31 +17,6 @@ Fields = Mapping[str, Any]
 DOCUMENT_SEPARATOR = "\n\n"
 #: A field's name, and the position of a document in it.
 _Source = tuple[str, int]
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """The text that the model reads, and the arguments of `tokenize` that give its players."""
-
-    text: str
-    players: Players | TextPlayers | Parts
-    regions: list[Span]
-    is_chat: bool
-
-    def after(self, prefix: str) -> "Prompt":
-        """With a fixed text before it. A chat takes none, as in a pipeline."""
-        if self.is_chat or not prefix:
-            return self
-        text, n, players = prefix + self.text, len(prefix), self.players
-        if isinstance(players, Parts):
-            spans = [(part.span[0] + n, part.span[1] + n) for part in players.parts]
-            players = Parts([replace(a, span=b) for a, b in zip(players.parts, spans, strict=True)])
-        elif not isinstance(players, str):
-            own = players if isinstance(players, TextPlayers) else split(self.text, players, None)
-            players = replace(
-                own, text=text, spans=tuple((a + n, b + n, i) for a, b, i in own.spans)
-            )
-        return Prompt(text, players, [(a + n, b + n) for a, b in self.regions], False)
 
 
 @dataclass(frozen=True)
@@ -61,10 +28,13 @@ class _Region:
     source: _Source
 
 
-def build_prompt(
-    tokenizer: Any, prompt: str | Messages, fields: Fields | None, players: Any
-) -> Prompt:
-    """Render a string or a chat. Only the fields, or else the messages, can hold players."""
+def tokenize_prompt(
+    tokenizer: Any, prompt: Any, fields: Fields | None, players: Any, reading: Mapping[str, Any]
+) -> TokenizedText:
+    """Render a string or a chat. Only the fields, or else the messages, can hold players.
+
+    `reading` has a pipeline's `prefix` and `add_special_tokens`, neither of which a chat takes.
+    """
     is_chat = not isinstance(prompt, str)
     contents = _contents(prompt)
     if fields is None:
@@ -74,6 +44,9 @@ def build_prompt(
         filled = [_filled(text, values) for text in contents]
         _check_used(values, [region for _, regions in filled for region in regions])
     text, regions = _chat(tokenizer, prompt, filled) if is_chat else filled[0]
+    if n := 0 if is_chat else len(reading.get("prefix") or ""):
+        text = reading["prefix"] + text
+        regions = [replace(own, start=own.start + n, end=own.end + n) for own in regions]
     if players is None:
         players = "words" if fields is None else "fields"
     if isinstance(players, str):
@@ -86,9 +59,14 @@ def build_prompt(
         players = _field_players(text, regions, values, players)
     elif isinstance(players, str) and players == "fields":
         raise ValueError("players='fields' needs fields, and a prompt with a {name} for each")
-    elif is_chat and not isinstance(players, str):
-        raise ValueError("players cannot be spans of a chat; mark the parts as fields instead")
-    return Prompt(text, players, [(r.start, r.end) for r in regions if r.start < r.end], is_chat)
+    elif not isinstance(players, str):
+        if is_chat:
+            raise ValueError("players cannot be spans of a chat; mark the parts as fields instead")
+        spans = tuple((start + n, end + n, i) for start, end, i in split(prompt, players).spans)
+        players = TextPlayers(text, spans, len(spans))
+    special = not is_chat and reading.get("add_special_tokens") is not False
+    places = [(own.start, own.end) for own in regions if own.start < own.end]
+    return tokenize(tokenizer, text, players, regions=places, add_special_tokens=special)
 
 
 def _contents(prompt: Any) -> list[str]:

@@ -31,9 +31,9 @@ class TokenGame(ModelGame):
         self.n_examples = len(tokens.ids)
         self.device = tokens.ids.device
 
-    def set_batching(self, requested: int | str, name: str = "batch_size") -> None:
+    def set_batching(self, requested: int | str) -> None:
         """A number counts rows. "auto" counts tokens, so that short rows go in larger batches."""
-        set_batch_size(self, requested, name, EMBEDDING_WIDTH)
+        set_batch_size(self, requested, "batch_size", EMBEDDING_WIDTH)
         self.max_tokens = self.batch_size if self.shrinks else None
 
     @abstractmethod

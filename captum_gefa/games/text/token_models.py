@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.games.text.masked_ids import ABSENCES, MaskedIds
+from captum_gefa.games.text.masked_ids import MaskedIds
 from captum_gefa.games.text.tokens import TokenizedText
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import PADDING, Assumptions
@@ -74,9 +74,9 @@ class TokenModel:
             return None
         return _first(self.setting("pad_token_id"), self.tokenizer.pad_token_id, 0)
 
-    def offer_padding(self) -> None:
+    def offer_padding(self, batch_size: int) -> None:
         """Let rows of different lengths share a batch, if a check allows it."""
-        if self.absence == "remove" and self.pad_id is not None:
+        if batch_size > 1 and self.absence == "remove" and self.pad_id is not None:
             self.assumptions.offer(PADDING)
 
     def masked_ids(self, text: TokenizedText) -> MaskedIds:
@@ -137,7 +137,7 @@ def _keywords(model: Any) -> tuple[set[str], bool]:
 
 def check_absence(absence: str, mask_token: str | None) -> None:
     """Refuse an unknown absence, and a mask token that would not be used."""
-    one_of("absence", absence, ABSENCES)
+    one_of("absence", absence, ("remove", "mask", "zero"))
     if mask_token is not None and absence != "mask":
         raise ValueError(f"mask_token is used only with absence='mask', not {absence!r}")
     if mask_token is not None and not isinstance(mask_token, str):

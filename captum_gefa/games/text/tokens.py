@@ -61,13 +61,14 @@ def tokenize(
     regions: Sequence[Span] | None = None,
     add_special_tokens: bool = True,
     limit: int | None = None,
-    truncation: bool = False,
+    truncation: bool | None = None,
     name: str = "text",
 ) -> TokenizedText:
     """Encode a text with a Hugging Face tokenizer. Special tokens belong to no player.
 
     Words, sentences or tokens are taken from `regions` of the text, by default all of it. A text
     of more than `limit` tokens is an error that calls it `name`, unless `truncation` allows a cut.
+    That is None where the user has no such choice.
     """
     whole, parts = joined(text, pair)
     if isinstance(players, str):
@@ -77,7 +78,11 @@ def tokenize(
     encoding = _encode(tokenizer, text, pair, add_special_tokens, limit if truncation else None)
     ids = encoding["input_ids"]
     if limit is not None and len(ids) > limit:
-        raise TooLong(f"{name} has {len(ids):,} tokens and the model takes {limit:,}")
+        advice = ", or pass truncation=True to explain only the tokens that fit"
+        raise ValueError(
+            f"{name} has {len(ids):,} tokens and the model takes {limit:,}; shorten it"
+            + ("" if truncation is None else advice)
+        )
     places = _places(tokenizer, encoding, whole)
     if isinstance(players, str):
         regions = parts if regions is None else regions
@@ -93,10 +98,6 @@ def tokenize(
     }
     as_long = [torch.tensor(values, dtype=torch.long) for values in (ids, owners)]
     return TokenizedText(as_long[0], as_long[1], extras, players)
-
-
-class TooLong(ValueError):
-    """A text has more tokens than the model takes."""
 
 
 def _encode(tokenizer: Any, text: str, pair: str | None, special: bool, cut_at: int | None) -> Any:
