@@ -83,12 +83,10 @@ class ChosenOutputs(WrappingGame):
             self._chosen, self._names = torch.zeros(1, 0), earlier.output_names
 
     def _select(self, outputs: Tensor, examples: Tensor) -> Tensor:
-        if outputs.shape[:1] != examples.shape:
-            return outputs  # for the estimator to refuse
         rows = examples if self._by_row else torch.zeros_like(examples)
         if self._chosen is None or (self._by_row and (self._chosen[rows, 0] < 0).any()):
             if not outputs.isfinite().all():
-                return outputs + torch.nan  # the same
+                return outputs + torch.nan  # for the estimator to refuse
             self._choose(outputs if self._by_row else outputs[:1], rows)
         assert self._chosen is not None
         if self._outputs is None and not self._by_row:

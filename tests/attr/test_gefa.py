@@ -228,7 +228,7 @@ def test_one_number_for_the_batch_keeps_the_cap_and_resumes(copies):
     assert counter.calls == [3] * 60
     assert result.n_queries.tolist() == [60]
     more = GEFA(counter).explain(x, n_samples=90, resume=result)
-    assert len(counter.calls) == more.n_queries.item() == 90
+    assert len(counter.calls) - more.n_resume_queries == more.n_queries.item() == 90
     with pytest.raises(ValueError, match="feature_mask must be the same for all examples"):
         GEFA(counter).attribute(x, feature_mask=torch.arange(30).view(3, 10))
 

@@ -180,13 +180,14 @@ def test_a_segmentation_file_is_read_as_ids_not_colours(tmp_path):
 
 def test_the_predicted_class_costs_no_query_and_survives_resuming(network, tmp_path):
     model = recording(network)
-    first = explain_image(model, PHOTO, n_samples=30, batch_size=1)
+    first = explain_image(model, PHOTO, n_samples=30, batch_size=1, seed=0)
     first.save(tmp_path / "first")
     more = explain_image(model, PHOTO, n_samples=60, resume=Result.load(tmp_path / "first"))
     assert len(model.rows) - more.n_resume_queries == more.n_queries == 60
     top = int(network(UNIT[None]).argmax())
     assert more.output_names == [f"class {top}"]
-    named = explain_image(network, PHOTO, target=top, n_samples=60, seed=first.seed)
+    named = explain_image(network, PHOTO, target=top, n_samples=30, seed=0)
+    named = explain_image(network, PHOTO, target=top, n_samples=60, resume=named)
     torch.testing.assert_close(more.values, named.values, atol=1e-4, rtol=0)
     for name, change in {"baseline": "black", "target": 0, "scale": "probability"}.items():
         with pytest.raises(ValueError, match=f"different {name}"):

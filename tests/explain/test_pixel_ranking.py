@@ -100,7 +100,7 @@ def test_batches_interruptions_and_resuming_change_nothing(tmp_path):
     assert resumed.n_queries == 300 < model.rows <= 300 + 2 * 8  # resumed twice
     torch.testing.assert_close(resumed.values, whole.values)
     with pytest.raises(ValueError, match="different smoothing"):
-        rank(model, resume=first, smoothing=0)
+        rank(model, resume=first, smoothing=2.5)
 
 
 @pytest.mark.parametrize("changed", [0, 1, 40])

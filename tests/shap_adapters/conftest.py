@@ -1,5 +1,6 @@
 import matplotlib
 import pytest
+import shap
 
 matplotlib.use("Agg")
 
@@ -10,3 +11,12 @@ def close_figures():
     import matplotlib.pyplot as plt
 
     plt.close("all")
+
+
+@pytest.fixture(autouse=True)
+def uncompiled_peers(monkeypatch):
+    """On tables this small, Numba takes longer to compile SHAP's loops than Python to run them."""
+    for module in shap.explainers._exact, shap.maskers._tabular, shap.utils._masked_model:
+        for name, function in vars(module).copy().items():
+            if hasattr(function, "py_func"):
+                monkeypatch.setattr(module, name, function.py_func)

@@ -244,7 +244,8 @@ def test_a_result_saves_without_its_model_and_resumes(tmp_path, outputs):
     for name in "values", "error_std", "base_values", "data", "feature_names", "output_names":
         np.testing.assert_array_equal(getattr(again, name), getattr(first, name))
     resumed = explainer(frame, max_evals=100, resume=loaded)
-    assert model.rows == explainer.result.n_queries.sum() + 10 <= 4 * 1000 + 10
+    paid = model.rows - explainer.result.n_resume_queries
+    assert paid == explainer.result.n_queries.sum() + 10 <= 4 * 1000 + 10
     assert resumed.error_std.mean() < first.error_std.mean()
     np.testing.assert_array_equal(resumed.output_names, first.output_names)
     with pytest.raises(ValueError, match="different X"):
