@@ -9,7 +9,8 @@ from captum_gefa.engine.options import Options
 from captum_gefa.result import Result
 from captum_gefa.storage.files import PathLike
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RunOptions(TypedDict, total=False):
