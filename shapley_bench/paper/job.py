@@ -81,14 +81,22 @@ class Job:
 
     def check_model(self, network: nn.Module, question: object, answers: Tensor) -> None:
         """Refuse a model with other weights than before, or other answers on this device."""
-        now: Record = {"weights": weights_digest(network), "answers": answers.detach().cpu()}
-        first = self._records.fetch("weights", lambda: now)
+        now = {"answers": answers.detach().cpu()}
+        self.check_weights("weights", weights_digest(network))
         saved = self._records.fetch(named("answers", (question, self.device.type)), lambda: now)
-        if first["weights"] != now["weights"] or not alike(saved["answers"], now["answers"]):
-            raise ValueError(
-                f"--output: {self.output} holds the work of another {self.settings.model}, whose "
-                "weights or answers differ; name a new one"
-            )
+        if not alike(saved["answers"], now["answers"]):
+            raise self._another("answers")
+
+    def check_weights(self, name: str, weights: str | None) -> None:
+        """Refuse a digest other than the first that the folder was given under this name."""
+        if self._records.fetch(name, lambda: {"weights": weights})["weights"] != weights:
+            raise self._another("weights")
+
+    def _another(self, what: str) -> ValueError:
+        return ValueError(
+            f"--output: {self.output} holds the work of another {self.settings.model}, whose "
+            f"{what} differ; name a new one"
+        )
 
     def scratch(self, name: str, *inputs: object) -> Path:
         """Where to keep the checkpoint of a record that takes long to make."""

@@ -39,6 +39,9 @@ def load_classifier(job: Job, train: Split) -> tuple[Any, Any]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(settings.model)
     model.to(job.device)
     if settings.epochs:
+        drawn = set(loading["missing_keys"])  # these may differ with the release of torch
+        base = {name: own for name, own in model.state_dict().items() if name not in drawn}
+        job.check_weights("base", digest(base))
         key = digest(train.x, train.y)
         record = job.fetch("model", lambda: _fine_tune(model, tokenizer, train, job, key), key)
         model.load_state_dict(record["weights"])

@@ -222,6 +222,22 @@ def test_fine_tuning_learns_and_goes_on_after_a_kill(folder, tmp_path, monkeypat
     assert not list((tmp_path / "parts").rglob("training*"))
 
 
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_replaced_base_model_does_not_get_the_old_fine_tuning(folder, tmp_path, finished):
+    shutil.copytree(folder / "base", tmp_path / "base")
+    if finished:
+        fine_tuned(tmp_path, tmp_path / "out", epochs=1)
+    else:
+        killed = mock.patch.object(Loop, "_step", side_effect=KeyboardInterrupt)
+        with killed, pytest.raises(KeyboardInterrupt):
+            fine_tuned(tmp_path, tmp_path / "out", epochs=1)
+    base = transformers.AutoModel.from_pretrained(folder / "base")
+    base.get_input_embeddings().weight.data *= 2
+    base.save_pretrained(tmp_path / "base")
+    with pytest.raises(ValueError, match=r"--output: .* another .*base, whose weights differ"):
+        fine_tuned(tmp_path, tmp_path / "out", epochs=1)
+
+
 def tuned_without_dropout(output, earlier=None):
     """A BERT of width 4, whose start owes nothing to a generator."""
     sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 2}
