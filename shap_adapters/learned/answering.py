@@ -35,6 +35,8 @@ class Sampling:
     resume: Result | None = None
     stochastic: bool | None = None
     checkpoint: PathLike | None = None
+    #: Start from the network's answer.
+    with_prior: bool = True
 
 
 def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
@@ -79,7 +81,10 @@ class Answer:
         batch_size: BatchSize,
         sampling: Sampling | None = None,
     ) -> None:
+        if sampling is not None:
+            _check_sampling(trained, sampling, rows)
         self.trained, self.rows, self.batch_size = trained, rows, batch_size
+        self.sampling = sampling
         saved = earlier_description(sampling.resume, sampling.checkpoint) if sampling else None
         # Resuming asks the game's own questions again, which reach the model or the surrogate.
         unasked = saved is None or isinstance(trained.removal, SurrogateRemoval)
@@ -97,6 +102,9 @@ class Answer:
         self.chosen = chosen.to(removal.device)
 
     def result(self) -> Result:
+        return self.predicted() if self.sampling is None else self._sampled(self.sampling)
+
+    def predicted(self) -> Result:
         """With no standard errors: one pass says nothing of its own error."""
         n_rows, values = len(self.rows), self.picked(self.values)
         no = torch.zeros(n_rows, dtype=torch.bool, device=values.device)
@@ -113,10 +121,10 @@ class Answer:
             n_background_queries=self.n_probes,
         )
 
-    def sampled(self, sampling: Sampling, with_prior: bool) -> Result:
+    def _sampled(self, sampling: Sampling) -> Result:
         """GEFA's estimate of the same game."""
         game = _ChosenGame(self)
-        if with_prior:
+        if sampling.with_prior:
             guess = (self.values, self.trained.variance(self.values))
             values, variance = (self.picked(t).reshape(len(t), -1, t.shape[2]) for t in guess)
             game.prior = values, variance
@@ -131,9 +139,9 @@ class Answer:
         return _picked(tensor, self.chosen)
 
 
-def check_sampling(trained: Trained, sampling: Sampling, rows: Tensor, with_prior: bool) -> None:
-    """Refuse, before any query, what `Answer.sampled` could not do."""
-    if with_prior and trained.error is None:
+def _check_sampling(trained: Trained, sampling: Sampling, rows: Tensor) -> None:
+    """Refuse, before any query, what GEFA could not do."""
+    if sampling.with_prior and trained.error is None:
         raise ValueError(
             "refining needs the network's validation error, which a file in the papers' layout "
             "does not hold; call validate(rows) first"

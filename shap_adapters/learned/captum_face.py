@@ -17,13 +17,7 @@ from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result, description_of, with_description
 from captum_gefa.result.fields import PER_EXAMPLE
 from captum_gefa.storage.files import PathLike
-from shap_adapters.learned.answering import (
-    Answer,
-    Sampling,
-    by_target,
-    check_sampling,
-    counting_rows,
-)
+from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
@@ -110,11 +104,11 @@ class CaptumFace(PerturbationAttribution):
         size = perturbations_per_eval
         if size != "auto":
             size = whole_number("perturbations_per_eval", size, minimum=1) * len(rows)
+        choice = by_target(trained, target, len(rows))
         if (n_samples, precision, checkpoint) != (None, None, None) or resume is not None:
             how = Sampling(counting_rows(options), resume, stochastic, checkpoint)
-            return refined(trained, inputs, rows, target, how, size)
+            return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs)
         _check_not_sampling(options, stochastic)
-        choice = by_target(trained, target, len(rows))
         with tqdm(total=len(rows), desc=self.get_name(), disable=not show_progress) as bar:
             result = Answer(trained, rows, choice, "auto").result()
             bar.update(len(rows))
@@ -124,16 +118,6 @@ class CaptumFace(PerturbationAttribution):
 def rows_of(trained: Trained, inputs: Any) -> Tensor:
     """The inputs, encoded."""
     return trained.removal.box.codec.encode("inputs", _only("inputs", inputs))
-
-
-def refined(
-    trained: Trained, inputs: Any, rows: Tensor, target: Any, how: Sampling, size: int | str
-) -> Result:
-    """GEFA's Result with the network's values as its prior."""
-    check_sampling(trained, how, rows, with_prior=True)
-    choice = by_target(trained, target, len(rows))
-    answer = Answer(trained, rows, choice, size, how)
-    return like_inputs(answer.sampled(how, with_prior=True), inputs)
 
 
 def like_inputs(result: Result, inputs: Any) -> Result:

@@ -16,15 +16,9 @@ from captum_gefa.models import Model, borrowing
 from captum_gefa.result import Result
 from captum_gefa.storage.files import PathLike
 from shap_adapters.learned import fitting, storage
-from shap_adapters.learned.answering import (
-    Answer,
-    Sampling,
-    by_target,
-    check_sampling,
-    counting_rows,
-)
+from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows
 from shap_adapters.learned.black_box import LINKS, home_of, model_of
-from shap_adapters.learned.captum_face import CaptumFace, like_inputs, refined, rows_of
+from shap_adapters.learned.captum_face import CaptumFace, like_inputs, rows_of
 from shap_adapters.learned.checking import POOR_ERROR, Check, compare
 from shap_adapters.learned.data import Data, first_rows, held_in_memory
 from shap_adapters.learned.objectives import ExplainerObjective
@@ -162,10 +156,10 @@ class LearnedExplainer(CaptumFace, ABC):
         The reference owes nothing to the network. The arguments are those of `refine`.
         """
         trained, rows = self._trained, rows_of(self._trained, inputs)
-        how = Sampling(counting_rows(Options(n_samples, seed, show_progress=show_progress)))
-        check_sampling(trained, how, rows, with_prior=False)
-        answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size)
-        results = answer.result(), answer.sampled(how, with_prior=False)
+        options = Options(n_samples, seed, show_progress=show_progress)
+        how = Sampling(counting_rows(options), with_prior=False)
+        answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size, how)
+        results = answer.predicted(), answer.result()
         predicted, reference = (like_inputs(result, inputs) for result in results)
         outputs = None
         if isinstance(trained.removal, SurrogateRemoval) and self.forward_func is not None:
@@ -201,11 +195,10 @@ class LearnedExplainer(CaptumFace, ABC):
             The most rows in one call.
         """
         options = Options(n_samples, seed, control_variate, "stratified", precision, show_progress)
-        trained, how = (
-            self._trained,
-            Sampling(counting_rows(options), resume, checkpoint=checkpoint),
-        )
-        return refined(trained, inputs, rows_of(trained, inputs), target, how, batch_size)
+        trained, rows = self._trained, rows_of(self._trained, inputs)
+        how = Sampling(counting_rows(options), resume, checkpoint=checkpoint)
+        answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size, how)
+        return like_inputs(answer.result(), inputs)
 
     def __call__(
         self, X: Any, *, main_effects: bool = False, error_bounds: bool = False, **options: Any

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,8 +11,9 @@ from torch.utils.data import DataLoader
 
 from captum_gefa.engine.options import one_of
 from captum_gefa.engine.seeds import derive
-from captum_gefa.storage.files import PathLike, read_tree, write_tree
+from captum_gefa.storage.files import PathLike
 from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.store import Store
 from captum_gefa.training import seeded
 from shap_adapters.learned.data import Data
 from shap_adapters.learned.objectives import ExplainerObjective, SurrogateObjective
@@ -122,15 +122,8 @@ class Checkpoint:
     """A folder with one file that says which run this is, and one for each network."""
 
     def __init__(self, folder: PathLike | None) -> None:
-        self.folder = None if folder is None else Path(folder).expanduser()
-        self.saved: dict[str, Any] | None = None
-        if self.folder is not None and self.folder.is_file():
-            raise ValueError(f"checkpoint must be a folder, but {self.folder} is a file")
-        if (path := self.file("run")) is not None and path.exists():
-            self.saved = read_tree(path, FORMAT, VERSION)[1]
-
-    def file(self, name: str) -> Path | None:
-        return self.folder and self.folder / f"{name}.safetensors"
+        self.store = Store(FORMAT, VERSION, folder, "checkpoint")
+        self.folder, self.saved = self.store.root, self.store.get("run")
 
     def seed(self, given: int | None) -> int:
         """The user's seed, else the interrupted run's, else one from torch's global generator."""
@@ -140,14 +133,10 @@ class Checkpoint:
 
     def claim(self, identity: Mapping[str, Any], sample: Sample) -> None:
         """Start a run, or make sure that the one in the folder is the same."""
-        if self.folder is None:
-            return
         if self.saved is None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if any((self.folder / f"{name}.safetensors").exists() for name in _STAGES):
+            if any(path and path.exists() for path in map(self.store.path, _STAGES)):
                 raise ValueError(f"checkpoint: {self.folder} holds other files; use a new folder")
-            tree = {"identity": identity, "outputs": sample.outputs}
-            write_tree(self.folder / "run.safetensors", FORMAT, VERSION, tree)
+            self.store.put("run", {"identity": identity, "outputs": sample.outputs})
             return
         changed = [name for name in identity if identity[name] != self.saved["identity"].get(name)]
         if changed or not sample.is_near(self.saved["outputs"]):
@@ -186,7 +175,7 @@ def fit(
     def train(name: str, kind: Any, network: nn.Module, recipe: Recipe, centre: Tensor) -> Any:
         scale, own = sample.scale(centre), derive(seed, name)
         objective = kind(network, removal, recipe, scale, data.validation, own)
-        path = checkpoint.file(name)
+        path = checkpoint.store.path(name)
         history[name] = objective.minimise(data, path, name.capitalize(), show_progress)
         return objective
 

@@ -17,7 +17,7 @@ from captum_gefa.models.containers import settled
 from captum_gefa.result import Result
 from shap_adapters import budgets, legacy
 from shap_adapters.explanation import to_explanation
-from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target, check_sampling
+from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target
 from shap_adapters.learned.captum_face import in_order_of
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
@@ -70,8 +70,7 @@ def _explained(
         resume,
         checkpoint=checkpoint,
     )
-    check_sampling(trained, how, rows, with_prior=True)
-    return in_order_of(Answer(trained, rows, choice, size, how).sampled(how, with_prior=True), X)
+    return in_order_of(Answer(trained, rows, choice, size, how).result(), X)
 
 
 def _by_outputs(trained: Trained, outputs: Any) -> Choice:
