@@ -1,6 +1,5 @@
 """GEFA, GEEX and trained explainers, in the form in which Quantus calls an explainer."""
 
-import functools
 import math
 import re
 from collections.abc import Iterator
@@ -97,7 +96,7 @@ def explain_func(
         return _of_tokens(classifier, x, classes, softmax, options)
     else:
         options = _defaults(explainer, layout) | options
-        explainer = explainer(functools.partial(_forward, classifier, softmax, classes))
+        explainer = explainer(lambda *own: _columns(classifier(*own), classifier, softmax, classes))
     parts = []
     with borrowing(), classifier.lent():
         for rows in chunks(len(x), classifier.batch_size(x)):
@@ -137,12 +136,8 @@ def _counting_from(first: int) -> Iterator[None]:
         raise
 
 
-def _forward(classifier: Classifier, softmax: bool, classes: Tensor, *inputs: Any) -> Tensor:
-    """One column per class, also for a binary model with one output."""
-    return _columns(classifier(*inputs), classifier, softmax, classes)
-
-
 def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor) -> Tensor:
+    """One column per class, also for a binary model with one output."""
     scores = as_table(scores)
     check_classes("targets", classes, scores.shape[1])
     if softmax and classifier.needs_softmax(scores):

@@ -85,7 +85,6 @@ def _dataset(text: str, args: argparse.Namespace) -> Any:
         return data
     options = {name: getattr(args, name) for name in (*_LOADING, "encoding")}
     options["header"] = False if args.header == 0 else args.header
-    options["separator"] = "\t" if args.separator in ("tab", r"\t") else args.separator
     if args.image_size and len(args.image_size) == 1:
         options["image_size"] = args.image_size[0]
     return load(data, folder=args.data_folder, **options)

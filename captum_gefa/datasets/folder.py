@@ -41,18 +41,15 @@ class Folder:
             raise NotADirectoryError(f"folder: {path} is a file")
         path.mkdir(parents=True, exist_ok=True)
         _refuse_foreign(path)
-        lock = FileLock(path / _LOCK, timeout=0)
         try:
-            lock.acquire()
+            held = FileLock(path / _LOCK, timeout=0).acquire()
         except Timeout:
             raise RuntimeError(f"folder: another call is writing to {path} now") from None
-        try:
+        with held:
             for file in path.iterdir():
                 if _SCRATCH.fullmatch(file.name):
                     file.unlink()
             yield cls(path)
-        finally:
-            lock.release()
 
     def refuse(self, differences: list[str], advice: str = "") -> None:
         if differences:

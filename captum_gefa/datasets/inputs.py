@@ -22,7 +22,7 @@ from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import as_pandas, column_names, is_frame, is_sparse
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.forms import as_array as array_form
-from captum_gefa.models.forms import as_given
+from captum_gefa.models.forms import as_given, as_tensor
 
 
 class Games:
@@ -60,14 +60,7 @@ class Games:
         if isinstance(inputs, Tensor):
             inputs = moved(inputs, self.device or inputs.device)
         elif self._is_module:
-            # Cast on the host, as a device may have no float64.
-            inputs = torch.tensor(_numbers("data", inputs), device="cpu")
-            inputs = (
-                inputs.to(self.model.dtype or torch.float32)
-                if inputs.is_floating_point()
-                else inputs
-            )
-            inputs = inputs.to(self.device)
+            inputs = as_tensor(_numbers("data", inputs), self.model.modules).to(self.device)
         else:
             inputs = torch.tensor(inputs)
         baselines = _numbers("baselines", self._baselines)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from captum_gefa.datasets.parquet_source import ParquetSource
-from captum_gefa.datasets.sources import Indexed, Sliced, Source, Stream
+from captum_gefa.datasets.sources import Indexed, Sliced, Source, Stream, survivors
 from captum_gefa.models.containers import is_frame, is_series, is_sparse, settled
 
 
@@ -28,7 +28,7 @@ def open_source(data: Any, columns: list[Any] | None) -> Source:
         if indexed and not isinstance(data, IterableDataset):
             return Indexed(data)
         if isinstance(data, Iterable):
-            return Stream.of(data)
+            return Stream(survivors(iter(data)))
     raise TypeError(
         "data must be a Dataset, a tensor, an array, a DataFrame, a Parquet path, a list or an "
         f"iterable with a fixed order, not {type(data).__name__}"

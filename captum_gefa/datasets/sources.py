@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -102,10 +102,6 @@ class Stream(Source):
         self._pieces, self._held = pieces, deque[Piece]()
         self._first = self._end = 0
 
-    @classmethod
-    def of(cls, items: Iterable[Any]) -> "Stream":
-        return cls(_survivors(iter(items)))
-
     def read(self, start: int, stop: int) -> Rows:
         while self._end < stop and (piece := next(self._pieces, None)):
             self._held.append(piece)
@@ -133,7 +129,7 @@ class Stream(Source):
         return [item for part in parts for item in part]
 
 
-def _survivors(items: Iterator[Any]) -> Iterator[Piece]:
+def survivors(items: Iterator[Any]) -> Iterator[Piece]:
     """Each item, or its cause. A generator ends at its first error, which loses rows."""
     index, streak = 0, 0
     last: Exception | None = None

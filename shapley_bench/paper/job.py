@@ -65,14 +65,12 @@ class Job:
         """The saved record, or else `make()`, which is saved: a dict of tensors and JSON values.
 
         `name` is part of a file name. `inputs` is what the record depends on besides the settings,
-        such as the example and the method. Its `cpu_seconds` leave out records fetched inside it.
+        such as the example and the method.
         """
 
         def timed() -> Record:
-            start, before = time.process_time(), self.cpu_seconds
-            record = make()
-            inner = self.cpu_seconds - before
-            return {"value": record | {"cpu_seconds": max(time.process_time() - start - inner, 0)}}
+            start = time.process_time()
+            return {"value": make() | {"cpu_seconds": time.process_time() - start}}
 
         key = f"{name}-{digest(*inputs)}"
         record = self._records.fetch(key, timed)["value"]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from captum_gefa.games.image.blur import PAPER_SIDE, PAPER_SIGMA, blur
@@ -90,9 +89,7 @@ def imagenet(job: Job) -> datasets.Split:
     """All images in a seeded order, stretched to the size. Nothing is trained, so no split."""
     size, seed = job.settings.size, job.settings.seed
     data = datasets.load("imagenet", folder=job.data, image_size=size, crop=False, seed=seed)
-    splits = (data.test, data.validation, data.train)
-    x = splits[0].x + splits[1].x + splits[2].x
-    return datasets.Split(x, torch.cat([split.y for split in splits]))
+    return data.test + data.validation + data.train
 
 
 def blurred_case(job: Job, model: BlackBox, batch_of_one: Tensor) -> methods.Case:

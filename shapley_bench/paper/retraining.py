@@ -112,8 +112,9 @@ def run(settings: Settings, job: Job) -> Table:
         learning_rate=settings.learning_rate,
         n_validation=settings.validation,
     )
-    model = BlackBox(_fine_tuned(job, trainer, *_joined(seen, validation)), job.device)
-    x, y = _joined(train, validation, test)
+    model = BlackBox(_fine_tuned(job, trainer, seen + validation), job.device)
+    whole = train + validation + test
+    x, y = whole.x, whole.y
     job.check_model(trainer.network, x[:2], model(x[:2].to(job.device)))
     tested = torch.arange(len(y)) >= len(y) - settings.test
     # The predicted classes, so that no label of a test image reaches its mask.
@@ -153,24 +154,19 @@ def kept_pixels(scores: Tensor, protocol: str, seed: int) -> Tensor:
     return ranks < count if protocol == KEAR else ranks >= scores.shape[1] - count
 
 
-def _images(split: datasets.Split, count: int, name: str) -> tuple[Tensor, Tensor]:
+def _images(split: datasets.Split, count: int, name: str) -> datasets.Split:
     """The first images of a split, which is shuffled and holds the classes evenly."""
     if count > len(split):
         raise ValueError(f"{name} is {count:,}, and that split has only {len(split):,} images")
-    return normalised(split.x[:count]), split.y[:count]
+    return datasets.Split(normalised(split.x[:count]), split.y[:count])
 
 
-def _joined(*parts: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-    x, y = (torch.cat(own) for own in zip(*parts, strict=True))
-    return x, y
-
-
-def _fine_tuned(job: Job, trainer: SplitTrainer, x: Tensor, y: Tensor) -> nn.Module:
+def _fine_tuned(job: Job, trainer: SplitTrainer, seen: datasets.Split) -> nn.Module:
     def make() -> Record:
-        return {"weights": dict(trainer(x, y, job.seed("black box")).state_dict())}
+        return {"weights": dict(trainer(seen.x, seen.y, job.seed("black box")).state_dict())}
 
     network = copy.deepcopy(trainer.network)
-    network.load_state_dict(job.fetch("model", make, x, y)["weights"])
+    network.load_state_dict(job.fetch("model", make, seen.x, seen.y)["weights"])
     return network
 
 

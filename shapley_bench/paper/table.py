@@ -1,7 +1,5 @@
 """A table's scores beside the published ones, as Markdown, CSV and JSON."""
 
-import csv
-import io
 import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from captum_gefa._extras import require
 from captum_gefa.storage.files import atomic
 from shapley_bench.paper.intervals import Interval, interval
 from shapley_bench.report._table import markdown
@@ -115,11 +114,7 @@ class Table:
 
     def _csv(self) -> str:
         rows = [{"measure": m.name, **cell} for m in self.measures for cell in self._cells(m)]
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
-        return text.getvalue()
+        return require("pandas", "bench").DataFrame(rows).to_csv(index=False)
 
     def _tree(self) -> dict[str, Any]:
         measures = [

@@ -48,7 +48,7 @@ def _plot(draw: Callable[..., Spec], *arguments: Any) -> Spec:
 
 
 def _dataset(view: View) -> Spec:
-    data, results = view.data, view.results
+    data, results, known = view.data, view.results, looks(view.results)
     n, same = _n_inputs(data), _values.shares_players(data)
     pictures = [] if data.thumbnails is None else list(data.thumbnails[:n])
     truth = data.truth and {"look": _look(_values.truth_look(data))}
@@ -67,15 +67,10 @@ def _dataset(view: View) -> Spec:
         "grid": data.grid,
         "pictures": [_values.picture_uri(picture) for picture in pictures if data.grid],
         "truth": truth and data.truth and truth | _numbers(data.truth.values, n),
-        "cells": [_cell(view, cell, look, n) for cell, look in _with_looks(view)],
+        "cells": [_cell(view, cell, known[cell.explainer], n) for cell in data.cells],
         "errors": [_plot(_lines.error_against_queries, view, metric) for metric in view.metrics],
         "views": [_view(View(results, view.index, budget)) for budget in results.budgets],
     }
-
-
-def _with_looks(view: View) -> list[tuple[Cell, Look]]:
-    known = looks(view.results)
-    return [(cell, known[cell.explainer]) for cell in view.data.cells]
 
 
 def _n_inputs(data: DatasetResults) -> int:

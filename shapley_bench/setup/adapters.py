@@ -15,7 +15,7 @@ from captum_gefa.models import Model
 from captum_gefa.models.answers import Reader, with_rows
 from captum_gefa.models.containers import as_pandas
 from captum_gefa.models.estimators import owner_of, scoring_function
-from captum_gefa.models.forms import as_given, as_tensor
+from captum_gefa.models.forms import as_floats, as_given, as_tensor
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from quantus_metrics.classifier import as_table
 from shapley_bench.datasets import Dataset
@@ -78,14 +78,9 @@ def count_rows(module: nn.Module, counter: Counter) -> None:
     def before(own: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         rows = next(value for value in chain(args, kwargs.values()) if isinstance(value, Tensor))
         counter.rows += len(rows)
-        return ((like_weights(rows, own), *args[1:]), kwargs) if args else None
+        return ((as_floats(rows, [own]), *args[1:]), kwargs) if args else None
 
     module.register_forward_pre_hook(before, with_kwargs=True)
-
-
-def like_weights(rows: Tensor, module: nn.Module) -> Tensor:
-    weight = next((w for w in module.parameters() if w.is_floating_point()), rows)
-    return rows.to(weight.device, weight.dtype)
 
 
 def adapted(model: Any, dataset: Dataset, rows: Tensor) -> tuple[Callable[[], Adapter], str]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from captum_gefa.models import Model
 from captum_gefa.models.estimators import owner_of
-from captum_gefa.models.forms import as_given
+from captum_gefa.models.forms import as_floats, as_given
 from captum_gefa.models.scales import scaled
 from shapley_bench.datasets import Dataset
 from shapley_bench.setup.adapters import (
@@ -19,7 +19,6 @@ from shapley_bench.setup.adapters import (
     Unwrapped,
     adapted,
     count_rows,
-    like_weights,
     private_copy,
 )
 from shapley_bench.setup.plugins import name_of
@@ -92,7 +91,7 @@ class BlackBox:
         layer: Any = nn.utils.skip_init(nn.Linear, 1, 2)
         layer.weight.data = torch.tensor([[-1.0], [1.0]])
         layer.bias.data = torch.tensor([float(self.own_scale == "probability"), 0.0])
-        weight = like_weights(layer.weight.double(), module)
+        weight = as_floats(layer.weight.double(), [module])
         return layer.to(weight.device, weight.dtype)
 
 
@@ -110,7 +109,7 @@ def black_box(model: Any, dataset: Dataset, probe: Any, scale: str | None) -> Bl
         )
         with torch.no_grad():
             module = make()
-            scores = module(like_weights(probe, module)).cpu().double()
+            scores = module(as_floats(probe, [module])).cpu().double()
     own = (text and text.own_scale) or _own_scale(model, dataset, scores)
     if own == "value" and scale is not None:
         raise ValueError(f"scale={scale!r} needs a classifier, but {dataset.name} has a regression")
@@ -124,7 +123,7 @@ def black_box(model: Any, dataset: Dataset, probe: Any, scale: str | None) -> Bl
 
 def _network(model: nn.Module, dataset: Dataset, probe: Tensor) -> tuple[Any, str]:
     own = private_copy(model)
-    caller, rows = Model(own, first=as_given, strict=True), like_weights(probe[:2], own)
+    caller, rows = Model(own, first=as_given, strict=True), as_floats(probe[:2], [own])
     try:
         with torch.no_grad():
             answers = [caller.answer(part.clone()) for part in (rows, rows[:1])]

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,9 +67,10 @@ def test_time_is_counted_once_and_survives_a_restart(tmp_path, monkeypatch):
         return {"x": torch.ones(1)}
 
     job = Job("demo", SETTINGS, tmp_path)
-    job.fetch("outer", lambda: job.fetch("inner", lambda: work(3)) and work(4))
+    for name, seconds in ("one", 3), ("two", 4), ("one", 5):
+        job.fetch(name, partial(work, seconds))
     again = Job("demo", SETTINGS, tmp_path)
-    assert [again.fetch(name, pytest.fail)["cpu_seconds"] for name in ("inner", "outer")] == [3, 4]
+    assert [again.fetch(name, pytest.fail)["cpu_seconds"] for name in ("one", "two")] == [3, 4]
     assert job.cpu_seconds == again.cpu_seconds == 7
 
 
