@@ -73,8 +73,6 @@ class TextModel:
         """The game of all the model's own outputs."""
         name = f"the text {text!r:.40}"
         if self.tokens is None:
-            game = FunctionGame(self.function, text, None, "words", answers={}, name=name)
-            game.stochastic = True  # no cache: a query costs what it would cost any other method
-            return game
+            return FunctionGame(self.function, text, None, "words", name=name)
         tokens = tokenize(self.tokens.tokenizer, text, "tokens", limit=self._limit, truncation=True)
         return ClassifierGame(self.tokens, tokens, scale="logit", name=name)

@@ -235,7 +235,7 @@ def test_refine_beats_both_halves_within_its_budget(five_classes):
     assert relative_error(refined.values, truth) < 0.9 * min(alone)
     assert ((refined.values - truth).abs() <= 1.96 * refined.std_error).double().mean() > 0.88
     more = five_classes.refine(x, 1, 40, resume=refined)
-    assert model.rows - 8 == more.n_queries.sum() == 200 * 40
+    assert model.rows - 8 - more.n_resume_queries == more.n_queries.sum() == 200 * 40
     with pytest.raises(ValueError, match="different target"):
         five_classes.refine(x, 2, 60, resume=more)
 
