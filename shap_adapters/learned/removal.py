@@ -243,9 +243,6 @@ class _RowLink(Link):
     def __call__(self, outputs: Tensor) -> Tensor:
         return self.function(outputs)
 
-    def fingerprint(self) -> str:
-        return ""
-
 
 def _ends(game: ModelGame, present: bool) -> Tensor:
     masks = torch.full((game.n_examples, 1, game.n_players), present)

@@ -182,7 +182,7 @@ scores = KEAR(train, 0.5, 1, folder="kear")(model, x, y, explain_func=explain)
 
 def test_the_same_job_goes_on_in_a_new_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(JOB, first := {"__name__": "__main__"})
+    exec(JOB, first := {"__name__": "script"})
     command = [sys.executable, "-c", f"{JOB}\nprint(json.dumps([scores, calls]))"]
     setting = os.environ | {"PYTHONPATH": str(HERE.parents[1])}
     done = subprocess.run(command, capture_output=True, check=True, env=setting)
