@@ -197,7 +197,7 @@ def test_the_paper_preset_runs_inception_and_goes_on(shared, tmp_path, monkeypat
     assert main(command) == 0
     assert json.loads((tmp_path / "table.json").read_text()) == first
     assert main(command) == 2  # the third network has other weights
-    assert "whose weights or answers differ" in capsys.readouterr().err
+    assert "whose weights differ" in capsys.readouterr().err
 
 
 def test_too_many_images_are_refused(shared, tmp_path, capsys):
