@@ -144,15 +144,18 @@ def _draw(block: Block, sizes: Ints) -> Packed:
 
 def _new_ranks(block: Block, sizes: Ints, rng: np.random.Generator) -> Ints:
     """Distinct places among the coalitions of each size, other than those of the block."""
-    p, ranks = block.n_players, np.empty_like(sizes)
-    logged = block.coalitions[: 0 if block.notes["repeats"] else None : 2]
-    logged_sizes = sizes_of(logged)
-    for size in np.unique(sizes):
-        own, taken = sizes == size, np.sort(_ranks(logged[logged_sizes == size], p))
-        n, left = int(own.sum()), int(pair_totals(p)[size]) - len(taken)
-        free = np.resize(rng.choice(left, min(n, left), replace=False), n)
-        ranks[own] = free + (taken - np.arange(len(taken))).searchsorted(free, side="right")
-    return ranks
+    p, logged = block.n_players, block.coalitions[: 0 if block.notes["repeats"] else None : 2]
+    logged_sizes, totals, ranks = sizes_of(logged), pair_totals(p), [sizes[:0]]
+    for size, n in enumerate(np.bincount(sizes).tolist()):
+        taken = np.sort(_ranks(logged[logged_sizes == size], p)) if n and len(logged) else ranks[0]
+        left = int(totals[size]) - len(taken)
+        free = rng.choice(left, min(n, left), replace=False) if n else ranks[0]
+        if len(taken):
+            free += (taken - np.arange(len(taken))).searchsorted(free, side="right")
+        ranks.append(np.resize(free, n) if n > left else free)
+    placed = np.empty_like(sizes)
+    placed[np.argsort(sizes, kind="stable")] = np.concatenate(ranks)
+    return placed
 
 
 def _ranks(coalitions: Packed, p: int) -> Ints:
@@ -204,9 +207,9 @@ def _balanced(block: Block, candidates: Packed, counts: Ints, sizes: Ints, n_cho
         few = candidates.take(order[first : min(first + _CANDIDATES, stop)], 0)
         rows = np.unpackbits(few, axis=1, count=p) - size / p
         solved = rows.dot(inverse)
-        leverage = (solved * rows).dot(ones)
-        # Ties are common. The margin settles them alike on every machine.
-        best = (leverage >= leverage[leverage.argmax()] * (1 - 1e-6)).argmax()
+        leverage = (solved * rows).dot(ones).tolist()
+        least = max(leverage) * (1 - 1e-6)  # ties are common, and must go alike on every machine
+        best = next(k for k, own in enumerate(leverage) if own >= least)
         row = solved[best, None]
         inverse -= row.T.dot(row / (size * (p - size) / p + leverage[best]))
         order[place], order[first + best] = order[first + best], order[place]
