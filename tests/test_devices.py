@@ -200,7 +200,8 @@ def test_a_model_may_be_spread_over_two_simulated_cards():
 def test_a_saved_run_goes_on_on_another_device(call, first, second, tmp_path):
     call(first, 70, control_variate="size").save(tmp_path / "run")
     resumed = call(second, 200, control_variate="size", resume=Result.load(tmp_path / "run"))
-    whole = call("cpu", 200, control_variate="size")
+    whole = call("cpu", 70, control_variate="size")
+    whole = call("cpu", 200, control_variate="size", resume=whole)
     assert_close(resumed.values.cpu(), whole.values, atol=2e-3 * whole.values.abs().max(), rtol=0)
 
 

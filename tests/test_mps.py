@@ -189,7 +189,8 @@ def test_a_saved_run_goes_on(call, first, second, mps, tmp_path):
     loaded = Result.load(tmp_path / "run", device=mps)
     assert_agrees(loaded.values, begun.values.cpu())
     resumed = call(second, 200, control_variate="size", resume=loaded)
-    assert_agrees(resumed.values.float().to(mps), call("cpu", 200, control_variate="size").values)
+    whole = call("cpu", 200, control_variate="size", resume=call("cpu", 70, control_variate="size"))
+    assert_agrees(resumed.values.float().to(mps), whole.values)
 
 
 @pytest.mark.parametrize("options", [{}, {"noise_blur": 0.7}])

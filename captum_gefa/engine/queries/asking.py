@@ -69,7 +69,8 @@ class Asker:
     def fill(self, plan: Plan) -> None:
         block = self.log.blocks[plan.block]
         wanted, width, step = plan.live[block.examples], len(block.examples), self._step(block)
-        for start in range(int(block.depths().min()), plan.depth, step):
+        first = int(block.known.all(1).cumprod(0).sum()) if block.outputs.shape[2] else 0
+        for start in range(first, plan.depth, step):
             stop = min(start + step, plan.depth)
             missing = ~block.known[start:stop] & wanted
             if not (n_missing := int(missing.count_nonzero())):

@@ -43,8 +43,7 @@ class Run(Protocol):
     def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
         """Append coalitions to the log. Each plan is answered before the next is made."""
 
-    @staticmethod
-    def estimate(log: Log, live: Tensor) -> Outcome:
+    def estimate(self, log: Log, live: Tensor) -> Outcome:
         """From the log alone, at any moment. Only the live examples' entries need be valid."""
 
 

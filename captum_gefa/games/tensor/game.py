@@ -274,7 +274,9 @@ class Mixer:
         if self.integers is None or present.numel() < _FEW:
             mixed = torch.where(present, self.x, self.reference)
         else:
-            mixed = self._by_bits(present.view(torch.int8).to(self.integers, copy=True))
+            mixed = self._by_bits(
+                torch.from_numpy(present.numpy().astype(f"i{self.x.element_size()}"))
+            )
         return (mixed.flatten(0, 1) if period else mixed).contiguous()
 
     def _by_bits(self, present: Tensor) -> Tensor:
