@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, TypeGuard
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,7 @@ class Loan:
         #: Layers whose mode the user's function sets.
         self.self_switching: WeakSet[nn.Module] = WeakSet()
         self._layers: WeakKeyDictionary[nn.Module, _Snapshot] = WeakKeyDictionary()
-        self._parents: WeakKeyDictionary[nn.Module, _Snapshot] = WeakKeyDictionary()
+        self._parents: list[tuple[ref[nn.Module], _Snapshot]] = []
 
     def take(self, module: nn.Module, evaluating: bool, midway: bool = False) -> None:
         """Note a module's state, and set its mode. Statistics never follow a masked batch.
@@ -55,9 +55,9 @@ class Loan:
 
     def undo_swaps(self) -> None:
         """A model may replace its own layers to suit one input, as BigBird does for a short one."""
-        if any(then.swapped(layer) for layer, then in self._parents.items()):
-            for layer, then in self._layers.items():
-                then.restore_settings(layer)
+        if any((layer := own()) is not None and then.swapped(layer) for own, then in self._parents):
+            for each, then in self._layers.items():
+                then.restore_settings(each)
 
     def give_back(self) -> None:
         with _LOCK:
@@ -72,7 +72,7 @@ class Loan:
         then = self._layers[layer] = _SNAPSHOTS[layer]
         then.loans += 1
         if then.children:
-            self._parents[layer] = then
+            self._parents.append((ref(layer), then))
 
 
 @contextmanager

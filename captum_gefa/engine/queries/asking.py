@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.queries.game import Game, Queries, as_sums, copy_length
+from captum_gefa.engine.queries.game import Game, Queries, Rows, as_sums, copy_length
 from captum_gefa.engine.queries.log import Block, Cells, Log
 from captum_gefa.models.forms import out_of_memory
 
@@ -18,7 +20,8 @@ _IN_FLIGHT = 2**24
 #: After a failure, batches start at one row, and double after so many have been answered.
 _CALM_BATCHES = 32
 
-Batch = tuple[Tensor, Tensor]
+#: Which rows, and their outputs.
+Batch = tuple[Rows, Tensor]
 
 
 class Refused(Exception):
@@ -124,15 +127,16 @@ class Asker:
     def _pay(self, name: str, queries: Queries, cells: Cells) -> None:
         waiting: list[Batch] = []
         try:
-            for batch in self._batches(queries.to(self.game.device)):
-                waiting.append(batch)
-                self.call.on_answers(len(batch[0]))
-                if self.call.checkpoint is not None:
-                    self._keep(name, queries, cells, [waiting.pop()])
-                    self.call.checkpoint()
+            with torch.no_grad():
+                for batch in self._batches(queries.to(self.game.device)):
+                    waiting.append(batch)
+                    self.call.on_answers(batch[1].shape[0])
+                    if self.call.checkpoint is not None:
+                        self._keep(name, queries, cells, *waiting.pop())
+                        self.call.checkpoint()
         finally:
             if waiting:
-                self._keep(name, queries, cells, waiting)
+                self._keep(name, queries, cells, *_joined(waiting))
 
     def _batches(self, queries: Queries) -> Iterator[Batch]:
         game, call, start = self.game, self.call, 0
@@ -140,26 +144,26 @@ class Asker:
             size = 2 ** (call.n_calm // _CALM_BATCHES)
             if size >= game.batch_size or start >= len(queries):
                 break
-            yield from answers(game, queries[start : start + size], start)
+            yield from _answers(game, queries[start : start + size], start)
             call.n_calm, start = call.n_calm + 1, start + size
-        yield from answers(game, queries[start:] if start else queries, start)
+        yield from _answers(game, queries[start:] if start else queries, start)
 
-    def _keep(self, name: str, queries: Queries, cells: Cells, batches: list[Batch]) -> None:
+    def _keep(self, name: str, queries: Queries, cells: Cells, rows: Rows, outputs: Tensor) -> None:
         """Count the answers, and log the finite ones."""
-        log, (rows, outputs) = self.log, batches[0]
-        if len(batches) > 1:
-            rows, outputs = map(torch.cat, zip(*batches, strict=True))
-        rows, outputs = rows.to(log.device), self._flat(as_sums(outputs, log.device))
-        if all_finite(outputs) and torch.equal(rows, torch.arange(len(queries), device=log.device)):
-            examples = queries.examples[: queries.period or None]
-            log.answer(name, cells, outputs)
-            log.charge(examples, len(queries) // len(examples))
-            return
-        good = outputs.isfinite().all(1)
-        answered = rows[good] + cells[0] if isinstance(cells, list) else cells[rows[good]]
-        log.answer(name, answered, outputs[good])
-        log.charge(queries.examples[rows], 1)
-        check_finite(self.game, outputs, queries.examples[rows])
+        log = self.log
+        rows = rows if isinstance(rows, slice) else rows.to(log.device)
+        asked, outputs = queries[rows], self._flat(as_sums(outputs, log.device))
+        if isinstance(cells, list) and isinstance(rows, slice) and all_finite(outputs):
+            log.answer(name, [cells[0] + rows.start, cells[0] + rows.stop], outputs)
+        else:
+            good = outputs.isfinite().all(1)
+            cells = (
+                cells[rows] if isinstance(cells, Tensor) else cells[0] + _numbers(rows, log.device)
+            )
+            log.answer(name, cells[good], outputs[good])
+        examples = asked.examples[: asked.period or None]
+        log.charge(examples, len(asked) // len(examples))
+        check_finite(self.game, outputs, asked.examples)
 
     def _flat(self, outputs: Tensor) -> Tensor:
         """(n, *outputs) as (n, outputs). The first answer fixes their shape."""
@@ -211,36 +215,59 @@ def _keep_freed_memory() -> None:
 
 def ask(game: Game, queries: Queries) -> Tensor:
     """The checked outputs of all queries, (n, *outputs), in order."""
-    rows, outputs = zip(*answers(game, queries), strict=True)
-    ordered = torch.cat(outputs)[torch.cat(rows).argsort()]
+    with torch.no_grad():
+        rows, outputs = _joined(list(_answers(game, queries)))
+    ordered = outputs if isinstance(rows, slice) else outputs[rows.argsort()]
     check_finite(game, ordered, queries.examples)
     return ordered
 
 
-def answers(game: Game, queries: Queries, first: int = 0) -> Iterator[Batch]:
-    """Yield (row numbers, outputs) batch by batch, as they are paid for.
+def _answers(game: Game, queries: Queries, first: int = 0) -> Iterator[Batch]:
+    """Batch by batch, as they are paid for. The queries' rows count from `first`.
 
     Outputs are checked for NaN here only on the CPU; elsewhere that would stall the device, so
     the caller uses `check_finite` on many batches at once.
     """
-    numbers = torch.arange(first, first + len(queries), device=game.device)
-    shape = None
-    while len(queries):
+    numbers, shape, n = None, None, len(queries)
+    while n:
         answered = []
         for rows in game.batches(queries):
-            batch = queries[rows]
-            outputs = _try_batch(game, batch)
-            if outputs is None:
+            if (outputs := _try_batch(game, queries[rows])) is None:
                 break
             shape = same_shape(shape, outputs)
             answered.append(rows)
-            yield numbers[rows], outputs
+            if numbers is None and isinstance(rows, slice):
+                start, stop, _ = rows.indices(n)
+                yield slice(first + start, first + stop), outputs
+            else:
+                yield (rows + first if numbers is None else numbers[rows]), outputs  # type: ignore[operator]
         else:
             return
-        waiting = torch.ones(len(queries), dtype=torch.bool, device=game.device)
+        waiting = torch.ones(n, dtype=torch.bool, device=game.device)
         for rows in answered:
             waiting[rows] = False
+        numbers = _numbers(slice(first, first + n), game.device) if numbers is None else numbers
         queries, numbers = queries[waiting], numbers[waiting]
+        n = len(queries)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    """Consecutive slices stay a slice."""
+    rows: list[Any] = [own for own, _ in batches]
+    outputs = torch.cat([own for _, own in batches])
+    if all(isinstance(own, slice) for own in rows) and all(
+        a.stop == b.start for a, b in pairwise(rows)
+    ):
+        return slice(rows[0].start, rows[-1].stop), outputs
+    return torch.cat([_numbers(own, outputs.device) for own in rows]), outputs
+
+
+def _numbers(rows: Rows, device: torch.device) -> Tensor:
+    return (
+        torch.arange(rows.start, rows.stop, device=device)
+        if isinstance(rows, slice)
+        else rows.to(device)
+    )
 
 
 def batches_at_once(game: Game) -> int:
@@ -273,8 +300,7 @@ def check_finite(game: Game, outputs: Tensor, examples: Tensor) -> None:
 def _try_batch(game: Game, batch: Queries) -> Tensor | None:
     """The batch's outputs, or None after halving the batch size for lack of memory."""
     try:
-        with torch.no_grad():
-            return _checked(game, batch, game.evaluate(batch))
+        return _checked(game, batch, game.evaluate(batch))
     except Exception as error:
         if game.assumptions.excuses(error):
             raise Refused(batch.examples) from error

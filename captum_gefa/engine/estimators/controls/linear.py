@@ -37,7 +37,7 @@ class LinearControl:
         p = self.n_players = sample.n_players
         self.n_terms = p if per_player else 0
         n = min(len(sample), most, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
-        self.capacity = max(2**21 // max(len(sample), p), 1)
+        self.capacity = max(2**17 // max(len(sample), p), 1)
         self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
         self.share, self.weight = sample.share[:n], sample.weight[:n]
         self.features = self._features(
@@ -86,7 +86,7 @@ class LinearControl:
         """Per ridge: coefficients, their mean over the leave-one-out fits, and residuals."""
         target = target.contiguous()
         coefficients = target.expand(len(self.solvers), -1, -1) @ self.solvers
-        residuals = target - coefficients @ self.features.T
+        residuals = (coefficients @ -self.features.T).add_(target)
         pulls = residuals * (self.unseen / self.slack)[:, None]
         return coefficients, coefficients.baddbmm(pulls, self.solvers, alpha=-1), residuals
 
