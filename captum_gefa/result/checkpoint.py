@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from captum_gefa.engine.queries.log import ENDS, Log
 from captum_gefa.result import storage
@@ -33,6 +34,7 @@ class Checkpoint:
         self._seen = self._size = self._limit = 0
         self._written = self._synced = -float("inf")
         self._drops = False
+        self._changes: list[tuple[int, list[Any]]] = []
 
     def read(self) -> Contents | None:
         """What an earlier call has left. An empty file, as `tempfile` makes, is as good as none."""
@@ -58,38 +60,41 @@ class Checkpoint:
     def write(self, fields: Tree) -> None:
         if self._size_now() != self._seen:
             raise OSError(f"checkpoint: {self.path} was changed by another call; give each its own")
-        changes = [(k, own) for k, log in enumerate(self._logs) for own in log.changes or ()]
-        self._drops |= any(own[0] in ("drop", "sum_up") for _, own in changes)
+        for k, log in enumerate(self._logs):
+            if log.changes:
+                self._changes, log.changes = self._changes + [(k, own) for own in log.changes], []
+        self._drops |= any(own[0] in ("drop", "sum_up") for _, own in self._changes)
         try:
-            if not self._size or (self._drops and self._size > self._limit):
-                storage.save(
-                    Contents([*map(self._part, range(len(self._logs)))], fields), self.path
-                )
-                self._size, self._drops = self._size_now(), False
-                self._limit = max(2 * self._size, _LEAST_REWRITTEN)
-            else:
-                # A game learns its names from the end points.
-                named = {k for k, own in changes if own[:2] == ["answer", ENDS]}
-                descriptions = {k: self._part(k).description for k in named}
-                self._append(
-                    storage.change_record(changes, descriptions, fields), "values" in fields
-                )
+            anew = not self._size or (self._drops and self._size > self._limit)
+            # In one step, so that Ctrl-C cannot have a change written twice.
+            self._size, self._changes = self._rewrite(fields) if anew else self._append(fields), []
+        except OSError as error:
+            error.add_note(f"checkpoint: {self.path} could not be written")
+            raise
         finally:
             self._seen = self._size_now()
-        for log in self._logs:
-            log.changes = []
         self._written = time.monotonic()
 
-    def _append(self, record: Tree, last: bool) -> None:
+    def _rewrite(self, fields: Tree) -> int:
+        self._size, parts = 0, [*map(self._part, range(len(self._logs)))]
+        storage.save(Contents(parts, fields), self.path)
+        self._limit, self._drops = max(2 * self._size_now(), _LEAST_REWRITTEN), False
+        return self._size_now()
+
+    def _append(self, fields: Tree) -> int:
+        """A game learns its names from the end points, so those bring its description along."""
+        named = {k for k, own in self._changes if own[:2] == ["answer", ENDS]}
+        descriptions = {k: self._part(k).description for k in named}
+        record = storage.change_record(self._changes, descriptions, fields)
         with self.path.open("r+b") as file:
             file.truncate(self._size)  # what a kill or a full disk has left half written
             file.seek(self._size)
             file.write(to_record(storage.FORMAT, storage.VERSION, record))
             file.flush()
-            if last or time.monotonic() - self._synced >= _SYNC_PAUSE:
+            if "values" in fields or time.monotonic() - self._synced >= _SYNC_PAUSE:
                 os.fsync(file.fileno())
                 self._synced = time.monotonic()
-            self._size = file.tell()
+            return file.tell()
 
     def _size_now(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0

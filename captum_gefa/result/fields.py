@@ -122,7 +122,9 @@ class Fields:
         except IndexError:
             chosen = []
         if not chosen:
-            raise IndexError(f"{examples} does not pick from the {len(self)} examples")
+            raise IndexError(
+                f"{examples} picks none of the {len(self)} examples, or one out of range"
+            )
         return chosen
 
     @property

@@ -12,7 +12,11 @@ from tests.engine.games import Rows
 
 def drawn(n_players, *rounds, seed=0, repeats=False, design=stratified, **columns):
     log = Log.of(Rows(1, n_players, 1), 0)
-    log.open("pairs", n_players, {"notes": {"seed": seed, "repeats": repeats}, **columns})
+    log.open(
+        "pairs",
+        n_players,
+        {"notes": {"seed": seed, "repeats": repeats, "candidates": 12}, **columns},
+    )
     for wanted in rounds:
         log.plan("pairs", design(log.blocks["pairs"], wanted))
     return log.blocks["pairs"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from captum_gefa import GEFA, Result, explain_text, shapley_values
+from captum_gefa import GEFA, Result, causal_shapley_values, explain_text, shapley_values
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.solve import solve
@@ -43,15 +43,51 @@ def test_a_model_that_differs_only_between_the_end_points_is_refused():
         shapley_values(other, 12, 100, resume=shapley_values(Model(), 12, 100))
 
 
-def test_a_random_model_resumes_unless_it_has_moved_far():
-    def noisy(shift):
-        return lambda masks: Model()(masks) + shift + torch.randn(len(masks)) / 10
+WEIGHTS = torch.linspace(-1, 2, 8)
+QUICK = {"control_variate": "size"}
 
-    for seed in range(30):
-        first = shapley_values(noisy(0), 8, 40, seed, control_variate="size")
-        assert shapley_values(noisy(0), 8, 50, resume=first, control_variate="size").n_queries == 50
+
+def noisy(weights, spread=0.01):
+    return lambda masks: masks.float() @ weights + spread * torch.randn(len(masks))
+
+
+@pytest.mark.parametrize("budget", [20, 40])
+@pytest.mark.parametrize(
+    ("model", "stochastic"),
+    [(noisy(WEIGHTS), None), (lambda masks: noisy(WEIGHTS, 3)(masks) > 2, True)],
+)
+def test_a_random_model_resumes_also_if_it_was_never_checked(model, stochastic, budget):
+    for seed in range(25):
+        first = shapley_values(model, 8, budget, seed, stochastic=stochastic, **QUICK)
+        more = shapley_values(model, 8, 300, resume=first, stochastic=stochastic, **QUICK)
+        assert not more.exact
+        assert more.std_error.isfinite().all()
+
+
+@pytest.mark.parametrize("budget", [20, 100])
+@pytest.mark.parametrize("weights", [-WEIGHTS, 1.5 * WEIGHTS, WEIGHTS.flip(0)])
+def test_a_changed_random_model_is_refused(weights, budget):
+    first = shapley_values(noisy(WEIGHTS, 1e-3), 8, budget, 0, **QUICK)
     with pytest.raises(ValueError, match="has changed"):
-        shapley_values(noisy(5), 8, 50, resume=first)
+        shapley_values(noisy(weights, 1e-3), 8, 200, resume=first)
+
+
+def test_a_noise_free_input_shows_a_change_beside_a_noisy_sampler():
+    def sampler(x, fixed, generator):
+        return x.where(fixed, torch.randn(fixed.shape, generator=generator))
+
+    first = causal_shapley_values(lambda rows: rows[:, 1], WEIGHTS, sampler, 100, **QUICK)
+    with pytest.raises(ValueError, match="has changed"):
+        causal_shapley_values(lambda rows: -rows[:, 1], WEIGHTS, sampler, 200, resume=first)
+
+
+@pytest.mark.parametrize("n_answered", [1, 2, 3, 4])
+def test_a_random_model_goes_on_from_the_middle_of_its_check(n_answered):
+    calls, model = iter(range(n_answered)), noisy(WEIGHTS)
+    with pytest.raises(ZeroDivisionError) as caught:
+        shapley_values(lambda masks: model(masks) * (1 / (next(calls, -1) + 1) > 0), 8, 200)
+    result = shapley_values(model, 8, 200, resume=caught.value.partial_result, **QUICK)
+    assert_close(result.values[0].float(), WEIGHTS, atol=0.5, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(5))

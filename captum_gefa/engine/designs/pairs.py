@@ -23,7 +23,8 @@ GOLDEN = (math.sqrt(5) - 1) / 2
 _COUNTABLE = 2**40
 #: Above this, choosing would cost more than a cheap model's queries.
 _MAX_BALANCED = 256
-_CANDIDATES = 16
+#: For each chosen pair: beside a linear fit, and beside a learned one, which costs far more.
+FEW_CANDIDATES, MANY_CANDIDATES = 12, 64
 _BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
 
 
@@ -64,8 +65,9 @@ def stratified(block: Block, n_pairs: int) -> Packed:
     n_chosen = max(min(4 * p, 512) - n_logged, 0) if is_balanced(p) else 0
     if not n_chosen:
         return _with_complements(_draw(block, sizes), p)
+    n_tried = block.notes["candidates"]
     wanted, chosen = (np.bincount(own, minlength=len(room)) for own in (sizes, sizes[:n_chosen]))
-    counts = np.minimum(wanted + (_CANDIDATES - 1) * chosen, room).astype(np.int64)
+    counts = np.minimum(wanted + (n_tried - 1) * chosen, room).astype(np.int64)
     candidates = _draw(block, np.repeat(np.arange(len(room)), counts))
     return _with_complements(candidates[_balanced(block, candidates, counts, sizes, n_chosen)], p)
 
@@ -195,7 +197,7 @@ def _balanced(block: Block, candidates: Packed, counts: Ints, sizes: Ints, n_cho
     earlier pairs: a greedy D-optimal design. The others are candidates that were not looked at.
     """
     p, order, stops = block.n_players, np.arange(len(candidates)), np.cumsum(counts)
-    logged = unpack(block.coalitions[::2], p)
+    logged, n_tried = unpack(block.coalitions[::2], p), block.notes["candidates"]
     shares = logged.mean(1, keepdims=True)
     scaled = (logged - shares) / np.sqrt(p * shares * (1 - shares))
     inverse = np.linalg.inv(np.eye(p) + scaled.T @ scaled) if len(logged) else np.eye(p)
@@ -203,8 +205,8 @@ def _balanced(block: Block, candidates: Packed, counts: Ints, sizes: Ints, n_cho
     places, head = _places(sizes[:n_chosen]), sizes[:n_chosen]
     for size, taken in zip(head.tolist(), places.tolist(), strict=True):
         place, stop = starts[size] + taken, ends[size]
-        first = max(min(starts[size] + taken * _CANDIDATES, stop - _CANDIDATES), place)
-        few = candidates.take(order[first : min(first + _CANDIDATES, stop)], 0)
+        first = max(min(starts[size] + taken * n_tried, stop - n_tried), place)
+        few = candidates.take(order[first : min(first + n_tried, stop)], 0)
         rows = np.unpackbits(few, axis=1, count=p) - size / p
         solved = rows.dot(inverse)
         leverage = (solved * rows).dot(ones).tolist()

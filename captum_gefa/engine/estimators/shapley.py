@@ -228,8 +228,7 @@ class Group:
         if literal:
             control = "size" if control == "auto" else control
         else:
-            n_games = log.n_examples * log.n_references * log.n_outputs
-            control = choose_control(control, p, depth // 2, n_games)
+            control = choose_control(control, p, depth // 2, wants_learning(log))
         self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
         if literal:
             return literal_estimate(block, observed, control)
@@ -241,15 +240,19 @@ class Group:
             return paired_estimate(sample, observed, make_control(control, sample), guess)
 
 
-def choose_control(asked: str, n_players: int, n_pairs: int, n_games: int) -> str:
-    """The control for `n_games` scalar games of `n_pairs` pairs each. No clock is involved."""
+def wants_learning(log: Log) -> bool:
+    asked, n_games = log.notes["control_variate"], log.n_examples * log.n_references * log.n_outputs
+    return asked == "learned" or (asked == "auto" and n_games <= MOST_LEARNED)
+
+
+def choose_control(asked: str, n_players: int, n_pairs: int, wanted: bool) -> str:
+    """For games of `n_pairs` pairs each, if a learned control is `wanted`. No clock is involved."""
     if asked in ("none", "size"):
         return asked
     # Until there is a pair per player, a balanced design leaves a linear fit nothing to gain.
     fewest = n_players if is_balanced(n_players) else n_players // 4
     if n_players > linear.MAX_PLAYERS or n_pairs < fewest:
         return "size"
-    wanted = asked == "learned" or (asked == "auto" and n_games <= MOST_LEARNED)
     if wanted and 3 < n_players <= learned.MAX_PLAYERS and n_pairs >= max(n_players, 8):
         return "learned"
     return "linear"

@@ -103,9 +103,13 @@ class Loop:
         checks.run(room, room if exact else 0, spare, most)
 
     def heed_noise(self) -> None:
-        if self.game.assumptions.noisy:
-            self.game.stochastic = True
-        self.log.note({"stochastic": bool(self.game.stochastic)})
+        """Coalitions that were logged before it was found stay, as one draw each."""
+        log = self.log
+        self.game.stochastic = self.game.assumptions.noisy or self.game.stochastic
+        if self.game.stochastic and not log.stochastic:
+            for name in [name for name, own in log.blocks.items() if "repeats" in own.notes]:
+                log.sum_up(name, 0, {}, {"repeats": True})
+        log.note({"stochastic": bool(self.game.stochastic)})
 
     def _ask_end_points(self) -> None:
         log = self.log
@@ -150,9 +154,9 @@ def check_assumptions(loops: Sequence[Loop], argument: str) -> None:
     begun = any(loop.run.least() > loop.log.n_ends for loop in loops if loop.log.blocks)
     for loop in (loop for loop in loops if loop.checks.due):
         assumptions = loop.game.assumptions
-        before, batched, noisy = assumptions.state(), assumptions.holds(BATCHES), assumptions.noisy
+        before, batched = assumptions.state(), assumptions.holds(BATCHES)
         loop.check()
-        if begun and ((assumptions.noisy and not noisy) or batched > assumptions.holds(BATCHES)):
+        if begun and batched > assumptions.holds(BATCHES):
             loop.log.note({"verdict": before})
             raise ModelChanged(argument)
     for loop in loops:

@@ -10,9 +10,15 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.designs.bernoulli import bernoulli
-from captum_gefa.engine.designs.pairs import Design, n_coalitions, stratified
+from captum_gefa.engine.designs.pairs import (
+    FEW_CANDIDATES,
+    MANY_CANDIDATES,
+    Design,
+    n_coalitions,
+    stratified,
+)
 from captum_gefa.engine.estimators.controls import linear
-from captum_gefa.engine.estimators.shapley import Ends, Group, shapley_outcome
+from captum_gefa.engine.estimators.shapley import Ends, Group, shapley_outcome, wants_learning
 from captum_gefa.engine.options import Options, default_budget
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
@@ -274,6 +280,7 @@ class Sampler:
                 "group": self.group,
                 "seed": derive(seed, "design", p),
                 "repeats": log.stochastic,
+                "candidates": MANY_CANDIDATES if wants_learning(log) else FEW_CANDIDATES,
             }
             columns = {
                 "examples": examples[own],

@@ -190,6 +190,7 @@ def _cohort(
     name, seed, depth = str(len(log.blocks)), derive(seed, "design", p), len(ledger["known"])
     notes: State = {
         "group": group,
+        "candidates": 16,
         "seed": seed,
         "repeats": log.stochastic and SEARCH not in log.blocks,
     }
