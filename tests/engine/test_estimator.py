@@ -182,12 +182,11 @@ def test_learning_works_in_any_mode(mode):
 
 
 def test_the_rule_for_auto():
-    assert choose_control("auto", 30, 60, n_games=32) == "learned"
-    assert choose_control("auto", 30, 60, n_games=33) == "linear"
-    assert choose_control("learned", 30, 60, n_games=1000) == "learned"
-    assert choose_control("auto", 30, 29, n_games=1) == "size"
-    assert choose_control("learned", 1000, 4000, n_games=1) == "linear"
-    assert choose_control("learned", 100_000, 10**6, n_games=1) == "size"
+    assert choose_control("auto", 30, 60, True) == "learned"
+    assert choose_control("auto", 30, 60, False) == "linear"
+    assert choose_control("auto", 30, 29, True) == "size"
+    assert choose_control("learned", 1000, 4000, True) == "linear"
+    assert choose_control("learned", 100_000, 10**6, True) == "size"
 
 
 @pytest.mark.parametrize("budget", [10, 40])

@@ -1,5 +1,7 @@
 import copy
+import sys
 
+import psutil
 import pytest
 import torch
 import transformers
@@ -311,3 +313,13 @@ def test_another_models_tokenizer_is_named():
     tokenizer.add_tokens([f"new{k}" for k in range(600)])
     with pytest.raises(ValueError, match=r"tokenizer .* past the model's vocabulary"):
         explain_text(model, "the new599", tokenizer)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the address space is glibc's")
+def test_many_short_texts_take_little_address_space():
+    model, tokenizer = copy.deepcopy(classifier()), wordpiece()
+    process, sizes = psutil.Process(), []
+    before = process.memory_info().vms
+    model.register_forward_hook(lambda *_: sizes.append(process.memory_info().vms))
+    explain_text(model, ["the film was good"] * 200, tokenizer=tokenizer, n_samples=16)
+    assert max(sizes) - before < 2**30

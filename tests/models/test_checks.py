@@ -59,10 +59,11 @@ def test_a_saved_result_remembers_the_noise(tmp_path):
     assert 390 <= result.n_queries <= 400
 
 
-def test_noise_that_the_first_run_had_no_room_to_see_is_refused():
-    first = shapley_values(noisy_sum, 10, 20, 0, **LINEAR)
-    with pytest.raises(ValueError, match="does not repeat the answers"):
-        shapley_values(noisy_sum, 10, 400, resume=first, **LINEAR)
+def test_noise_that_the_first_run_had_no_room_to_see_is_found_on_resuming():
+    first = shapley_values(noisy_sum, 4, 10, 0, **LINEAR)
+    result = shapley_values(noisy_sum, 4, 400, resume=first, **LINEAR)
+    assert not result.exact
+    assert 390 <= result.n_queries <= 400
 
 
 @given(st.integers(1, 8), st.integers(2, 300), st.sampled_from([1, 3, "auto"]))
