@@ -26,6 +26,7 @@ def home(tmp_path_factory):
     """Ray keeps a token in the home folder, and a process reads it once."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("RAY_worker_niceness", "0")  # or they starve beside other tests
         yield
 
 

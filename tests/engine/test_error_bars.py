@@ -44,7 +44,7 @@ def test_a_sample_that_shows_nothing_is_no_proof():
 def test_errors_include_the_noise_of_drawing_from_a_pool(budget, aligned):
     game = Rows(30, 7, 50, aligned=aligned)
     result, other = (solve(game, Options(budget, seed)) for seed in (0, 1))
-    assert_honest([result, other], game.truth(), widest=1.7)
+    assert_honest([result, other], game.truth().repeat(2, 1), widest=1.7)
     torch.testing.assert_close(result.values.sum(-1), result.output - result.base_value)
     torch.testing.assert_close(result.base_value, (game.model(game.pool) @ game.weights).expand(30))
     assert torch.equal(result.n_queries, game.spent())

@@ -317,7 +317,7 @@ def test_another_models_tokenizer_is_named():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the address space is glibc's")
 def test_many_short_texts_take_little_address_space():
-    model, tokenizer = copy.deepcopy(classifier()), wordpiece()
+    model, tokenizer = copy.deepcopy(classifier())
     process, sizes = psutil.Process(), []
     before = process.memory_info().vms
     model.register_forward_hook(lambda *_: sizes.append(process.memory_info().vms))

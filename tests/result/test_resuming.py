@@ -44,6 +44,8 @@ def test_a_model_that_differs_only_between_the_end_points_is_refused():
 
 
 WEIGHTS = torch.linspace(-1, 2, 8)
+SAME_TOTAL = torch.arange(8.0).sqrt()
+SAME_TOTAL += (WEIGHTS - SAME_TOTAL).mean()
 QUICK = {"control_variate": "size"}
 
 
@@ -65,7 +67,7 @@ def test_a_random_model_resumes_also_if_it_was_never_checked(model, stochastic, 
 
 
 @pytest.mark.parametrize("budget", [20, 100])
-@pytest.mark.parametrize("weights", [-WEIGHTS, 1.5 * WEIGHTS, WEIGHTS.flip(0)])
+@pytest.mark.parametrize("weights", [-WEIGHTS, 1.5 * WEIGHTS, SAME_TOTAL])
 def test_a_changed_random_model_is_refused(weights, budget):
     first = shapley_values(noisy(WEIGHTS, 1e-3), 8, budget, 0, **QUICK)
     with pytest.raises(ValueError, match="has changed"):

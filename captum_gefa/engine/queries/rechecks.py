@@ -73,7 +73,9 @@ class _Recheck:
         if self._agree(answers, again := self._ask(questions[:half])[1]):
             return False
         self.game.assumptions.noisy = True
-        noise = (answers - again).square().sum(1).mean()
+        more = self._ask(questions[:half] * ((_MOST - self.n_rows) * 2 // self.n_rows))[1]
+        repeats = torch.cat([answers, again, more]).unflatten(0, (-1, len(logged)))
+        noise = 2 * repeats.var(0).sum(1).mean()
         return bool((answers - logged).square().sum(1).median() <= _NOISE_RATIO * noise)
 
     def _input_moved(self, n: int) -> bool:
