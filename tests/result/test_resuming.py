@@ -44,7 +44,7 @@ def test_a_model_that_differs_only_between_the_end_points_is_refused():
 
 
 WEIGHTS = torch.linspace(-1, 2, 8)
-SAME_TOTAL = torch.arange(8.0).sqrt()
+SAME_TOTAL = 10 * torch.arange(8.0).sqrt()
 SAME_TOTAL += (WEIGHTS - SAME_TOTAL).mean()
 QUICK = {"control_variate": "size"}
 

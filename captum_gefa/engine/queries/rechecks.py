@@ -65,15 +65,21 @@ class _Recheck:
         questions += self._draw([self.ends], n - len(questions))
         if self.steady:
             return self._agree(*self._ask(questions))
-        # The log has never looked for noise.
         half = (len(questions) + 1) // 2
-        logged, answers = self._ask(questions[:half])
-        if self._agree(logged, answers):
-            return self._agree(*self._ask(questions[half:]))
-        if self._agree(answers, again := self._ask(questions[:half])[1]):
+        for some in (questions[:half], questions[half:]):
+            logged, answers = self._ask(some)
+            if not self._agree(logged, answers):
+                return self._is_noise(some, logged, answers)
+        return True
+
+    def _is_noise(self, questions: list[Question], logged: Tensor, answers: Tensor) -> bool:
+        """For a log that has never looked for it. A random model is then known to be one."""
+        again = self._ask(questions)[1]
+        if answers.shape != logged.shape or torch.equal(answers, again):
             return False
         self.game.assumptions.noisy = True
-        more = self._ask(questions[:half] * ((_MOST - self.n_rows) * 2 // self.n_rows))[1]
+        n_more = (_MOST - self.n_rows) // (len(logged) * self.log.rows_per_query)
+        more = self._ask(questions * n_more)[1]
         repeats = torch.cat([answers, again, more]).unflatten(0, (-1, len(logged)))
         noise = 2 * repeats.var(0).sum(1).mean()
         return bool((answers - logged).square().sum(1).median() <= _NOISE_RATIO * noise)
