@@ -44,6 +44,8 @@ class TextPlayers:
     #: (start, end, player) in characters, ordered and not overlapping. A player may own several.
     spans: tuple[tuple[int, int, int], ...]
     n_players: int
+    #: What truncation kept from the model. A player may reach into it.
+    unread: tuple[Span, ...] = ()
 
     @classmethod
     def in_order(cls, text: str, spans: Iterable[Span]) -> "TextPlayers":
@@ -62,7 +64,8 @@ class TextPlayers:
     @property
     def notes(self) -> dict[str, Any]:
         """What a picture of the text needs, for `Description.notes`."""
-        return {"text": self.text, "spans": [list(span) for span in self.spans]}
+        notes = {"text": self.text, "spans": [list(span) for span in self.spans]}
+        return notes | {"unread": [list(span) for span in self.unread]} if self.unread else notes
 
 
 def split(text: str, players: Players = "words", pair: str | None = None) -> TextPlayers:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -83,7 +83,9 @@ def tokenize(
             f"{name} has {len(ids):,} tokens and the model takes {limit:,}; shorten it"
             + ("" if truncation is None else advice)
         )
-    places = _places(tokenizer, encoding, whole)
+    added = encoding["special_tokens_mask"]
+    offsets = encoding.get("offset_mapping") or _aligned(tokenizer, ids, added, whole)
+    places = _places(tokenizer, ids, added, offsets, whole)
     if isinstance(players, str):
         regions = parts if regions is None else regions
         players, owners = _by_unit(whole, places, [players] * len(regions), regions)
@@ -91,6 +93,9 @@ def tokenize(
         players, owners = _by_part(whole, places, players.parts)
     else:
         owners = _by_span(players, places)
+    if truncation and len(ids) == limit:
+        read = [span for span, is_added in zip(offsets, added, strict=True) if not is_added]
+        players = replace(players, unread=_unread(whole, parts, read))
     extras = {
         key: torch.tensor(values, dtype=torch.long)
         for key, values in encoding.items()
@@ -125,10 +130,19 @@ def _encode(tokenizer: Any, text: str, pair: str | None, special: bool, cut_at: 
     return encoding
 
 
-def _places(tokenizer: Any, encoding: Any, text: str) -> list[Span | None]:
+def _unread(text: str, parts: list[Span], read: list[Span]) -> tuple[Span, ...]:
+    """What each part holds before its first token and after its last: either may be cut."""
+    gaps = []
+    for start, end in parts:
+        own = [span for span in read if start <= span[0] < end] or [(start, start)]
+        gaps += [(start, own[0][0]), (own[-1][1], end)]
+    return tuple(stripped(text, *gap) for gap in gaps if text[slice(*gap)].strip())
+
+
+def _places(
+    tokenizer: Any, ids: list[int], added: list[int], offsets: list[Span], text: str
+) -> list[Span | None]:
     """Each token's characters, without outer white space; None for a special token."""
-    ids, added = encoding["input_ids"], encoding["special_tokens_mask"]
-    offsets = encoding.get("offset_mapping") or _aligned(tokenizer, ids, added, text)
     special = set(tokenizer.all_special_ids)
     special |= {i for i, token in tokenizer.added_tokens_decoder.items() if token.special}
     unknown, unknown_id = tokenizer.unk_token, tokenizer.unk_token_id
