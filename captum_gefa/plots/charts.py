@@ -43,15 +43,12 @@ def bars(
     values = style.as_array("values", values, 1)
     if names is not None:
         names = style.as_names("names", names, len(values))
-    if std_error is not None:
-        std_error = style.as_array("std_error", std_error, 1, finite=False)
-        style.same_length("std_error", std_error, len(values))
+    errors = style.as_errors(std_error, values)
     shown = style.strongest(values, whole_number("top", top, minimum=1))
     ax = style.axes(ax, 6.4, 1.3 + 0.28 * max(len(shown), 2))
     rows = np.arange(len(shown))
     ax.barh(rows, values[shown], color=np.where(values[shown] > 0, style.POSITIVE, style.NEGATIVE))
-    if std_error is not None:
-        label += _draw_intervals(ax, values[shown], std_error[shown])
+    label += _draw_intervals(ax, values[shown], errors[shown])
     if len(shown) < len(values):
         rest = values.sum() - values[shown].sum()
         label += f"\n{len(values) - len(shown):,} more players sum to {rest:.3g}"
@@ -84,6 +81,7 @@ def heat_map(
     answer: Sequence[str],
     prompt: Sequence[str],
     *,
+    std_error: Any = None,
     top: int = 60,
     label: str = "Shapley value",
     ax: "Axes | None" = None,
@@ -96,6 +94,8 @@ def heat_map(
         (answer tokens, prompt parts), or any (outputs, players).
     answer, prompt : sequence of str
         The names of the rows and of the columns.
+    std_error : array or Tensor, optional
+        As `values`. A value fades as far as its error says that it may be noise.
     top : int
         The most rows and the most columns to show: the strongest, in their own order.
     label : str
@@ -108,6 +108,8 @@ def heat_map(
     prompt = style.as_names("prompt", prompt, values.shape[1])
     top = whole_number("top", top, minimum=1)
     rows, columns = (np.sort(style.strongest(np.abs(values).sum(axis), top)) for axis in (1, 0))
+    shown = np.ix_(rows, columns)
+    kept, legend = style.fading(values[shown], style.as_errors(std_error, values)[shown])
     row_labels = [style.one_line(answer[i], 24) for i in rows]
     column_labels = [style.one_line(prompt[i], 24) for i in columns]
     margins = [0.07 * max(map(len, labels), default=0) for labels in (row_labels, column_labels)]
@@ -115,8 +117,9 @@ def heat_map(
     ax = style.axes(ax, max(width, 4.5), max(height, 2.4))
     scale = style.signed_scale(np.abs(values).max(initial=0))
     if values.size:
+        ax.set_facecolor("white")  # what shows through is the colour of zero, in any style
         low, high = scale.get_clim()
-        ax.imshow(values[np.ix_(rows, columns)], scale.cmap, aspect="auto", vmin=low, vmax=high)
+        ax.imshow(values[shown], scale.cmap, aspect="auto", alpha=kept, vmin=low, vmax=high)
     slanted: dict[str, Any] = {"rotation": 55, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(columns)), column_labels, **slanted, **style.plain())
     ax.set_yticks(range(len(rows)), row_labels, **style.plain())
@@ -124,7 +127,7 @@ def heat_map(
         ax.set_xlabel(f"the {len(columns)} strongest of {len(prompt):,}")
     if len(rows) < len(answer):
         ax.set_ylabel(f"the {len(rows)} strongest of {len(answer):,}")
-    ax.figure.colorbar(scale, ax=ax).set_label(label, **style.plain())
+    style.colour_bar(ax, scale, label, legend)
     return ax
 
 

@@ -11,7 +11,12 @@ if TYPE_CHECKING:
 
 
 def overlay(
-    image: Any, values: Any, *, label: str = "Shapley value", ax: "Axes | None" = None
+    image: Any,
+    values: Any,
+    *,
+    std_error: Any = None,
+    label: str = "Shapley value",
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Tint a grey copy of an image: red where values are positive, blue where negative.
 
@@ -23,6 +28,8 @@ def overlay(
     values : array or Tensor
         (height, width): the value of each pixel's player. Or (channels, height, width): channels
         that all repeat one map count once, and others are added. Both may be batches of one.
+    std_error : array or Tensor, optional
+        (height, width). A value fades as far as its error says that it may be noise.
     label : str
         What the values are.
     ax : Axes, optional
@@ -30,19 +37,22 @@ def overlay(
     """
     values = _by_pixel(style.as_array("values", values, None))
     grey = _grey(image, values.shape)
+    errors = style.as_errors(std_error, values)
     height, width = values.shape
     ax = style.axes(ax, 5.6, float(np.clip(4.4 * height / width, 2, 7)) + 0.3)
     # A few extreme pixels would leave all the others white, so they go past the scale's end.
     sizes = np.abs(values)
     limit = np.quantile(sizes, 0.995, method="higher") or sizes.max()
     scale = style.signed_scale(limit)
-    strength = np.minimum(sizes / (limit or 1), 1)
+    kept, legend = style.fading(values, errors, limit)
+    tints = kept * values.clip(-limit, limit)
+    strength = np.abs(tints) / (limit or 1)
     # The image only shades the colours, so that they still match the colour bar.
     shade = 1 - (0.7 - 0.35 * strength) * (1 - grey)
-    ax.imshow(scale.to_rgba(values)[..., :3] * shade[..., None])
+    ax.imshow(scale.to_rgba(tints)[..., :3] * shade[..., None])
     ax.set_axis_off()
     ends = "both" if limit < sizes.max() else "neither"
-    ax.figure.colorbar(scale, ax=ax, pad=0.03, extend=ends).set_label(label, **style.plain())
+    style.colour_bar(ax, scale, label, legend, pad=0.03, extend=ends)
     return ax
 
 

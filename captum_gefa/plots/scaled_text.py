@@ -11,7 +11,7 @@ class ScaledText(Text):
     """Text whose characters, `advance` font sizes wide, each fill one unit of the x axis."""
 
     def __init__(self, x: float, y: float, text: str, advance: float, **font: Any) -> None:
-        super().__init__(x, y, text, color="black", in_layout=False, **font)
+        super().__init__(x, y, text, in_layout=False, **font)
         self._advance = advance
 
     def draw(self, renderer: RendererBase) -> None:

@@ -1,5 +1,6 @@
 """What the pictures share: colours, axes, and labels that stay plain text."""
 
+import math
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 POSITIVE, NEGATIVE = "#d6404e", "#2b7bba"
 #: Half the width of a 95% interval, in standard errors.
 Z95 = 1.96
+#: A value this many standard errors from zero keeps its full colour.
+SURE = 3
 
 # Tried in turn for characters that matplotlib's own fonts lack.
 _FALLBACK_FONTS = (
@@ -64,6 +67,47 @@ def strongest(strengths: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(-np.abs(strengths), kind="stable")[:count]
 
 
+def as_errors(std_error: Any, values: np.ndarray) -> np.ndarray:
+    """One standard error for each value, NaN if none is given."""
+    if std_error is None:
+        return np.full(values.shape, np.nan)
+    errors = as_array("std_error", std_error, values.ndim, finite=False)
+    if errors.shape != values.shape:
+        raise ValueError(f"std_error must have shape {values.shape}, not {errors.shape}")
+    if (errors < 0).any():
+        raise ValueError("std_error must not be negative")
+    return errors
+
+
+def fading(
+    values: np.ndarray, errors: np.ndarray, limit: float | None = None
+) -> tuple[np.ndarray, list[str]]:
+    """The share of its colour that each value keeps, and what a legend must say about that.
+
+    The legend ignores a loss too small to see on a scale up to `limit`, or to the largest value.
+    """
+    sizes = np.abs(values)
+    doubtful = sizes / SURE < errors  # never for an error of 0 or NaN
+    kept = np.divide(sizes / SURE, errors, out=np.ones(values.shape), where=doubtful) ** 2
+    unknown = np.isinf(errors)
+    visible = sizes * (1 - kept) > 0.01 * (limit or sizes.max(initial=0))
+    legend = {"paler: may be noise": visible & ~unknown, "no colour: error unknown": unknown}
+    return kept, [words for words, where in legend.items() if where.any()]
+
+
+def with_error(value: float, error: float) -> str:
+    """A value, to the second digit of its error."""
+    if math.isinf(error):
+        return f"{value:+#.4g} ± unknown"
+    if error <= 0 or math.isnan(error):
+        return f"{value:+#.4g}"
+    decimals = 1 - math.floor(math.log10(error))
+    if decimals > 7 or abs(value) >= 1e7 or decimals < -5:
+        return f"{value:+#.4g} ± {error:.2g}"
+    value, error = round(value, decimals), round(error, decimals)
+    return f"{value:+.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
+
+
 def one_line(text: object, width: int = 40) -> str:
     """A name as a short label, with line breaks and other invisible characters spelt out."""
     whole = str(text)
@@ -95,6 +139,13 @@ def axes(ax: "Axes | None", width: float, height: float) -> "Axes":
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=(width, height), layout="compressed")[1]
+
+
+def colour_bar(
+    ax: "Axes", scale: "ScalarMappable", label: str, legend: list[str], **placing: Any
+) -> None:
+    """The scale, with its label and the lines of a legend."""
+    ax.figure.colorbar(scale, ax=ax, **placing).set_label("\n".join([label, *legend]), **plain())
 
 
 def signed_scale(limit: float) -> "ScalarMappable":

@@ -111,7 +111,7 @@ def _table(view: View) -> list[list[str]]:
         players = view.leading(outputs[0], PLAYERS)
     rows = [["player", *(style.one_line(view.output_names[row], 24) for row in outputs)]]
     for player in players.tolist():
-        cells = (_cell(view.values[row, player], view.std_error[row, player]) for row in outputs)
+        cells = map(style.with_error, view.values[outputs, player], view.std_error[outputs, player])
         rows.append([style.one_line(view.player_name(player)), *cells])
     if (left := view.n_players - len(players)) > 0:
         sums = (view.values[row].sum() - view.values[row, players].sum() for row in outputs)
@@ -119,19 +119,6 @@ def _table(view: View) -> list[list[str]]:
     for name, ends in (("(base value)", view.base_value), ("(output)", view.output)):
         rows.append([name, *(f"{ends[row]:#.4g}" for row in outputs)])
     return rows
-
-
-def _cell(value: float, error: float) -> str:
-    """A value, to the second digit of its error."""
-    if math.isinf(error):
-        return f"{value:+#.4g} ± unknown"
-    if error <= 0 or math.isnan(error):
-        return f"{value:+#.4g}"
-    decimals = 1 - math.floor(math.log10(error))
-    if decimals > 7 or abs(value) >= 1e7 or decimals < -5:
-        return f"{value:+#.4g} ± {error:.2g}"
-    value, error = round(value, decimals), round(error, decimals)
-    return f"{value:+.{max(decimals, 0)}f} ± {error:.{max(decimals, 0)}f}"
 
 
 def _aligned(row: list[str], widths: list[int]) -> list[str]:
@@ -153,8 +140,7 @@ def _illustrations(view: View) -> list[str]:
     if (kind := best_kind(view)) in ("image", "heat_map"):
         blocks.append(f'<img alt="{kind}" src="data:image/png;base64,{_png(view, kind)}">')
     if view.has_text:
-        values = view.strengths[view.find_output(None)]
-        blocks.append(text_html(view.notes["text"], view.notes["spans"], values))
+        blocks.append(text_html(**view.text_values(view.find_output(None))))
     return blocks
 
 

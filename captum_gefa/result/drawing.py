@@ -28,7 +28,9 @@ def draw(
     if picture == "heat_map":
         first = int(bool(view.notes.get("total")) and view.n_outputs > 1)
         rows = view.strengths[first:], view.output_names[first:]
-        return plots.heat_map(*rows, one.player_names[0], **shared)
+        return plots.heat_map(
+            *rows, one.player_names[0], std_error=view.std_error[first:], **shared
+        )
     row = view.find_output(output)
     if picture == "bars" and view.is_order:
         ax = _first_deleted(view, row, **shared)
@@ -36,11 +38,11 @@ def draw(
         names = view.description.player_names or None
         ax = plots.bars(view.values[row], view.std_error[row], names, **shared)
     elif picture == "text":
-        ax = _text(view, row, **shared)
+        ax = plots.coloured_text(**view.text_values(row), **shared)
     elif view.has_text and kind == "auto":
         ax = _image_and_text(view, row, **shared)
     else:
-        ax = plots.overlay(*view.image_values(row), **shared)
+        ax = plots.overlay(**view.image_values(row), **shared)
     ax.set_title(f"{style.one_line(view.output_names[row])}: {view.change(row)}", **style.plain())
     return ax
 
@@ -74,11 +76,6 @@ def _first_deleted(view: View, row: int, label: str, top: int = 15, **shared: An
     return plots.bars(view.strengths[row, first], None, names, top=top, label=label, **shared)
 
 
-def _text(view: View, row: int, **shared: Any) -> "Axes":
-    notes = view.notes
-    return plots.coloured_text(notes["text"], notes["spans"], view.strengths[row], **shared)
-
-
 def _image_and_text(view: View, row: int, label: str, ax: "Axes | None") -> "Axes":
     """The image above its caption, each on its own scale. Returns the image's axes."""
     whole = style.axes(ax, 5.6, 6.2)
@@ -86,5 +83,6 @@ def _image_and_text(view: View, row: int, label: str, ax: "Axes | None") -> "Axe
         raise ValueError("ax must be a subplot, to hold an image and a text; or give a kind")
     figure, grid = whole.figure, cell.subgridspec(2, 1, height_ratios=(4, 1))
     whole.set_subplotspec(grid[0])
-    _text(view, row, label=f"{label} of words", ax=figure.add_subplot(grid[1]))
-    return plots.overlay(*view.image_values(row), label=label, ax=whole)
+    below = figure.add_subplot(grid[1])
+    plots.coloured_text(**view.text_values(row), label=f"{label} of words", ax=below)
+    return plots.overlay(**view.image_values(row), label=label, ax=whole)

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -102,14 +103,24 @@ class View:
     def has_text(self) -> bool:
         return "text" in self.notes and "spans" in self.notes
 
+    def text_values(self, output: int) -> dict[str, Any]:
+        """The arguments of a coloured text. Players outside it, an image's, count as 0."""
+        text = {name: self.notes.get(name, ()) for name in ("text", "spans", "unread")}
+        inside = np.isin(np.arange(self.n_players), [span[2] for span in text["spans"]])
+        return text | {name: np.where(inside, row, 0) for name, row in self._rows(output).items()}
+
     @property
     def has_image(self) -> bool:
         return {"image", "segments"} <= self.description.data.keys()
 
-    def image_values(self, output: int) -> tuple[Tensor, np.ndarray]:
-        """The image, and on each pixel the value of its player, or 0 where it has none."""
+    def image_values(self, output: int) -> dict[str, Any]:
+        """The arguments of an overlay. A pixel has its player's value and error, or else 0."""
         image, segments = (self.description.data[name][0] for name in ("image", "segments"))
-        return image, np.append(self.strengths[output], 0.0)[segments.cpu().numpy()]
+        ids, rows = segments.cpu().numpy(), self._rows(output)
+        return {"image": image} | {name: np.append(row, 0.0)[ids] for name, row in rows.items()}
+
+    def _rows(self, output: int) -> dict[str, np.ndarray]:
+        return {"values": self.strengths[output], "std_error": self.std_error[output]}
 
 
 def _array(tensor: Tensor) -> np.ndarray:

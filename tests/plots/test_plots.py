@@ -92,7 +92,7 @@ def test_one_extreme_pixel_does_not_blank_the_overlay(ax):
 
 
 def test_text_is_red_for_and_blue_against(ax):
-    plots.coloured_text("good, bad", [(0, 4, 0), (6, 9, 1)], [1, -1], ax=ax)
+    plots.coloured_text("good  bad", [(0, 4, 0), (6, 9, 1)], [1, -1], ax=ax)
     boxes = ax.collections[0]
     assert boxes.get_facecolor()[:, :3].argmax(1).tolist() == [0, 2]
     assert [path.get_extents().intervalx.tolist() for path in boxes.get_paths()] == [[0, 4], [6, 9]]
@@ -141,6 +141,9 @@ def test_nothing_to_show_still_draws(draw, ax):
         (lambda: plots.bars([1.0], names="ab"), "names must have 1"),
         (lambda: plots.overlay(np.ones((5, 5)), np.ones((6, 6))), "image must have"),
         (lambda: plots.coloured_text("ab", [(0, 3, 0)], [1]), "spans"),
+        (lambda: plots.coloured_text("ab", [], [], unread=[(1, 3)]), "unread"),
+        (lambda: plots.heat_map(np.eye(2), "ab", "ab", std_error=[[1, 1]]), "std_error must have"),
+        (lambda: plots.overlay(np.eye(2), np.eye(2), std_error=-np.eye(2)), "not be negative"),
         (lambda: plots.error_curves({"a": ([0], [1])}), "queries must be positive"),
     ],
 )
