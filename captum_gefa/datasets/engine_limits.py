@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from captum_gefa.engine.estimators.shapley import MOST_LEARNED
-from captum_gefa.engine.options import Options
+from captum_gefa.engine.options import MOST_LEARNED, Options
 from captum_gefa.engine.queries import log
 from captum_gefa.engine.queries.asking import Call
 from captum_gefa.engine.queries.game import Game
@@ -21,5 +20,5 @@ def limits(game: Game, options: Options) -> tuple[int, int, int]:
 
 
 def n_relevant(game: Game) -> np.ndarray:
-    """Per row, the players that can matter. A run treats rows alike only if these are equal."""
-    return game.relevant().sum(1).cpu().numpy()
+    """Per row, the most players in a baseline game. A run treats rows alike only if these are equal."""
+    return game.relevant()[1].cpu().numpy()

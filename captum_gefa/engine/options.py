@@ -9,6 +9,8 @@ SAMPLINGS = ("stratified", "bernoulli")
 
 MAX_PLAYERS = 2**24
 MAX_QUERIES = 2**27
+#: "auto" learns a control for at most this many scalar games: examples x references x outputs.
+MOST_LEARNED = 32
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Options:
     checkpoint: str | os.PathLike[str] | None = None
     #: What the user calls `n_samples`, for error messages.
     budget_name: str = "n_samples"
+    most_learned: int = MOST_LEARNED
 
     def __post_init__(self) -> None:
         if self.n_samples is not None:

@@ -15,6 +15,9 @@ from captum_gefa.engine.queries.game import Game, Queries
 from captum_gefa.models import Model
 from captum_gefa.models.forms import auto_batch_size
 
+#: The share of a text model's cost that follows the length. The rest is a call's own.
+REMOVABLE = 0.7
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -85,6 +88,7 @@ class WrappingGame(ModelGame):
         self.batch_size, self.shrinks = game.batch_size, game.shrinks
         self.stochastic, self.assumptions = game.stochastic, game.assumptions
         self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
+        self.removable_cost = game.removable_cost
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self.game.active(examples, references)

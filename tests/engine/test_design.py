@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa.engine.designs.pairs import draw_pairs, stratified
-from captum_gefa.engine.estimators.paired import Sample
+from captum_gefa.engine.estimators.sample import Sample
 from captum_gefa.engine.queries.log import Log
 from tests.engine.games import Rows
 

@@ -15,16 +15,14 @@ from captum_gefa.engine.queries.log import Block, Packed, pack, spans, unpack
 from captum_gefa.engine.seeds import derive
 
 Ints = NDArray[np.int64]
-#: The next coalitions for a block: at least one pair, and at most this many.
+#: The next coalitions for a block: at least two, and at most twice this many.
 Design = Callable[[Block, int], Packed]
 
 GOLDEN = (math.sqrt(5) - 1) / 2
 #: Sizes with more coalitions than this are drawn with replacement, which repeats none.
 _COUNTABLE = 2**40
 #: Above this, choosing would cost more than a cheap model's queries.
-_MAX_BALANCED = 256
-#: For each chosen pair: beside a linear fit, and beside a learned one, which costs far more.
-FEW_CANDIDATES, MANY_CANDIDATES = 12, 64
+_MAX_BALANCED, _CANDIDATES = 256, 12
 _BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
 
 
@@ -58,24 +56,112 @@ def pair_totals(n_players: int) -> NDArray[np.float64]:
     return totals
 
 
+def are_paired(coalitions: Packed, n_players: int) -> bool:
+    """Whether these rows are laid out as pairs."""
+    smaller = coalitions[::2]
+    return (
+        np.array_equal(complements(smaller, n_players), coalitions[1::2])
+        and not are_larger(smaller, n_players).any()
+    )
+
+
+def are_larger(coalitions: Packed, n_players: int) -> NDArray[np.bool_]:
+    """Than their complements."""
+    last = (coalitions[:, -1] >> (-n_players % 8)) & 1
+    return 4 * sizes_of(coalitions) + last > 2 * n_players
+
+
+def complements(coalitions: Packed, n_players: int) -> Packed:
+    return coalitions ^ pack(np.ones((1, n_players), bool))
+
+
+def with_complements(smaller: Packed, n_players: int) -> Packed:
+    pairs = np.stack([smaller, complements(smaller, n_players)], 1)
+    return pairs.reshape(2 * len(smaller), smaller.shape[1])
+
+
+class Urn:
+    """Smaller coalitions, uniform within their size. `taken` ones are not drawn again."""
+
+    def __init__(self, block: Block, taken: Packed, side: int = 0) -> None:
+        self.n_players, totals = block.n_players, pair_totals(block.n_players)
+        self.rng = np.random.default_rng([block.notes["seed"], len(block), side])
+        self.taken = taken[: 0 if block.notes["repeats"] else None]  # a random model's may repeat
+        #: By size, how many may still be drawn.
+        self.room = totals - np.bincount(sizes_of(self.taken), minlength=len(totals))
+        if block.notes["repeats"]:
+            self.room[1:] = np.inf
+
+    def fitting(self, sizes: Ints) -> Ints:
+        return sizes[turns(sizes) < self.room[sizes]]
+
+    def draw(self, sizes: Ints, logged: Packed, n_tried: int) -> Packed:
+        """Up to four per player, with those `logged`, are each the best of `n_tried`."""
+        n_chosen = max(min(4 * self.n_players, 512) - len(logged), 0) * (n_tried > 1)
+        if not len(chosen := sizes[:n_chosen]):
+            return self._uniform(sizes)
+        wanted, tried = (np.bincount(own, minlength=len(self.room)) for own in (sizes, chosen))
+        counts = np.minimum(wanted + (n_tried - 1) * tried, self.room).astype(np.int64)
+        candidates = self._uniform(np.repeat(np.arange(len(counts)), counts))
+        precision = _precision(logged, self.n_players)
+        return candidates[_balanced(precision, candidates, counts, sizes, n_chosen, n_tried)]
+
+    def _uniform(self, sizes: Ints) -> Packed:
+        p, rng = self.n_players, self.rng
+        drawn = np.empty((len(sizes), self.taken.shape[1]), np.uint8)
+        countable = np.isfinite(pair_totals(p)[sizes])
+        rows = np.flatnonzero(countable)
+        ranks = self._new_ranks(sizes[rows])
+        for start, stop in spans(0, len(rows), p):
+            drawn[rows[start:stop]] = pack(_unranked(ranks[start:stop], sizes[rows[start:stop]], p))
+        rows = np.flatnonzero(~countable)
+        for start, stop in spans(0, len(rows), p):
+            keys = rng.integers(2**32, size=(stop - start, p), dtype=np.uint32)
+            own = sizes[rows[start:stop]]
+            masks = keys <= np.take_along_axis(np.sort(keys), own[:, None] - 1, 1)
+            for row in np.flatnonzero(np.count_nonzero(masks, 1) != own):  # a tie
+                masks[row] = rng.permutation(p) < own[row]
+            drawn[rows[start:stop]] = pack(masks)
+        return drawn
+
+    def _new_ranks(self, sizes: Ints) -> Ints:
+        """Distinct places among the coalitions of each size, other than those taken."""
+        p, taken_sizes, ranks = self.n_players, sizes_of(self.taken), [sizes[:0]]
+        for size, n in enumerate(np.bincount(sizes).tolist()):
+            taken = self.taken[taken_sizes == size] if n else self.taken[:0]
+            left = int(pair_totals(p)[size]) - len(taken)
+            free = self.rng.choice(left, min(n, left), replace=False) if n else ranks[0]
+            if len(taken):
+                gaps = np.sort(_ranks(taken, p)) - np.arange(len(taken))
+                free += gaps.searchsorted(free, side="right")
+            ranks.append(np.resize(free, n) if n > left else free)
+        placed = np.empty_like(sizes)
+        placed[np.argsort(sizes, kind="stable")] = np.concatenate(ranks)
+        return placed
+
+
 def stratified(block: Block, n_pairs: int) -> Packed:
-    """The default design. It looks at the block's coalitions, and not at their answers."""
-    p, n_logged, room = block.n_players, len(block) // 2, _room(block)
-    sizes = _even_sizes(p, n_logged, n_pairs, room, derive(block.notes["seed"], "shift") / 2**63)
-    n_chosen = max(min(4 * p, 512) - n_logged, 0) if is_balanced(p) else 0
-    if not n_chosen:
-        return _with_complements(_draw(block, sizes), p)
-    n_tried = block.notes["candidates"]
-    wanted, chosen = (np.bincount(own, minlength=len(room)) for own in (sizes, sizes[:n_chosen]))
-    counts = np.minimum(wanted + (n_tried - 1) * chosen, room).astype(np.int64)
-    candidates = _draw(block, np.repeat(np.arange(len(room)), counts))
-    return _with_complements(candidates[_balanced(block, candidates, counts, sizes, n_chosen)], p)
+    """Equally many of each size. It looks at the block's coalitions, and not at their answers."""
+    p, logged = block.n_players, block.coalitions[::2]
+    urn, length = Urn(block, logged), n_pairs
+    while True:
+        shares = evenly_spread(block, len(logged), length)
+        if len(sizes := urn.fitting((shares * ((p - 1) / 2)).astype(np.int64) + 1)) >= n_pairs:
+            break
+        length *= 2
+    return with_complements(urn.draw(sizes[:n_pairs], logged, _CANDIDATES * is_balanced(p)), p)
 
 
 def draw_pairs(block: Block, sizes: Ints) -> Packed:
     """Random pairs whose smaller coalitions have these sizes, as far as new ones are left."""
-    sizes = sizes[_places(sizes) < _room(block)[sizes]]
-    return _with_complements(_draw(block, sizes), block.n_players)
+    urn = Urn(block, logged := block.coalitions[::2])
+    return with_complements(urn.draw(urn.fitting(sizes), logged, 1), block.n_players)
+
+
+def evenly_spread(block: Block, first: int, n: int) -> NDArray[np.float64]:
+    """From 0 to 1: a shifted golden-ratio sequence, whose every stretch is evenly spread."""
+    shift = derive(block.notes["seed"], "shift") / 2**63
+    return (shift + np.arange(first, first + n) * GOLDEN) % 1
 
 
 def numbers_of(coalitions: Packed, n_players: int) -> Ints:
@@ -88,76 +174,14 @@ def numbered_pairs(numbers: Ints, n_players: int) -> Packed:
     """The pairs of these `numbers_of`."""
     masks = (numbers[:, None] & (1 << np.arange(n_players))) > 0
     masks ^= 2 * masks.sum(1, keepdims=True) > n_players
-    return _with_complements(pack(masks), n_players)
+    return with_complements(pack(masks), n_players)
 
 
-def _with_complements(smaller: Packed, n_players: int) -> Packed:
-    everyone = pack(np.ones((1, n_players), bool))
-    pairs = smaller[:, None] ^ np.concatenate([everyone * 0, everyone])
-    return pairs.reshape(2 * len(smaller), smaller.shape[1])
-
-
-def _room(block: Block) -> NDArray[np.float64]:
-    """By size, the pairs that may still be drawn. A random model is asked about them again."""
-    totals = pair_totals(block.n_players)
-    if block.notes["repeats"]:
-        return np.where(totals > 0, np.inf, 0)
-    return totals - np.bincount(sizes_of(block.coalitions[::2]), minlength=len(totals))
-
-
-def _even_sizes(p: int, first: int, n: int, room: NDArray[np.float64], shift: float) -> Ints:
-    """A shifted golden-ratio sequence, whose every stretch is evenly spread, less full sizes."""
-    length = n
-    while True:
-        shares = (shift + np.arange(first, first + length) * GOLDEN) % 1
-        sizes = (shares * ((p - 1) / 2)).astype(np.int64) + 1
-        sizes = sizes[_places(sizes) < room[sizes]]
-        if len(sizes) >= n:
-            return sizes[:n]
-        length *= 2
-
-
-def _places(sizes: Ints) -> Ints:
+def turns(sizes: Ints) -> Ints:
     """How many earlier entries have the same size."""
     counts, places = np.bincount(sizes), np.empty_like(sizes)
     places[np.argsort(sizes, kind="stable")] = np.arange(len(sizes))
     return places - (np.cumsum(counts) - counts)[sizes]
-
-
-def _draw(block: Block, sizes: Ints) -> Packed:
-    """Uniform coalitions of these sizes, which the block does not hold yet."""
-    p, rng = block.n_players, np.random.default_rng([block.notes["seed"], len(block)])
-    drawn = np.empty((len(sizes), block.coalitions.shape[1]), np.uint8)
-    countable = np.isfinite(pair_totals(p)[sizes])
-    rows = np.flatnonzero(countable)
-    ranks = _new_ranks(block, sizes[rows], rng)
-    for start, stop in spans(0, len(rows), p):
-        drawn[rows[start:stop]] = pack(_unranked(ranks[start:stop], sizes[rows[start:stop]], p))
-    rows = np.flatnonzero(~countable)
-    for start, stop in spans(0, len(rows), p):
-        keys = rng.integers(2**32, size=(stop - start, p), dtype=np.uint32)
-        limits = np.take_along_axis(np.sort(keys), sizes[rows[start:stop], None] - 1, 1)
-        masks = keys <= limits
-        for row in np.flatnonzero(np.count_nonzero(masks, 1) != sizes[rows[start:stop]]):  # a tie
-            masks[row] = rng.permutation(p) < sizes[rows[start + row]]
-        drawn[rows[start:stop]] = pack(masks)
-    return drawn
-
-
-def _new_ranks(block: Block, sizes: Ints, rng: np.random.Generator) -> Ints:
-    """Distinct places among the coalitions of each size, other than those of the block."""
-    p, logged = block.n_players, block.coalitions[: 0 if block.notes["repeats"] else None : 2]
-    logged_sizes, totals, ranks = sizes_of(logged), pair_totals(p), [sizes[:0]]
-    for size, n in enumerate(np.bincount(sizes).tolist()):
-        taken = np.sort(_ranks(logged[logged_sizes == size], p)) if n and len(logged) else ranks[0]
-        left = int(totals[size]) - len(taken)
-        free = rng.choice(left, min(n, left), replace=False) if n else ranks[0]
-        if len(taken):
-            free += (taken - np.arange(len(taken))).searchsorted(free, side="right")
-        ranks.append(np.resize(free, n) if n > left else free)
-    placed = np.empty_like(sizes)
-    placed[np.argsort(sizes, kind="stable")] = np.concatenate(ranks)
-    return placed
 
 
 def _ranks(coalitions: Packed, p: int) -> Ints:
@@ -190,19 +214,31 @@ def _binomials(n_players: int) -> Ints:
     return np.stack(table)
 
 
-def _balanced(block: Block, candidates: Packed, counts: Ints, sizes: Ints, n_chosen: int) -> Ints:
+def _precision(logged: Packed, p: int) -> NDArray[np.float64]:
+    """What these coalitions tell of a linear fit's slopes."""
+    masks = unpack(logged, p)
+    shares = masks.mean(1, keepdims=True)
+    scaled = (masks - shares) / np.sqrt(p * shares * (1 - shares))
+    return np.eye(p) + scaled.T @ scaled
+
+
+def _balanced(
+    precision: NDArray[np.float64],
+    candidates: Packed,
+    counts: Ints,
+    sizes: Ints,
+    n_chosen: int,
+    n_tried: int,
+) -> Ints:
     """A candidate for each size. There are `counts` of each, in order of size.
 
     Each of the first `n_chosen` is the one of a few that has the highest leverage given the
-    earlier pairs: a greedy D-optimal design. The others are candidates that were not looked at.
+    earlier ones: a greedy D-optimal design. The others are candidates that were not looked at.
     """
-    p, order, stops = block.n_players, np.arange(len(candidates)), np.cumsum(counts)
-    logged, n_tried = unpack(block.coalitions[::2], p), block.notes["candidates"]
-    shares = logged.mean(1, keepdims=True)
-    scaled = (logged - shares) / np.sqrt(p * shares * (1 - shares))
-    inverse = np.linalg.inv(np.eye(p) + scaled.T @ scaled) if len(logged) else np.eye(p)
+    p, order, stops = len(precision), np.arange(len(candidates)), np.cumsum(counts)
+    inverse = np.linalg.inv(precision)
     starts, ends, ones = (stops - counts).tolist(), stops.tolist(), np.ones(p)
-    places, head = _places(sizes[:n_chosen]), sizes[:n_chosen]
+    places, head = turns(sizes[:n_chosen]), sizes[:n_chosen]
     for size, taken in zip(head.tolist(), places.tolist(), strict=True):
         place, stop = starts[size] + taken, ends[size]
         first = max(min(starts[size] + taken * n_tried, stop - n_tried), place)
@@ -216,4 +252,4 @@ def _balanced(block: Block, candidates: Packed, counts: Ints, sizes: Ints, n_cho
         inverse -= row.T.dot(row / (size * (p - size) / p + leverage[best]))
         order[place], order[first + best] = order[first + best], order[place]
     rest = sizes[n_chosen:]
-    return order[np.concatenate([(stops - counts)[head] + places, stops[rest] - 1 - _places(rest)])]
+    return order[np.concatenate([(stops - counts)[head] + places, stops[rest] - 1 - turns(rest)])]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from captum_gefa.engine.designs.pairs import sizes_of
 from captum_gefa.engine.estimators.estimate import Estimate
-from captum_gefa.engine.estimators.paired import Observed
+from captum_gefa.engine.estimators.sample import Observed
 from captum_gefa.engine.queries.game import upload
 from captum_gefa.engine.queries.log import Block, spans, unpack
 

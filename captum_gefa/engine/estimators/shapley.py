@@ -8,20 +8,21 @@ from captum_gefa.engine.estimators import stages
 from captum_gefa.engine.estimators.controls import learned, linear
 from captum_gefa.engine.estimators.estimate import Estimate, Outcome
 from captum_gefa.engine.estimators.literal import literal_estimate
-from captum_gefa.engine.estimators.paired import (
+from captum_gefa.engine.estimators.pool import PoolSums
+from captum_gefa.engine.estimators.prior import posterior
+from captum_gefa.engine.estimators.sample import (
+    FEWEST_DRAWS,
     Control,
     Observed,
     Sample,
     exact_share,
-    paired_estimate,
+    sampled_estimate,
 )
-from captum_gefa.engine.estimators.pool import PoolSums
-from captum_gefa.engine.estimators.prior import posterior
+from captum_gefa.engine.estimators.shrinkage import towards_even
+from captum_gefa.engine.options import MOST_LEARNED
 from captum_gefa.engine.queries.log import ENDS, Block, Log
 
 CHEAPEST_FIRST = ("none", "size", "linear", "learned")
-#: "auto" learns a control for at most this many scalar games: examples x references x outputs.
-MOST_LEARNED = 32
 
 
 class Ends:
@@ -131,11 +132,20 @@ class Group:
         if self._earlier:
             merged = self.merged(estimate, exact)
             estimate, exact = Estimate(merged.values, merged.variance), merged.exact
+        if self._shrinks:
+            estimate = towards_even(estimate, self.members[:, None])
         if self.log.stochastic:
             members = self.members[:, None]
             shared = self.ends.variance(self.number)[..., None] / members.sum(2, keepdim=True) ** 2
             estimate = Estimate(estimate.values, estimate.variance + shared.where(members, 0))
         return estimate, exact
+
+    @property
+    def _shrinks(self) -> bool:
+        """Shrinkage does not average out, so it comes last, unless a single fit has done it."""
+        log = self.log
+        fitted = self.control == "learned" and log.n_references == 1
+        return may_shrink(log) and not fitted and "prior" not in log.by_example
 
     def stage(self, live: Tensor) -> tuple[Estimate, Tensor]:
         """The same from the open stage alone."""
@@ -227,43 +237,49 @@ class Group:
             return Estimate(even + exact_share(block, observed.outputs), torch.zeros_like(even))
         if literal:
             control = "size" if control == "auto" else control
-        else:
-            control = choose_control(control, p, depth // 2, wants_learning(log))
-        self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
-        if literal:
+            self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
             return literal_estimate(block, observed, control)
         # The user's autocast is meant for the model, not for these fits.
         with torch.autocast(log.device.type, enabled=False):
-            sample = Sample(block, depth // 2)
-            # A learned control needs the outputs as they are, and has pairs enough for the slopes.
-            guess = None if control == "learned" else guess
-            return paired_estimate(sample, observed, make_control(control, sample), guess)
+            sample = Sample(block, depth)
+            control = choose_control(control, p, len(sample), wants_learning(log))
+            self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
+            # With draws enough for the slopes, a warp of the outputs as they are is worth more.
+            guess = None if control == "learned" and len(sample) > 1.5 * p else guess
+            made = make_control(control, sample, log.n_references)
+            return sampled_estimate(sample, observed, made, guess)
+
+
+def may_shrink(log: Log) -> bool:
+    """The other settings are unbiased."""
+    return (
+        log.notes["control_variate"] in ("auto", "learned") and log.notes["sampling"] != "bernoulli"
+    )
 
 
 def wants_learning(log: Log) -> bool:
     asked, n_games = log.notes["control_variate"], log.n_examples * log.n_references * log.n_outputs
-    return asked == "learned" or (asked == "auto" and n_games <= MOST_LEARNED)
+    few = n_games <= log.notes.get("most_learned", MOST_LEARNED)
+    return may_shrink(log) and (asked == "learned" or few)
 
 
-def choose_control(asked: str, n_players: int, n_pairs: int, wanted: bool) -> str:
-    """For games of `n_pairs` pairs each, if a learned control is `wanted`. No clock is involved."""
+def choose_control(asked: str, n_players: int, n_draws: int, wanted: bool) -> str:
+    """For games of `n_draws` each, if a learned control is `wanted`. No clock is involved."""
     if asked in ("none", "size"):
         return asked
+    if wanted and 3 < n_players <= learned.MAX_PLAYERS and n_draws >= FEWEST_DRAWS:
+        return "learned"
     # Until there is a pair per player, a balanced design leaves a linear fit nothing to gain.
     fewest = n_players if is_balanced(n_players) else n_players // 4
-    if n_players > linear.MAX_PLAYERS or n_pairs < fewest:
-        return "size"
-    if wanted and 3 < n_players <= learned.MAX_PLAYERS and n_pairs >= max(n_players, 8):
-        return "learned"
-    return "linear"
+    return "size" if n_players > linear.MAX_PLAYERS or n_draws < fewest else "linear"
 
 
-def make_control(name: str, sample: Sample) -> Control:
+def make_control(name: str, sample: Sample, n_references: int) -> Control:
     """The named control, prepared for this sample."""
     if name == "none":
         return linear.NoControl(sample)
     if name == "learned":
-        return learned.LearnedControl(sample)
+        return learned.LearnedControl(sample, n_references)
     return linear.LinearControl(sample, per_player=name != "size")
 
 

@@ -74,6 +74,8 @@ class Game(ABC):
     background_weights: Tensor | None = None
     #: Model rows behind one query, for a game that averages a background itself.
     rows_per_query: int = 1
+    #: The share of a query's cost that goes when every player is absent, as removed text's does.
+    removable_cost: float = 0.0
     #: A guess at the values, (examples, flattened outputs, players), and its error's variance.
     prior: tuple[Tensor, Tensor] | None = None
     #: Queries with equal `keys` are paid for once, by all the games of a call.
@@ -117,18 +119,20 @@ class Game(ABC):
         """(n, players) bool: False where a player equals its reference and so cannot matter."""
         return torch.ones(len(examples), self.n_players, dtype=torch.bool, device=self.device)
 
-    def relevant(self) -> Tensor:
-        """(examples, players) bool: active against at least one reference."""
+    def relevant(self) -> tuple[Tensor, Tensor]:
+        """(examples, players) bool: active against any reference. And the most against any one."""
         n, pool = self.n_examples, self.background_weights
         examples = torch.arange(n, device=self.device)
         references = torch.arange(1 if pool is None else len(pool), device=self.device)
         relevant = torch.zeros(n, self.n_players, dtype=torch.bool, device=self.device)
+        most = torch.zeros_like(examples)
         for some in references.split(max(_COMPARED // max(relevant.numel(), 1), 1)):
             active = self.active(examples.repeat(len(some)), some.repeat_interleave(n))
-            relevant |= active.reshape(len(some), *relevant.shape).any(0)
-            if relevant.all():
+            active = active.reshape(len(some), *relevant.shape)
+            relevant, most = relevant | active.any(0), most.maximum(active.sum(2).amax(0))
+            if (most == self.n_players).all():
                 break
-        return relevant
+        return relevant, most
 
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         """Outputs of the empty coalition, (examples or 1, references, *outputs), and their cost.

@@ -163,13 +163,12 @@ class Log:
         if game.n_players > MAX_PLAYERS:
             raise ValueError(f"{game.n_players:,} players are past the limit of {MAX_PLAYERS:,}")
         device, pool = work_device(game.device), game.background_weights
-        relevant = game.relevant().to(device)
-        n_relevant = int((relevant.any(0)[None] if game.aligned else relevant).sum(1).max())
+        relevant, most = (own.to(device) for own in game.relevant())
         weights = None if pool is None else as_sums(pool, device)
         examples = torch.arange(game.n_examples, device=device)
         keys = examples if game.row_numbers is None else game.row_numbers.to(device)
         spent = torch.zeros_like(examples)
-        return cls(seed, relevant, n_relevant, weights, keys, spent, game.rows_per_query)
+        return cls(seed, relevant, int(most.max()), weights, keys, spent, game.rows_per_query)
 
     @property
     def device(self) -> torch.device:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from captum_gefa.engine.designs.pairs import numbered_pairs, numbers_of
-from captum_gefa.engine.estimators.paired import exact_share
+from captum_gefa.engine.designs.pairs import complements, numbered_pairs, numbers_of
+from captum_gefa.engine.estimators.sample import exact_share
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
-from captum_gefa.engine.queries.log import Block, Log
+from captum_gefa.engine.queries.log import Block, Log, Packed
 
 _MOST_PAIRS = 2**17
 
@@ -26,7 +26,7 @@ def enumerate_in_windows(log: Log, name: str) -> Iterator[Plan]:
     block = log.blocks[name]
     p, notes = block.n_players, block.notes
     if "sampled" not in notes:
-        sampled = np.sort(numbers_of(block.coalitions, p))
+        sampled = np.sort(numbers_of(_completed(log, name), p))
         notes = {"sampled": sampled, "next": 1, "step": window_for(log, block) // 2}
         yield from _summed(log, name, notes)
     for start in range(notes["next"], 2 ** (p - 1), notes["step"]):
@@ -35,6 +35,15 @@ def enumerate_in_windows(log: Log, name: str) -> Iterator[Plan]:
             sampled = notes["sampled"][slice(*notes["sampled"].searchsorted([start, stop]))]
             log.plan(name, numbered_pairs(np.setdiff1d(np.arange(start, stop), sampled), p))
         yield from _summed(log, name, {"next": stop})
+
+
+def _completed(log: Log, name: str) -> Packed:
+    """A block's coalitions, after it is given the complements that it lacks."""
+    block = log.blocks[name]
+    logged, others = {*map(bytes, block.coalitions)}, complements(block.coalitions, block.n_players)
+    if lacking := [own for own in others if bytes(own) not in logged]:
+        log.plan(name, np.stack(lacking))
+    return log.blocks[name].coalitions
 
 
 def _summed(log: Log, name: str, notes: dict[str, Any]) -> Iterator[Plan]:

@@ -57,7 +57,8 @@ class Loop:
         if "verdict" in log.notes:
             game.assumptions.restore(log.notes["verdict"])
         self.heed_noise()
-        settings = {"sampling": options.sampling, "control_variate": options.control_variate}
+        names = ("sampling", "control_variate", "most_learned")
+        settings = {name: getattr(options, name) for name in names}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
         self.run = run_type(game, log, options)

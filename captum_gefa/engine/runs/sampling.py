@@ -9,15 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.designs.adaptive import adaptive
 from captum_gefa.engine.designs.bernoulli import bernoulli
-from captum_gefa.engine.designs.pairs import (
-    FEW_CANDIDATES,
-    MANY_CANDIDATES,
-    Design,
-    n_coalitions,
-    stratified,
-)
-from captum_gefa.engine.estimators.controls import linear
+from captum_gefa.engine.designs.pairs import Design, n_coalitions
+from captum_gefa.engine.estimators.controls import learned, linear
 from captum_gefa.engine.estimators.shapley import Ends, Group, shapley_outcome, wants_learning
 from captum_gefa.engine.options import Options, default_budget
 from captum_gefa.engine.queries import log as limits
@@ -37,7 +32,7 @@ class SamplingRun:
 
     kind: ClassVar[str] = "shapley"
     distinct: ClassVar[bool] = False
-    design = staticmethod(stratified)
+    design = staticmethod(adaptive)
     estimate = staticmethod(shapley_outcome)
 
     def __init__(self, game: Game, log: Log, options: Options) -> None:
@@ -75,7 +70,7 @@ class Sampler:
     dropped, and more queries then go to a new, independent *stage*. Budgets leave out end points.
     """
 
-    def __init__(self, game: Game, log: Log, group: int = 0, design: Design = stratified) -> None:
+    def __init__(self, game: Game, log: Log, group: int = 0, design: Design = adaptive) -> None:
         self.game, self.log, self.group, self.design = game, log, group, design
         self.literal = log.notes["sampling"] == "bernoulli"
         self.n_players = int(log.members(group).sum()) if "ranks" in log.notes else log.n_relevant
@@ -231,8 +226,9 @@ class Sampler:
             log.drop([name], {f"control {self.group}": group.control}, sums)
 
     def _draw(self, block: limits.Block, n: int) -> tuple[Any, ...]:
-        """Blocks that have had the same coalitions get the same next ones."""
-        if (key := (block.n_players, n, block.coalitions.tobytes())) not in self._drawn:
+        """Blocks that have had the same coalitions, and do not adapt, get the same next ones."""
+        key = (block.n_players, n, block.coalitions.tobytes())
+        if key not in self._drawn or "adapts" in block.notes:
             self._drawn[key] = (
                 bernoulli(block, n) if self.literal else (self.design(block, n // 2),)
             )
@@ -262,7 +258,9 @@ class Sampler:
             (self._own("starts")[examples] + places) % log.n_references
         ]
         active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
-        played = log.relevant.any(0).expand_as(active) if game.aligned else active
+        played = active
+        if game.aligned:  # games with fewer players take in some that cannot matter
+            played = active | ((~active).cumsum(1) <= (n := active.sum(1, keepdim=True)).max() - n)
         if "ranks" in log.notes:
             played = played & log.members(self.group)
         counts = played.sum(1)
@@ -280,8 +278,9 @@ class Sampler:
                 "group": self.group,
                 "seed": derive(seed, "design", p),
                 "repeats": log.stochastic,
-                "candidates": MANY_CANDIDATES if wants_learning(log) else FEW_CANDIDATES,
             }
+            if wants_learning(log) and log.n_references == 1 and 3 < p <= learned.MAX_PLAYERS:
+                notes["adapts"] = game.removable_cost
             columns = {
                 "examples": examples[own],
                 "references": references[own],

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from captum_gefa.engine.queries.game import Queries
-from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.base import REMOVABLE, Description, ModelGame, set_batch_size
 from captum_gefa.games.text.classifier import Labels
 from captum_gefa.games.text.players import Players, Span, joined, split, would_fuse
 from captum_gefa.models import Model
@@ -41,7 +41,7 @@ class FunctionGame(ModelGame):
         self.assumptions = assumptions or Assumptions(model)
         self.players = split(text, players, pair)
         self.n_players = self.players.n_players
-        self.target = target
+        self.target, self.removable_cost = target, REMOVABLE * (mask_token is None)
         #: What some pipelines' outputs are is known only after their first answer.
         self._waits = model.finds_outputs
         self.labels = Labels.choose(None if self._waits else target, model.output_names)

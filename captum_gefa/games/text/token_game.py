@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from captum_gefa.engine.queries.game import Queries, Rows
-from captum_gefa.games.base import ModelGame, set_batch_size
+from captum_gefa.games.base import REMOVABLE, ModelGame, set_batch_size
 from captum_gefa.games.text.masked_ids import MaskedIds
 from captum_gefa.models.assumptions import PADDING
 from captum_gefa.models.forms import EMBEDDING_WIDTH
@@ -30,6 +30,8 @@ class TokenGame(ModelGame):
         self.n_players = n_players
         self.n_examples = len(tokens.ids)
         self.device = tokens.ids.device
+        if tokens.absence == "remove" and not tokens.keep_width and tokens.owners.numel():
+            self.removable_cost = REMOVABLE * float((tokens.owners >= 0).float().mean())
 
     def set_batching(self, requested: int | str) -> None:
         """A number counts rows. "auto" counts tokens, so that short rows go in larger batches."""

@@ -40,6 +40,7 @@ def upgrade(tree: State) -> State:
 
 def log_of(game: Game, state: State, seed: int, sampling: str, n_queries: Tensor) -> Log:
     log = Log.of(game, seed)
+    log.n_relevant = int((log.relevant.any(0)[None] if game.aligned else log.relevant).sum(1).max())
     state = map_tensors(lambda own: own.to(log.device), state)
     log.spent += -(-n_queries.to(log.device) // game.rows_per_query)
     checks = state.get("checks") or {"verdict": game.assumptions.state()}
@@ -190,7 +191,6 @@ def _cohort(
     name, seed, depth = str(len(log.blocks)), derive(seed, "design", p), len(ledger["known"])
     notes: State = {
         "group": group,
-        "candidates": 16,
         "seed": seed,
         "repeats": log.stochastic and SEARCH not in log.blocks,
     }

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.designs.pairs import is_balanced
-from captum_gefa.engine.estimators.paired import Fit, Observed, Sample
+from captum_gefa.engine.estimators.estimate import Estimate
+from captum_gefa.engine.estimators.sample import Fit, Observed, Sample, corrected
 
 #: Above this, the factorisation would cost more than most models.
 MAX_PLAYERS = 4096
@@ -17,14 +18,14 @@ class NoControl:
     """The bounded estimator alone."""
 
     def __init__(self, sample: Sample) -> None:
-        self.n_players = sample.n_players
+        self.sample = sample
         self.capacity = max(2**21 // max(len(sample), sample.n_players), 1)
 
-    def fit(self, observed: Observed) -> Fit:
-        total = observed.total[:, None]
-        nothing = total[:, :0]
-        values = (total / self.n_players).expand(-1, self.n_players)
-        return Fit(values, nothing, nothing, lambda _, share: torch.zeros_like(total * share))
+    def estimate(self, observed: Observed) -> Estimate:
+        total, p = observed.total[:, None], self.sample.n_players
+        values, nothing = (total / p).expand(-1, p), total[:, :0]
+        fit = Fit(values, nothing, nothing, lambda _, share: torch.zeros_like(total * share))
+        return corrected(self.sample, observed, fit)
 
 
 class LinearControl:
@@ -33,10 +34,11 @@ class LinearControl:
     The factorisations depend on the design alone, so all games share them.
     """
 
-    def __init__(self, sample: Sample, per_player: bool = True, most: int = _MAX_PAIRS) -> None:
-        p = self.n_players = sample.n_players
+    def __init__(self, sample: Sample, per_player: bool = True) -> None:
+        self.sample, p = sample, sample.n_players
+        self.n_players = p
         self.n_terms = p if per_player else 0
-        n = min(len(sample), most, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
+        n = min(len(sample), _MAX_PAIRS, max(_MAX_ENTRIES // max(self.n_terms, 1), 3 * p))
         self.capacity = max(2**17 // max(len(sample), p), 1)
         self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
         self.share, self.weight = sample.share[:n], sample.weight[:n]
@@ -54,9 +56,10 @@ class LinearControl:
         overstated = per_player and is_balanced(p) and n >= 1.5 * p
         self.inflation = 1 - 0.3 * min(2 * p / n, 1) if overstated else 1.0
 
-    def fit(self, observed: Observed) -> Fit:
-        total = observed.total[:, None]
-        target = observed.odd(0, len(self.share)) - total * (self.share - 0.5)
+    def estimate(self, observed: Observed) -> Estimate:
+        total, sample = observed.total[:, None], self.sample
+        target = sample.targets(observed.outputs, 0, len(self.share))
+        target = target - total * sample.line(self.share)
         coefficients, left_out, residuals, held_out, correction = self._best_ridge(target)
         values = (total / self.n_players).expand(-1, self.n_players)
         if self.n_terms:
@@ -65,9 +68,10 @@ class LinearControl:
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
             features = self._features(centred[:, : self.n_terms], share)
-            return total * (share - 0.5) + coefficients @ features.T
+            return total * sample.line(share) + coefficients @ features.T
 
-        return Fit(values, residuals, held_out, predict, correction, self.inflation)
+        fit = Fit(values, residuals, held_out, predict, correction, self.inflation)
+        return corrected(sample, observed, fit)
 
     def _best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
@@ -104,9 +108,7 @@ class LinearControl:
         return ((self.n_players - 1 - plain) / extra).nan_to_num(1).clamp(0, 1)
 
     def _features(self, centred: Tensor, share: Tensor) -> Tensor:
-        knots = torch.arange(1, self.n_knots + 1, device=share.device)
-        hats = (1 - ((1 - 2 * share[:, None]) * self.n_knots - knots).abs()).clamp_min(0)
-        return torch.cat([centred, hats], dim=1)
+        return torch.cat([centred, size_hats(share, self.n_knots, self.sample.paired)], dim=1)
 
     def _solvers(self, ridges: list[float]) -> tuple[Tensor, Tensor]:
         """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
@@ -122,6 +124,12 @@ class LinearControl:
         solvers = (self.features @ inverses).mul_(self.weight[:, None])
         leverage = torch.einsum("rnd,nd->rn", solvers, self.features)
         return solvers, (1 - leverage).clamp_min(1e-3)
+
+
+def size_hats(share: Tensor, n_knots: int, paired: bool) -> Tensor:
+    """(draws, hats): piecewise linear functions of size. A pair's is 0 in the middle."""
+    knots = torch.arange(1 if paired else -n_knots, n_knots + 1, device=share.device)
+    return (1 - ((1 - 2 * share[:, None]) * n_knots - knots).abs()).clamp_min(0)
 
 
 def _ridges(n_pairs: int, n_players: int) -> list[float]:

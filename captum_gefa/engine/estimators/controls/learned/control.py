@@ -1,205 +1,154 @@
-"""The learned control: a direct and a warped process, blended by their leave-one-out errors."""
+"""The learned control: one process, on the outputs as they are and on warped ones, blended."""
 
 from dataclasses import replace
-from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.estimators.controls.learned.process import (
-    ODD,
-    Kernel,
-    Surface,
-    condition,
-    fit_kernel,
-    starting_kernel,
-)
-from captum_gefa.engine.estimators.controls.learned.warped import WarpedModel
-from captum_gefa.engine.estimators.controls.linear import LinearControl
-from captum_gefa.engine.estimators.paired import Fit, Observed, Sample
-from captum_gefa.engine.seeds import derive
+from captum_gefa.engine.estimators.controls.learned.models import Direct, Warped
+from captum_gefa.engine.estimators.controls.learned.ridge import Ridge
+from captum_gefa.engine.estimators.estimate import Estimate
+from captum_gefa.engine.estimators.sample import Fit, Observed, Sample, Spread, residuals_of
+from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 
-MAX_PLAYERS = 512
-#: The cost of a fit is cubic in its pairs. Later pairs only correct it.
-_MAX_PAIRS = 2048
-_MAX_WARPED_PAIRS = 1024
-_BOTH_PAIRS = 600
-#: The share of the leave-one-out correction that is applied. The rest would add much variance
-#: to remove little bias. A warped model's bias is the larger, because its link smooths. The
-#: second figures are for barely a pair per player, where a balanced design overcorrects.
-_DIRECT_CORRECTION, _WARPED_CORRECTION = (0.75, 0.35), (0.9, 0.65)
-#: A tuned model's held-out error flatters it, beside that of the linear fit.
-_DOUBT = 0.2
+#: A process takes so many draws, or so many mask entries. Later draws only correct it.
+_MAX_DRAWS, _MAX_ENTRIES = 2048, 2**23
+MAX_PLAYERS = 2**17
+#: Past this work, draws**2 * (draws + 4 players), only the better process is finished.
+_BOTH = 2e9
 
 
 class LearnedControl:
-    """A blend of a direct and a warped Gaussian process, and the linear fit."""
+    """`n_pooled` such estimates will be averaged, which leaves their bias and not their noise."""
 
-    def __init__(self, sample: Sample) -> None:
-        self.sample, self.n_pairs = sample, min(len(sample), _MAX_PAIRS, 100 * sample.n_players)
+    def __init__(self, sample: Sample, n_pooled: int = 1) -> None:
+        p, self.sample, self.n_pooled = sample.n_players, sample, n_pooled
+        n = self.n_draws = min(len(sample), _MAX_DRAWS, 100 * p, _MAX_ENTRIES // p)
         room = 2**19 if sample.share.is_cpu else 2**24
-        self.capacity = min(room // self.n_pairs**2, 32) if self.n_pairs < _BOTH_PAIRS else 1
-        self.centred = sample.centred(0, self.n_pairs)
-        share = sample.share[: self.n_pairs]
-        signs = (2 * (self.centred + share[:, None]) - 1).round()
-        self.signs = torch.cat([-torch.ones_like(signs[:1]), signs])
-        self.crowding = sample.n_players / self.n_pairs
-        self.cost = sample.cost[: self.n_pairs]
-        self.linear = LinearControl(sample, most=self.n_pairs)
+        self.both = n**2 * (n + 4 * p) <= _BOTH
+        self.capacity = min(max(room // (n * max(n, 4 * p)), 1), 32) if self.both else 1
+        # The end points come first: as a pair, or each alone.
+        self.n_ends, signs = 2 - sample.paired, sample.centred(0, n).sign()
+        ends = signs.new_tensor([[-1.0], [1.0]])[: self.n_ends].expand(-1, p)
+        self.signs = torch.cat([ends, signs])
+        self.ridge = Ridge(sample) if len(sample) > min(p + 2, n) else None
 
-    def fit(self, observed: Observed) -> Fit:
-        linear = self.linear.fit(observed)
-        linear_error = self._error(linear.held_out)
-        if (linear_error <= 1e-12 * self._error(observed.odd(0, self.n_pairs))).all():
+    def estimate(self, observed: Observed) -> Estimate:
+        # Squares must neither overflow nor vanish.
+        unit = observed.outputs.abs().amax(1).maximum(observed.total.abs()).clamp_min(1e-150)
+        given = Observed(observed.outputs / unit[:, None], observed.total / unit, observed.empty)
+        estimate = self._corrected(given, self._fit(given, unit[:, None]))
+        return Estimate(estimate.values * unit[:, None], estimate.variance * unit[:, None] ** 2)
+
+    def _fit(self, observed: Observed, unit: Tensor) -> Fit:
+        if self.ridge is None:
+            return self._learn(observed, unit)
+        linear = self.ridge.fit(observed)
+        exact = self._error(linear.held_out) <= 1e-13 * self.sample.cost.sum()
+        if (exact := exact & (self.ridge.n_draws > self.sample.n_players + 2)).all():
             return linear
-        ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
-        outputs = torch.cat([ends, observed.outputs[:, : 2 * self.n_pairs]], dim=1)
-        learned = self._learn(observed, outputs.unflatten(1, (-1, 2)).mT)
-        share = self._share(linear.held_out, learned.held_out, _DOUBT)
-        fit = _blend(linear, learned, share * learned.values.isfinite().all(1, keepdim=True))
-        error = self._error(fit.held_out)
-        # Outputs that seldom change, such as hard labels, are easy to predict in a small sample
-        # and no easier to value. There a great gain over the linear fit is not believed.
-        ties = (outputs.sort(1).values.diff(dim=1) == 0).to(outputs).mean(1, keepdim=True)
-        unseen = (1.5 * self.crowding**3 * ties**4 * linear_error - error).clamp_min(0)
-        # Around two pairs per player, a fit that is hardly better than linear has little bias
-        # of its own, and correcting it mostly adds noise.
-        near = _ramp(self.crowding, 0.3, 0.5) * (1 - _ramp(self.crowding, 0.55, 0.75))
-        spared = near * (error / linear_error).nan_to_num(1).clamp_max(1) ** 1.5
-        return replace(
-            fit, variance=fit.variance + unseen, correction=fit.correction * (1 - spared)
+        learned = self._learn(observed, unit)
+        learned, linear = (
+            self._extended(own, observed, self.ridge.n_draws) for own in (learned, linear)
         )
+        share = self._share(learned, linear) * (self.ridge.n_draws > self.n_draws)
+        return _blend(learned, linear, share.masked_fill(exact | ~_is_sound(learned), 1))
 
-    def _learn(self, observed: Observed, outputs: Tensor) -> Fit:
-        direct = DirectModel(self.signs, outputs)
-        seed = derive(self.sample.seed, "values")
-        warped = WarpedModel(self.signs, outputs, observed.empty, seed)
-        n, p = self.signs.shape
-        n_direct, n_warped = n, min(n, _MAX_WARPED_PAIRS + 1)
-        if n > _BOTH_PAIRS:
-            # Large fits are costly, so a small one says which model is worth it.
-            few = max(256, 2 * p)
-            share = float(self._share(direct.held_out(few), warped.held_out(few)))
-            n_direct, n_warped = (n, 0) if share < 0.5 else (min(few, n), n_warped)
-        if n_direct == n:
-            direct.tune_further()
-        fit = self._finished(direct.fit(n_direct), observed, _DIRECT_CORRECTION)
-        if not n_warped:
-            return fit
-        other = self._finished(warped.fit(n_warped, self.cost), observed, _WARPED_CORRECTION)
-        return _blend(fit, other, self._share(fit.held_out, other.held_out))
+    def _learn(self, observed: Observed, unit: Tensor) -> Fit:
+        (n, p), width = self.signs.shape, 1 + self.sample.paired
+        ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
+        outputs = torch.cat([ends, observed.outputs[:, : width * self.n_draws]], dim=1)
+        outputs = outputs.unflatten(1, (-1, width)).mT
+        models = [Direct(self.signs, outputs), Warped(self.signs, outputs, observed.empty, unit)]
+        # Early steps take few draws. Sparse slopes need more steps, and weak interactions more draws.
+        few = min(max(128, 2 * p), 768, n)
+        for step in range(6 if n < min(p, 256) else 3):
+            for model in models:
+                model.tune(few, step)
+        if not self.both:
+            first, second = (self._inner(own.fit(few, None)) for own in models)
+            models = [models[int(self._share(first, second) > 0.5)]]
+        fits = []
+        for model in models:
+            for draws in (max(few, 256), max(min(2 * p, n), 768 if self.both or p < 100 else 512)):
+                model.tune(min(draws, n), None)
+            fits.append(self._valued(model.fit(n, self.sample), observed))
+        return _blend(fits[0], fits[-1], self._share(fits[0], fits[-1]))
 
-    def _extended(self, fit: Fit, observed: Observed) -> Fit:
-        """Add the residuals of pairs that this fit has not seen."""
-        rest = slice(fit.residuals.shape[1], self.n_pairs)
-        if rest.start == rest.stop:
-            return fit
-        later = observed.odd(rest.start, rest.stop)
-        later = later - fit.predict(self.centred[rest], self.sample.share[rest])
-        residuals, held_out = (torch.cat([r, later], 1) for r in (fit.residuals, fit.held_out))
+    def _inner(self, fit: Fit) -> Fit:
+        rows = slice(self.n_ends, None)
+        return replace(fit, residuals=fit.residuals[:, rows], held_out=fit.held_out[:, rows])
+
+    def _valued(self, fit: Fit, observed: Observed) -> Fit:
+        gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
+        return replace(self._inner(fit), values=fit.values + gap / self.sample.n_players)
+
+    def _extended(self, fit: Fit, observed: Observed, n: int) -> Fit:
+        """With the residuals of later draws, so that two fits can be compared."""
+        later = [fit.residuals[:, :0]]
+        for draws, centred in self.sample.chunks(fit.residuals.shape[1], max(n, self.n_draws)):
+            targets = self.sample.targets(observed.outputs, draws.start, draws.stop)
+            later.append(targets - fit.predict(centred, self.sample.share[draws]))
+        residuals, held_out = (torch.cat([own, *later], 1) for own in (fit.residuals, fit.held_out))
         return replace(fit, residuals=residuals, held_out=held_out)
 
-    def _finished(self, fit: Fit, observed: Observed, corrections: tuple[float, float]) -> Fit:
-        crowded = _ramp(self.crowding, 0.55, 0.75)
-        correction = (1 - crowded) * corrections[0] + crowded * corrections[1]
-        gap = observed.total[:, None] - fit.values.sum(1, keepdim=True)
-        values = fit.values + gap / self.signs.shape[1]
-        inflation = 1 + 0.5 * self.crowding**3
-        fit = self._extended(fit, observed)
-        return replace(fit, values=values, correction=correction, inflation=inflation)
-
     def _error(self, residuals: Tensor) -> Tensor:
-        return residuals.square() @ self.cost[:, None]
+        return residuals.square() @ self.sample.cost[: residuals.shape[1], None]
 
-    def _share(self, first: Tensor, second: Tensor, doubt: float = 0.0) -> Tensor:
-        """(games, 1): the second model's weight for the least held-out error; 0 if it gave NaN.
+    def _share(self, first: Fit, second: Fit) -> Tensor:
+        """(games, 1): the second fit's weight for the least held-out error."""
+        change = second.held_out - first.held_out
+        pull = -(first.held_out * change) @ self.sample.cost[: change.shape[1], None]
+        share = (pull / self._error(change)).nan_to_num(0).clamp(0, 1) * _is_sound(second)
+        return share.masked_fill(~_is_sound(first), 1)
 
-        `doubt` counts that share of the second model's own error again.
+    def _corrected(self, observed: Observed, fit: Fit) -> Estimate:
+        """The fit, and of the estimate of v - g only what stands out from its own noise.
+
+        The process has already drawn on its own draws. Later ones are news.
         """
-        cost, change = self.cost[: first.shape[1], None], second - first
-        curvature = (change.square() + doubt * second.square()) @ cost
-        return (-(first * change) @ cost / curvature).nan_to_num(0).clamp(0, 1)
+        sample, spread, n = self.sample, Spread(self.sample, fit), self.n_draws
+        known, fitted, later, later_variance = fit.values.new_zeros(4, *fit.values.shape)
+        for draws, centred, residuals, held_out in residuals_of(sample, observed, fit):
+            weight, seen, k = sample.weight[draws], sample.seen[draws], max(n - draws.start, 0)
+            known += (residuals * weight * seen) @ centred
+            terms = held_out * weight * (1 - seen)
+            fitted += terms[:, :k] @ centred[:k]
+            later += terms[:, k:] @ centred[k:]
+            later_variance += terms[:, k:].square() @ centred[k:].square()
+            spread.add(draws, held_out, centred)
+        values, variance = fit.values + known, spread.variance()
+        unbiased = values + fitted + later
+        if len(sample) > n:
+            share = 1 - n / len(sample)
+            news = sparse_posterior(later / share, later_variance / share**2)[0]
+            values = values + later * (news / later).nan_to_num(0).clamp(0, 1)
+        values = unbiased.lerp(values, 1 / self.n_pooled)
+        values += (observed.total[:, None] - values.sum(1, keepdim=True)) / sample.n_players
+        DEBUG.append((values, unbiased, variance, spread, fit))
+        return Estimate(values, variance)
 
 
-def _ramp(x: float, start: float, stop: float) -> float:
-    return min(max((x - start) / (stop - start), 0), 1)
+DEBUG = []
+
+
+def _is_sound(fit: Fit) -> Tensor:
+    return (fit.values.sum(1, keepdim=True) + fit.held_out.sum(1, keepdim=True)).isfinite()
 
 
 def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
     """A convex mix of two fits. A fit without weight may hold anything."""
-    share = share.to(first.values.dtype)
+    if first is second or (share == 0).all() or (share == 1).all():
+        return second if share.any() else first
 
     def mix(a: Tensor | float, b: Tensor | float, power: int = 1) -> Tensor:
-        return (a * (1 - share) ** power).where(share < 1, 0) + (b * share**power).where(
-            share > 0, 0
-        )
-
-    def predict(centred: Tensor, size_share: Tensor) -> Tensor:
-        if (share == 0).all() or (share == 1).all():
-            return (second if share.any() else first).predict(centred, size_share)
-        return mix(first.predict(centred, size_share), second.predict(centred, size_share))
+        left, right = a * (1 - share) ** power, b * share**power
+        return left.where(share < 1, 0) + right.where(share > 0, 0)
 
     return Fit(
         mix(first.values, second.values),
         mix(first.residuals, second.residuals),
         mix(first.held_out, second.held_out),
-        predict,
-        correction=mix(first.correction, second.correction),
-        inflation=mix(first.inflation, second.inflation),
+        lambda *draws: mix(first.predict(*draws), second.predict(*draws)),
         variance=mix(first.variance, second.variance, power=2),
     )
-
-
-class DirectModel:
-    """`outputs` is (games, 2, pairs): each pair's smaller coalition, then its complement."""
-
-    def __init__(self, signs: Tensor, outputs: Tensor) -> None:
-        self.signs, self.odd = signs, (outputs[:, 0] - outputs[:, 1]) / 2
-        few = max(128, 2 * signs.shape[1])
-        start = starting_kernel(signs, self.odd, n_parities=1)
-        self.kernel = fit_kernel(start, signs, [self.odd], [few] * 3 + [max(few, 256)] * 2)
-
-    def tune_further(self) -> None:
-        """Weak interactions show only in many pairs."""
-        n = len(self.signs)
-        schedule = [] if n < 320 else [384] if n < 800 else [512, 768]
-        self.kernel = fit_kernel(self.kernel, self.signs, [self.odd], schedule)
-
-    def held_out(self, n: int) -> Tensor:
-        return condition(self.kernel, self.signs[:n], [self.odd[:, :n]])[ODD].held_out[:, 1:]
-
-    def fit(self, n: int) -> Fit:
-        signs = self.signs[:n]
-        [odd] = condition(self.kernel, signs, [self.odd[:, :n]])
-        surface = Surface(self.kernel, signs, odd.weights, torch.zeros_like(odd.weights))
-        values = _interaction_values(self.kernel, signs, odd.weights) + 2 * surface.slopes
-
-        def predict(centred: Tensor, share: Tensor) -> Tensor:
-            points = (2 * (centred + share[:, None]) - 1).round()
-            return surface.halves(points)[ODD]
-
-        return Fit(values, odd.residuals[:, 1:], odd.held_out[:, 1:], predict)
-
-
-def _interaction_values(kernel: Kernel, signs: Tensor, weights: Tensor) -> Tensor:
-    """GEFA's path integral of each kernel term, which Gauss-Legendre quadrature gives exactly.
-
-    A term is proportional to prod_j (1 + l_j t_j t'_j) with l = tanh(a). Its value for player i
-    is the mean over x in [-1, 1] of 2 l_i t'_i prod_{j != i} (1 + l_j x t'_j).
-    """
-    nodes, node_weights = map(signs.new_tensor, _quadrature(signs.shape[1] // 2 + 1))
-    strength = kernel.relevance.tanh()
-    along = strength[:, None] * nodes[:, None]
-    up, down = along.log1p(), (-along).log1p()
-    scale = (2 * kernel.gain).log() - strength.log1p().sum(1, keepdim=True)
-    logs = (up - down) @ signs.T / 2 + (up + down).sum(2, keepdim=True) / 2 + scale[..., None]
-    terms = logs.exp() * weights[:, None] * node_weights[:, None]
-    others = (terms @ signs - along * terms.sum(2, keepdim=True)) / (1 - along.square())
-    return strength * others.sum(1)
-
-
-@cache
-def _quadrature(n: int) -> tuple[list[float], list[float]]:
-    nodes, weights = np.polynomial.legendre.leggauss(n)
-    return nodes.tolist(), weights.tolist()

@@ -1,109 +1,251 @@
-"""A Gaussian process on coalitions: its kernel, the tuning of that, and its posterior mean."""
+"""A Gaussian process on coalitions: its covariance, the tuning of that, and its posterior mean.
+
+With signs t = 2z - 1, it is a sum of four parts: a slope per player, with a sparse prior; a smooth
+function of size; interactions, which are exp(sum_j a_j t_j t'_j) less its constant and linear
+terms; and noise, whose variance follows the size.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.queries.log import spans
+from captum_gefa.engine.estimators.controls.learned.surface import Surface, size_terms
+from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 
-ODD, EVEN = 0, 1
+#: What a part's targets are: the odd or even halves of pairs, or single coalitions' outputs.
+ODD, EVEN, WHOLE = -1, 1, 0
+
+# Log-normal priors, as (centre, standard deviation). Variances are in the targets' own scale.
+_REACH = (math.log(1.5), 1.0)
+_VARIANCES = (-2.0, 3.0)
+#: Of a player's relevance around the root of its slope's variance, and between noise at two knots.
+_OFFSET_SD = _NOISE_STEP_SD = 1.0
+#: Below this many draws, and where some draw is almost fixed by the others, fits are in float64.
+_ROUGH_DRAWS, _ROUGH_SURPRISE = 512, 3e-3
+
+
+@dataclass(frozen=True)
+class Part:
+    """Targets that are independent of the other part's."""
+
+    parity: int
+    signs: Tensor  # (draws, players)
+    targets: Tensor  # (games, draws)
+
+    def head(self, n: int, dtype: torch.dtype) -> "Part":
+        return Part(self.parity, self.signs[:n].to(dtype), self.targets[:, :n].to(dtype))
+
+    @cached_property
+    def size_terms(self) -> Tensor:
+        return size_terms(self.signs.mean(1), self.parity)
+
+    @cached_property
+    def noise_hats(self) -> Tensor:
+        """(knots, draws), evenly spaced in the size's angle."""
+        angles = self.signs.mean(1).clamp(-1, 1).asin() * (4 / math.pi)
+        knots = torch.arange(0 if self.parity else -2, 3, device=angles.device)
+        return (1 - ((angles.abs() if self.parity else angles) - knots[:, None]).abs()).clamp_min(0)
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """The hyperparameters of each game, up to a scale per parity."""
+    """Each game's hyperparameters."""
 
-    relevance: Tensor  # (games, players)
-    #: (games, parities, 3): variances of the linear or constant term, of noise, and of more
-    #: noise at extreme sizes, where models leave their usual range. A kernel for the odd part
-    #: alone has a fourth: that of a function of size.
-    scales: Tensor
+    slopes: Tensor  # (games, players): variances
+    #: (games, 1 + players): the log of the relevances' sum, then each one's offset.
+    shape: Tensor
+    #: Per part, (games, 2 + knots): the log variances of interactions, of size, and of noise.
+    scales: list[Tensor]
 
-    def __getitem__(self, games: slice | Tensor) -> "Kernel":
-        return Kernel(self.relevance[games], self.scales[games])
+    @classmethod
+    def start(cls, parts: Sequence[Part]) -> "Kernel":
+        n_games, p, like = len(parts[0].targets), parts[0].signs.shape[1], parts[0].targets
+        shape = like.new_zeros(n_games, 1 + p)
+        shape[:, 0] = _REACH[0]
+        scales = [like.new_full((n_games, 2 + len(own.noise_hats)), _VARIANCES[0]) for own in parts]
+        return cls(like.new_full((n_games, p), 0.5 / p), shape, scales)
 
-    def to(self, dtype: torch.dtype) -> "Kernel":
-        return Kernel(self.relevance.to(dtype), self.scales.to(dtype))
+    @cached_property
+    def relevance(self) -> Tensor:
+        strength = (self.slopes + 1e-4 * self.slopes.mean(1, keepdim=True)).log() / 2
+        return (strength + self.shape[:, 1:]).softmax(1) * self.shape[:, :1].exp()
 
-    @property
-    def reach(self) -> Tensor:
-        """(games, 1): the sum of the relevances."""
-        return self.relevance.sum(1, keepdim=True)
 
-    @property
-    def by_size(self) -> bool:
-        return self.scales.shape[2] > 3
+class Covariance:
+    """Of one part's targets. Matrices are (games, draws, draws)."""
 
-    @property
-    def gain(self) -> Tensor:
-        """(games, 1): the factor that gives the odd part unit variance, over 2."""
-        return -1 / torch.expm1(-2 * self.reach)
-
-    def parts(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        """The odd and even interaction kernels, (games, len(left), len(right))."""
-        inner = (left * self.relevance[:, None]) @ right.T
-        shift = (self.gain.log() - self.reach)[..., None]
-        near = (inner + shift).clamp_min_(-40).exp_()
-        far = inner.neg_().add_(shift).clamp_min_(-40).exp_()
-        return near - far, near.add_(far)
-
-    def slopes(self) -> Tensor:
-        """(games, players): the variance of each player's linear term."""
-        return self.scales[:, ODD, :1] * self.relevance / self.reach
-
-    def noise(self, signs: Tensor, parity: int) -> Tensor:
-        """(games, pairs)."""
-        return self.scales[:, parity, 1:3] @ noise_shapes(signs)
-
-    def gram(self, signs: Tensor, part: Tensor, parity: int) -> Tensor:
-        """The covariance of one parity's observations, from its interaction kernel."""
-        if parity == ODD:
-            slopes = signs * self.slopes()[:, None]
-            gram = torch.baddbmm(part, slopes, signs.T.expand(len(part), -1, -1))
-        else:
-            gram = part + self.scales[:, EVEN, :1, None]
-        if self.by_size:
-            gram.addcmul_(self.scales[:, ODD, 3:, None], size_kernel(signs, signs))
+    def __init__(self, kernel: Kernel, part: Part, scales: Tensor) -> None:
+        self.part, signs = part, part.signs
+        self.slopes, self.relevance = kernel.slopes.to(signs), kernel.relevance.to(signs)
+        self.scales, reach = scales.exp().to(signs), kernel.shape[:, :1].exp()
+        #: Gives the interactions their variance, and its log's derivative in a relevance.
+        self.gain = self.scales[:, :1] / (reach.expm1() - reach).to(signs)
+        self.fall = (reach.expm1() / (reach.expm1() - reach)).to(signs)
+        self.inner = (signs * self.relevance[:, None]) @ signs.T
+        #: The interactions without the gain, and their derivative in `inner`.
+        self.terms, self.rates = _series(self.inner, part.parity)
+        self.noise = self.scales[:, 2:] @ part.noise_hats
+        features = torch.cat([part.size_terms, signs[:, : self._n_slopes]], 1)
+        weights = self.scales[:, 1:2].expand(-1, part.size_terms.shape[1])
+        weights = torch.cat([weights, self.slopes[:, : self._n_slopes]], 1)
+        gram = (features * weights[:, None]) @ features.T
+        gram.addcmul_(self.terms, self.gain[..., None])
         diagonal = gram.diagonal(dim1=1, dim2=2)
-        diagonal += self.noise(signs, parity) + diagonal * jitter(gram.dtype)
-        return gram
+        diagonal += self.noise + diagonal * (1e-10 if gram.dtype == torch.float64 else 1e-5)
+        self.factor, failed = torch.linalg.cholesky_ex(gram)
+        pivots = self.factor.diagonal(dim1=1, dim2=2)
+        pivots.masked_fill_(failed[:, None] > 0, torch.nan)  # which loses every comparison
+        #: The share of a late draw's variance that the earlier ones leave.
+        self.surprise = (pivots.square() / diagonal)[:, -16:].median(1).values
+
+    @property
+    def _n_slopes(self) -> int:
+        return 0 if self.part.parity == EVEN else self.part.signs.shape[1]
+
+    def solve(self) -> tuple[Tensor, Tensor]:
+        """The draws' weights and held-out residuals, each (games, draws). This spoils `factor`."""
+        _invert_lower(self.factor)
+        weights = ((self.part.targets[:, None] @ self.factor.mT) @ self.factor)[:, 0]
+        return weights, weights / self.factor.square_().sum(1)
+
+    def derivatives(self, by_player: bool) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor] | None]:
+        """The log likelihood's gradient and average information, in the shape and the scales.
+
+        Each parameter, with derivative dK, needs dK @ weights and the trace of inverse @ dK.
+        Last come the slopes' estimates, each without its own prior, and their variances.
+        """
+        part, signs, gain = self.part, self.part.signs, self.gain[..., None]
+        inverse = torch.cholesky_inverse(self.factor).mT
+        weights = inverse @ part.targets[..., None]
+        terms, terms_trace = gain * (self.terms @ weights), gain * _inner(inverse, self.terms)
+        fall, reach = self.fall[..., None], self.relevance.sum(1)[:, None, None]
+        stretched = self.inner.mul_(self.rates)
+        moved = [gain * (stretched @ weights) - fall * reach * terms]
+        traces = [gain * _inner(inverse, stretched) - fall * reach * terms_trace]
+        if by_player:
+            each = signs * (self.rates @ (signs * weights)) * gain
+            trace = (signs * (self.rates.mul_(inverse) @ signs)).sum(1, keepdim=True) * gain
+            for found, own, whole in ((moved, each, terms), (traces, trace, terms_trace)):
+                found.append((own - fall * whole - found[0] / reach) * self.relevance[:, None])
+        sizes, size_scale = part.size_terms, self.scales[:, 1:2, None]
+        noise = part.noise_hats.T * self.scales[:, None, 2:]
+        moved += [terms, size_scale * (sizes @ (sizes.T @ weights)), noise * weights]
+        traces += [terms_trace, size_scale * _inner(inverse @ sizes, sizes[None])]
+        traces.append(inverse.diagonal(dim1=1, dim2=2)[:, None] @ noise)
+        changes = torch.cat(moved, 2)
+        gradient = (weights.mT @ changes - torch.cat(traces, 2))[:, 0] / 2
+        # Damping by the gradient keeps steps sensible where a parameter heads for zero.
+        information = (changes.mT @ (inverse @ changes) + gradient.abs().diag_embed()) / 2
+        if part.parity == EVEN:
+            return gradient, information, None
+        spread = 1 / ((inverse @ signs) * signs).sum(1).double()
+        variance = (spread - self.slopes).maximum(1e-6 * spread)
+        return gradient, information, ((weights.mT @ signs)[:, 0] * spread, variance)
 
 
-def noise_shapes(signs: Tensor) -> Tensor:
-    """(2, pairs). The first pair is (empty, full), which is pinned."""
-    shapes = signs.new_ones(2, len(signs))
-    shapes[1] = signs.mean(1).square_().square_()
-    shapes[:, 0] = 0
-    return shapes
+class Process:
+    """For many games on one design. The first part has the slopes."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self.kernel, self._surprise = Kernel.start(parts), 1.0
+        self.retarget(parts)
+
+    def retarget(self, parts: list[Part]) -> None:
+        """Targets are scaled to unit variance around a cubic in the size."""
+        first = parts[0]
+        cubic = torch.linalg.vander(first.signs.mean(1), N=4)
+        gram = cubic.T @ cubic + 0.01 * torch.eye(4, device=cubic.device)
+        trend = cubic @ torch.linalg.solve_ex(gram, cubic.T @ first.targets.T)[0]
+        self.scale = (first.targets - trend.T).square().mean(1, keepdim=True).sqrt()
+        self.scale = self.scale.maximum(1e-6 * first.targets.abs().amax(1, keepdim=True)) + 1e-300
+        self.parts = [replace(own, targets=own.targets / self.scale) for own in parts]
+
+    def covariances(self, n: int) -> list[Covariance]:
+        """Of the first `n` draws."""
+        rough = n > _ROUGH_DRAWS and self._surprise > _ROUGH_SURPRISE and self.scale.is_cpu
+        found = [
+            Covariance(self.kernel, own.head(n, torch.float32 if rough else torch.float64), scales)
+            for own, scales in zip(self.parts, self.kernel.scales, strict=True)
+        ]
+        self._surprise = float(torch.cat([own.surprise for own in found]).nan_to_num(0).min())
+        return self.covariances(n) if rough and self._surprise <= _ROUGH_SURPRISE else found
+
+    def tune(self, n: int) -> None:
+        """One Newton step on the first `n` draws. Relevances of their own need a draw each."""
+        kernel, p = self.kernel, self.kernel.slopes.shape[1]
+        n_shape = 1 + p * (n >= p and p <= _ROUGH_DRAWS)
+        logs = torch.cat([kernel.shape[:, :n_shape], *kernel.scales], 1)
+        widths = [n_shape, *(own.shape[1] for own in kernel.scales)]
+        centre, precision = (own.to(logs) for own in _prior(widths))
+        gradient, curvature = (centre - logs) @ precision, precision.repeat(len(logs), 1, 1)
+        shared, *places = torch.arange(len(centre), device=logs.device).split(widths)
+        slopes = kernel.slopes
+        for covariance, own in zip(self.covariances(n), places, strict=True):
+            slope, information, cavities = covariance.derivatives(n_shape > 1)
+            place = torch.cat([shared, own])
+            gradient[:, place] += slope
+            curvature[:, place[:, None], place] += information
+            if cavities:
+                mean, variance = sparse_posterior(*cavities)
+                found = (mean.square() + variance).clamp_min(1e-14)
+                slopes = slopes.lerp(found.where(found.isfinite(), slopes), 0.8)
+        step = torch.linalg.solve_ex(curvature, gradient)[0].nan_to_num(0).clamp(-2, 2)
+        shape, *scales = (logs + step).clamp(-22, 8).split(widths, 1)
+        shape = torch.cat([shape[:, :1].clamp(-1.5, 2.5), shape[:, 1:]], 1)
+        self.kernel = Kernel(slopes, torch.cat([shape, kernel.shape[:, n_shape:]], 1), scales)
+
+    def condition(self, n: int) -> tuple[Surface, Tensor, Tensor]:
+        """The mean given the first `n` draws, and its plain and held-out residuals on them.
+
+        Those are (games, parts, draws).
+        """
+        found = self.covariances(n)
+        weights, held_out = (
+            torch.stack(own, 1) * self.scale[..., None]
+            for own in zip(*(own.solve() for own in found), strict=True)
+        )
+        first, signs = found[0], self.parts[0].signs[:n]
+        terms = [own.gain * weights[:, k] for k, own in enumerate(found)]
+        odd, even = terms[0], terms[-1] * (found[-1].part.parity != ODD)
+        levels = sum(
+            own.scales[:, 1:2] * (weights[:, k] @ own.part.size_terms.double())
+            for k, own in enumerate(found)
+        )
+        slopes = self.kernel.slopes * (weights[:, 0] @ signs)
+        rough = first.part.signs.dtype
+        surface = Surface(signs, self.kernel.relevance, odd, even, slopes, levels, rough)
+        return surface, weights * torch.stack([own.noise for own in found], 1), held_out
 
 
-def size_kernel(left: Tensor, right: Tensor) -> Tensor:
-    """An odd function of size that may jump in the middle, as a majority vote does.
-
-    Without it, a few players' relevances would be tuned to stand in for the size.
-    """
-    p = left.shape[1]
-    sums = torch.arange(-p, p + 1, 2, dtype=left.dtype, device=left.device)
-    table = (
-        (-2 / p * (sums.abs()[:, None] - sums.abs()).abs()).exp()
-        * sums.sign()
-        * sums.sign()[:, None]
-    )
-    return table[(left > 0).sum(1)].index_select(1, (right > 0).sum(1))
+def _series(inner: Tensor, parity: int) -> tuple[Tensor, Tensor]:
+    """exp's terms of this parity from the second on, and their derivative."""
+    rising = inner.exp()
+    if parity == WHOLE:
+        return rising.sub_(1) - inner, rising
+    falling = rising.reciprocal()
+    sinh, cosh = (rising - falling).mul_(0.5), rising.add_(falling).mul_(0.5).sub_(1)
+    return (sinh.sub_(inner), cosh) if parity == ODD else (cosh, sinh)
 
 
-def jitter(dtype: torch.dtype) -> float:
-    return 1e-10 if dtype == torch.float64 else 3e-5
+def _prior(widths: list[int]) -> tuple[Tensor, Tensor]:
+    """The centre and precision of the shape and the scales."""
+    like = torch.zeros(sum(widths), dtype=torch.float64, device="cpu")
+    centre, blocks = like + _VARIANCES[0], [like[: widths[0]].add(_OFFSET_SD**-2).diag()]
+    centre[0], centre[1 : widths[0]], blocks[0][0, 0] = _REACH[0], 0, _REACH[1] ** -2
+    for n_knots in (width - 2 for width in widths[1:]):
+        steps = like[:n_knots].add(1 / _NOISE_STEP_SD).diag().diff(dim=0)
+        blocks.append(like[:2].add(_VARIANCES[1] ** -2).diag())
+        blocks.append(steps.T @ steps + (n_knots * _VARIANCES[1]) ** -2)
+    return centre, torch.block_diag(*blocks)
 
 
-def factorise(gram: Tensor) -> Tensor:
-    """The Cholesky factor. Where that fails, NaN, which loses every comparison."""
-    factor, failed = torch.linalg.cholesky_ex(gram)
-    factor.diagonal(dim1=1, dim2=2).masked_fill_(failed[:, None] > 0, torch.nan)
-    return factor
+def _inner(left: Tensor, right: Tensor) -> Tensor:
+    """(games, 1, 1)."""
+    return left.flatten(1)[:, None] @ right.flatten(1)[..., None]
 
 
 def _invert_lower(matrix: Tensor) -> None:
@@ -118,200 +260,3 @@ def _invert_lower(matrix: Tensor) -> None:
     _invert_lower(matrix[:, second, second])
     corner = matrix[:, second, first] @ matrix[:, first, first]
     matrix[:, second, first] = (matrix[:, second, second] @ corner).neg_()
-
-
-@dataclass(frozen=True)
-class Posterior:
-    """One parity's fit; each field is (games, pairs)."""
-
-    weights: Tensor
-    residuals: Tensor
-    held_out: Tensor
-
-
-def condition(kernel: Kernel, signs: Tensor, targets: list[Tensor]) -> list[Posterior]:
-    """Fit the odd target, and the even one if given. Leave-one-out comes in closed form."""
-    factors = None
-    if len(signs) > 400 and signs.is_cpu:
-        # float32 is twice as fast, and will do unless some pair is almost fixed by the others.
-        factors = _factors(kernel.to(torch.float32), signs.float(), len(targets))
-        pivots = torch.cat([factor.diagonal(dim1=1, dim2=2) for factor in factors]).square()
-        if not (pivots.median(1).values > 8 * jitter(torch.float32) * pivots[:, 0]).all():
-            factors = None
-    fits = []
-    for parity, inverse in enumerate(factors or _factors(kernel, signs, len(targets))):
-        _invert_lower(inverse)
-        target = targets[parity].to(inverse.dtype)
-        weights = ((target[:, None] @ inverse.mT) @ inverse)[:, 0].to(signs.dtype)
-        held_out = weights / inverse.square_().sum(1)
-        fits.append(Posterior(weights, weights * kernel.noise(signs, parity), held_out))
-    return fits
-
-
-def _factors(kernel: Kernel, signs: Tensor, n_parities: int) -> list[Tensor]:
-    parts = kernel.parts(signs, signs)
-    return [factorise(kernel.gram(signs, parts[k], k)) for k in range(n_parities)]
-
-
-# Log-normal priors: the relevances lie around their common mean, whose sum is about _REACH.
-_REACH = 1.5
-_RELEVANCE_SD = 1.2
-_REACH_SD = 1.5
-_SCALES = {1: [0.0, -4.0, -4.0, -2.0], 2: [0.0, -4.0, -4.0]}  # by the number of parities
-_SCALES_SD = 3.0
-
-
-def starting_kernel(signs: Tensor, odd: Tensor, n_parities: int) -> Kernel:
-    """Relevances in proportion to the slopes of a linear fit."""
-    p = signs.shape[1]
-    gram = signs.T @ signs + 0.05 * p * torch.eye(p, dtype=signs.dtype, device=signs.device)
-    slopes = torch.linalg.solve_ex(gram, (odd @ signs).T)[0].T.abs() + 1e-30
-    relevance = slopes / slopes.mean(1, keepdim=True) + 0.3
-    scales = signs.new_tensor(_SCALES[n_parities]).exp().expand(len(odd), n_parities, -1)
-    return Kernel(relevance * (_REACH / 1.3 / p), scales)
-
-
-def fit_kernel(
-    kernel: Kernel, signs: Tensor, targets: list[Tensor], schedule: Sequence[int]
-) -> Kernel:
-    """Improve the kernel for the odd target, and the even one if given.
-
-    Each step uses as many of the first pairs as `schedule` says, so early steps can be cheap.
-    """
-    p = signs.shape[1]
-    centre, precision = _prior(signs, len(targets))
-    logs = torch.cat([kernel.relevance, kernel.scales.flatten(1)], dim=1).log()
-    own = torch.arange(len(centre), device=signs.device)
-    places = [torch.cat([own[:p], scales]) for scales in own[p:].chunk(len(targets))]
-    for n in schedule:
-        gradient, curvature = (
-            (centre - logs) @ precision,
-            precision.expand(len(logs), -1, -1).clone(),
-        )
-        parts = kernel.parts(signs[:n], signs[:n])
-        for parity, (target, place) in enumerate(zip(targets, places, strict=True)):
-            slope, information = _derivatives(kernel, signs[:n], parts, parity, target[:, :n])
-            gradient[:, place] += slope
-            curvature[:, place[:, None], place] += information
-        logs = logs + torch.linalg.solve_ex(curvature, gradient)[0].nan_to_num(0).clamp(-2, 2)
-        logs[:, :p].clamp_(-14, 0.7)
-        logs[:, p:].clamp_(-18, 8)
-        kernel = Kernel(logs[:, :p].exp(), logs[:, p:].exp().unflatten(1, (len(targets), -1)))
-    return kernel
-
-
-def _prior(signs: Tensor, n_parities: int) -> tuple[Tensor, Tensor]:
-    p = signs.shape[1]
-    centre = signs.new_tensor([math.log(_REACH / p)] * p + _SCALES[n_parities] * n_parities)
-    precision = torch.full_like(centre, _SCALES_SD**-2)
-    precision[:p] = _RELEVANCE_SD**-2
-    precision = precision.diag()
-    precision[:p, :p] += (p * _REACH_SD) ** -2 - _RELEVANCE_SD**-2 / p
-    return centre, precision
-
-
-def _derivatives(
-    kernel: Kernel, signs: Tensor, parts: tuple[Tensor, Tensor], parity: int, target: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Gradient and curvature in the log relevances and this parity's log scales.
-
-    For each parameter, with dK the kernel's derivative, they need dK @ weights and the trace
-    of inverse @ dK. The overall scale is profiled out.
-    """
-    own, other = parts[parity], parts[1 - parity]
-    inverse = torch.cholesky_inverse(factorise(kernel.gram(signs, own, parity))).mT
-    weights = inverse @ target[..., None]
-    relevance, scales = kernel.relevance, kernel.scales[:, parity]
-    # d own / d a_j = t_j t'_j * other - coth(reach) * own
-    coth = 1 / kernel.reach.tanh()
-    moved = signs * (other @ (signs * weights)) - coth[..., None] * (own @ weights)
-    traces = (signs * ((inverse * other) @ signs)).sum(1) - coth * _inner(inverse, own)
-    moved, traces = moved * relevance[:, None], traces * relevance
-    if parity == ODD:
-        slopes, shares = kernel.slopes(), relevance / kernel.reach
-        each = signs * (weights.mT @ signs) * slopes[:, None]
-        each_trace = (signs * (inverse @ signs)).sum(1) * slopes
-        term, term_trace = each.sum(2, keepdim=True), each_trace.sum(1, keepdim=True)
-        moved += each - term * shares[:, None]
-        traces += each_trace - term_trace * shares
-    else:
-        term = (scales[:, :1, None] * weights.sum(1, keepdim=True)).expand_as(weights)
-        term_trace = scales[:, :1] * inverse.sum((1, 2))[:, None]
-    noise = noise_shapes(signs).T * scales[:, None, 1:3]
-    noise_trace = (inverse.diagonal(dim1=1, dim2=2)[..., None] * noise).sum(1)
-    moved = torch.cat([moved, term, noise * weights], dim=2)
-    traces = torch.cat([traces, term_trace, noise_trace], dim=1)
-    if kernel.by_size:
-        sized = scales[:, 3:, None] * size_kernel(signs, signs)
-        moved = torch.cat([moved, sized @ weights], dim=2)
-        traces = torch.cat([traces, _inner(inverse, sized)], dim=1)
-    variance = (target[:, None] @ weights / len(signs)).clamp_min(1e-30)
-    fits = weights.mT @ moved / variance
-    gradient = (fits[:, 0] - traces) / 2
-    information = (moved.mT @ (inverse @ moved) / variance - fits.mT @ fits / len(signs)) / 2
-    # Damping by the gradient keeps steps sensible where a parameter heads for zero.
-    return gradient, information + (gradient.abs() / 2).diag_embed()
-
-
-def _inner(left: Tensor, right: Tensor) -> Tensor:
-    return (left.flatten(1)[:, None] @ right.flatten(1)[..., None])[:, 0]
-
-
-class Surface:
-    """The posterior mean, from the odd and even weights of the fitted pairs."""
-
-    def __init__(self, kernel: Kernel, signs: Tensor, odd: Tensor, even: Tensor) -> None:
-        self.kernel, self.signs, self.odd, self.even = kernel, signs, odd, even
-        self.slopes = kernel.slopes() * (odd @ signs)
-        self.level = kernel.scales[:, -1, :1] * even.sum(1, keepdim=True)
-
-    def halves(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The odd and even parts at these points, each (games, points)."""
-        odd, even = self.slopes @ points.T, self.level.repeat(1, len(points))
-        for start, stop in spans(0, len(points), 4 * self.odd.numel()):
-            parts = self.kernel.parts(self.signs, points[start:stop])
-            odd[:, start:stop] += (self.odd[:, None] @ parts[0])[:, 0]
-            even[:, start:stop] += (self.even[:, None] @ parts[1])[:, 0]
-            if self.kernel.by_size:
-                sized = self.odd @ size_kernel(self.signs, points[start:stop])
-                odd[:, start:stop] += self.kernel.scales[:, ODD, 3:] * sized
-        return odd, even
-
-    def with_flips(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean at each point and its complement, and there with each player flipped.
-
-        Shapes are (games, 2 * points) and (games, 2 * points, players). A flip multiplies each
-        kernel term by one of two factors, so all flips cost one more matrix product.
-        """
-        odd_part, even_part = self.kernel.parts(points, self.signs)
-        # A term's derivative in t_j has the other parity.
-        columns = torch.cat([self.signs, torch.ones_like(self.signs[:, :1])], dim=1)
-        weights = torch.cat([self.even[..., None] * self.signs, self.odd[..., None]], dim=2)
-        from_odd = odd_part @ weights
-        weights = columns * self.odd[..., None]
-        weights[..., -1] = self.even
-        from_even = even_part @ weights
-        sums = torch.cat([from_even + from_odd, from_even - from_odd], dim=1)
-        points, twice = torch.cat([points, -points]), 2 * self.kernel.relevance[:, None]
-        terms, linear = sums[..., -1:], points * self.slopes[:, None]
-        rest = linear.sum(2, keepdim=True) + self.level[..., None]
-        flipped = terms * twice.cosh() - points * sums[..., :-1] * twice.sinh() + rest - 2 * linear
-        return (terms + rest)[..., 0], flipped
-
-    def everywhere(self) -> Tensor:
-        """(games, 2**players): the mean at every coalition; player j is bit j of the index.
-
-        The kernel is a product over players, so it is applied one player at a time.
-        """
-        p = self.signs.shape[1]
-        index = ((self.signs > 0).long() << torch.arange(p, device=self.signs.device)).sum(1)
-        table = self.odd.new_zeros(len(self.odd), 2**p)
-        table.index_add_(1, index, (self.even + self.odd) * self.kernel.gain)
-        table.index_add_(1, 2**p - 1 - index, (self.even - self.odd) * self.kernel.gain)
-        decay, linear = (-2 * self.kernel.relevance).exp(), self.level
-        for player in range(p):
-            table = table.view(len(table), -1, 2, 2**player)
-            table = torch.addcmul(table, table.flip(2), decay[:, player, None, None, None])
-            slope = self.slopes[:, player, None]
-            linear = torch.cat([linear - slope, linear + slope], dim=1)
-        return table.flatten(1) + linear

@@ -1,0 +1,96 @@
+"""A process as a control: on the outputs as they are, or on warped ones.
+
+Outputs are (games, sides, draws): each pair's smaller coalition and its complement, or one side.
+"""
+
+import torch
+from torch import Tensor
+
+from captum_gefa.engine.estimators.controls.learned.process import EVEN, ODD, WHOLE, Part, Process
+from captum_gefa.engine.estimators.controls.learned.warps import Link, Shapes, best_mixture
+from captum_gefa.engine.estimators.sample import Fit, Sample
+from captum_gefa.engine.seeds import derive
+
+
+class Direct:
+    """Of pairs it needs only the odd part."""
+
+    def __init__(self, signs: Tensor, outputs: Tensor) -> None:
+        self.paired, self.process = outputs.shape[1] > 1, Process(_parts(signs, outputs)[:1])
+
+    def tune(self, n: int, step: int | None) -> None:
+        self.process.tune(n)
+
+    def fit(self, n: int, sample: Sample | None) -> Fit:
+        surface, residuals, held_out = self.process.condition(n)
+
+        def predict(centred: Tensor, share: Tensor) -> Tensor:
+            return _target(surface.at(centred.sign())[:, : 1 + self.paired])
+
+        return Fit(surface.values(), residuals[:, 0], held_out[:, 0], predict)
+
+
+class Warped:
+    """g = link(process). `empty` and `unit` lead back to the model's own numbers."""
+
+    def __init__(self, signs: Tensor, outputs: Tensor, empty: Tensor, unit: Tensor) -> None:
+        self.signs, self.outputs, self.latent = signs, outputs, outputs
+        self.shapes, self.process = Shapes(outputs, empty, unit), Process(_parts(signs, outputs))
+        self.heights, self.slopes = (
+            own.unflatten(1, outputs.shape[1:]) for own in self.shapes.at(outputs.flatten(1))
+        )
+
+    def tune(self, n: int, step: int | None) -> None:
+        """The warp and the kernel depend on each other, so they are chosen in turn."""
+        if step in (0, 2):
+            pairs = zip(self.process.covariances(n), _halves(self.heights[:, :, :n]), strict=True)
+            whitened = [
+                torch.linalg.solve_triangular(own.factor, heights.to(own.factor), upper=False)
+                for own, heights in pairs
+            ]
+            slopes = self.slopes[:, :, :n].flatten(1, 2)
+            self.mixture = best_mixture([own.double() for own in whitened], slopes)
+            self.latent = (self.heights @ self.mixture[:, None, :, None])[..., 0]
+            self.process.retarget(_parts(self.signs, self.latent))
+        self.process.tune(n)
+
+    def fit(self, n: int, sample: Sample | None) -> Fit:
+        """Without a `sample`, it has no values."""
+        surface, residuals, held_out = self.process.condition(n)
+        noise = held_out.square().mean(2).sum(1, keepdim=True).sqrt()
+        link, sides = Link(self.shapes, self.mixture, noise), self.outputs.shape[1]
+
+        def predicted(misses: Tensor) -> Tensor:
+            if sides > 1:
+                misses = torch.stack([misses.sum(1), misses[:, 1] - misses[:, 0]], 1)
+            return self.latent[:, :, :n] - misses
+
+        def predict(centred: Tensor, share: Tensor) -> Tensor:
+            return _target(link(surface.at(centred.sign())[:, :sides]))
+
+        plain, held = (
+            _target(self.outputs[:, :, :n] - link(predicted(own))) for own in (residuals, held_out)
+        )
+        if sample is None:
+            return Fit(plain[:, :0], plain, held, predict)
+        n_points = min(max(128 * sides * len(sample) // sample.n_players, 512), 4096)
+        values, variance = surface.linked_values(link, n_points, derive(sample.seed, "values"))
+        # A steep link errs rarely but widely, so a run may show none of the errors it expects.
+        odd_share = (held_out[:, :1].square().mean(2) / noise.square()).nan_to_num(0)
+        expected = link.variance(predicted(held_out)).mean(1) * odd_share.clamp_max(1 / sides)
+        unmet = (expected - held.square())[:, 3 - sides :] @ sample.cost[: n - 3 + sides, None]
+        return Fit(values, plain, held, predict, variance=variance + unmet.clamp_min(0) / 2)
+
+
+def _halves(outputs: Tensor) -> list[Tensor]:
+    """The odd and the even part of pairs; or single outputs."""
+    return [_target(outputs), outputs.mean(1)][: outputs.shape[1]]
+
+
+def _target(outputs: Tensor) -> Tensor:
+    return (outputs[:, 0] - outputs[:, 1]) / 2 if outputs.shape[1] > 1 else outputs[:, 0]
+
+
+def _parts(signs: Tensor, outputs: Tensor) -> list[Part]:
+    parities = (ODD, EVEN) if outputs.shape[1] > 1 else (WHOLE,)
+    return [Part(k, signs, own) for k, own in zip(parities, _halves(outputs), strict=True)]
