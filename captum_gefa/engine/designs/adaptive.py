@@ -29,7 +29,7 @@ _ROUNDS = ((0.15, 16, 256), (0.45, 48, 1024))
 #: Below this many queries per player, a fit needs every query to be an equation of its own.
 _FEWEST_PAIRED = 2.5
 #: Pairs end where they would need this many times the queries, were their halves unrelated.
-_MOST_LOSS = 1.1
+_MOST_LOSS = 1.18
 #: No size's spread counts as less than this share of the mean, for what a pilot may have missed.
 _FLOOR = 0.08
 _KNOTS, _WIDTH = np.linspace(0, 1, 21), 0.05

@@ -59,10 +59,8 @@ def pair_totals(n_players: int) -> NDArray[np.float64]:
 def are_paired(coalitions: Packed, n_players: int) -> bool:
     """Whether these rows are laid out as pairs."""
     smaller = coalitions[::2]
-    return (
-        np.array_equal(complements(smaller, n_players), coalitions[1::2])
-        and not are_larger(smaller, n_players).any()
-    )
+    opposite = np.array_equal(complements(smaller, n_players), coalitions[1::2])
+    return opposite and bool((2 * sizes_of(smaller) <= n_players).all())
 
 
 def are_larger(coalitions: Packed, n_players: int) -> NDArray[np.bool_]:
