@@ -42,11 +42,12 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
     p, total = block.n_players, len(block) + 2 * n_pairs
     sizes, paired = np.arange(1, p), are_paired(block.coalitions, p)
     spread, n_read = _spread(block)
-    weight = np.sqrt(p / (sizes * (p - sizes))) * spread
+    # While queries are fewer than players, they tell most about who matters near half of them.
+    weight = (p / (sizes * (p - sizes))) ** (min(total / p, 1) - 0.5) * spread
     mirrored = np.sqrt((weight**2 + weight[::-1] ** 2) / 2)
     if not len(block):
         paired = total >= min(_FEWEST_PAIRED * p, n_coalitions(p))
-        weight = mirrored = np.ones(p - 1)
+        weight = mirrored = (sizes * (p - sizes)) ** max(0.5 - total / p / 2, 0)
     elif paired and total < n_coalitions(p):  # a small pilot's spread is uneven by chance
         paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 4 / n_read
     if not paired:

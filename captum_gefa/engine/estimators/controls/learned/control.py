@@ -1,5 +1,6 @@
 """The learned control: one process, on the outputs as they are and on warped ones, blended."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -16,6 +17,8 @@ _MAX_DRAWS, _MAX_ENTRIES = 2048, 2**23
 MAX_PLAYERS = 2**17
 #: Past this work, draws**2 * (draws + 4 players), only the better process is finished.
 _BOTH = 2e9
+#: The squared gap to the unbiased estimate, over that one's variance, up to which a fit stands.
+_SOUND = 0.8
 
 
 class LearnedControl:
@@ -58,21 +61,20 @@ class LearnedControl:
         (n, p), width = self.signs.shape, 1 + self.sample.paired
         ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
         outputs = torch.cat([ends, observed.outputs[:, : width * self.n_draws]], dim=1)
-        outputs = outputs.unflatten(1, (-1, width)).mT
-        models = [Direct(self.signs, outputs), Warped(self.signs, outputs, observed.empty, unit)]
-        # Early steps take few draws. Sparse slopes need more steps, and weak interactions more draws.
+        given = self.signs, outputs.unflatten(1, (-1, width)).mT
+        models: list[Direct | Warped] = [Direct(*given), Warped(*given, observed.empty, unit)]
+        # Early steps take few draws. Sparse slopes need more steps, weak interactions more draws.
         few = min(max(128, 2 * p), 768, n)
-        for step in range(6 if n < min(p, 256) else 3):
+        for step in range(STEPS if n < min(p, 256) else 3):
             for model in models:
                 model.tune(few, step)
         if not self.both:
             first, second = (self._inner(own.fit(few, None)) for own in models)
             models = [models[int(self._share(first, second) > 0.5)]]
-        fits = []
-        for model in models:
-            for draws in (max(few, 256), max(min(2 * p, n), 768 if self.both or p < 100 else 512)):
+        for draws in (max(few, 256), max(min(2 * p, n), 768 if self.both or p < 100 else 512)):
+            for model in models:
                 model.tune(min(draws, n), None)
-            fits.append(self._valued(model.fit(n, self.sample), observed))
+        fits = [self._valued(own.fit(n, self.sample), observed) for own in models]
         return _blend(fits[0], fits[-1], self._share(fits[0], fits[-1]))
 
     def _inner(self, fit: Fit) -> Fit:
@@ -117,19 +119,51 @@ class LearnedControl:
             later += terms[:, k:] @ centred[k:]
             later_variance += terms[:, k:].square() @ centred[k:].square()
             spread.add(draws, held_out, centred)
-        values, variance = fit.values + known, spread.variance()
-        unbiased = values + fitted + later
+        values, unbiased = fit.values + known, fit.values + known + fitted + later
         if len(sample) > n:
             share = 1 - n / len(sample)
             news = sparse_posterior(later / share, later_variance / share**2)[0]
             values = values + later * (news / later).nan_to_num(0).clamp(0, 1)
-        values = unbiased.lerp(values, 1 / self.n_pooled)
-        values += (observed.total[:, None] - values.sum(1, keepdim=True)) / sample.n_players
-        DEBUG.append((values, unbiased, variance, spread, fit))
-        return Estimate(values, variance)
+        # Hausman's test: a sound fit differs from the unbiased estimate by less than that one's
+        # noise, and the more it differs, the more of that noise it is rid of.
+        noise = (spread.squares + fit.variance).sum(1, keepdim=True)
+        gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
+        kept = (_SOUND / gap).clamp_max(1) / self.n_pooled
+        values = unbiased.lerp(values, kept)
+        crowding = 1 + 2 * min(sample.n_players / len(sample), 1) ** 6
+        variance = spread.variance() * (VA - VS * (gap * kept**2).clamp_max(_SOUND)) * crowding
+        apart = values - values.mean(1, keepdim=True)
+        doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
+        lost = apart * (1 - 1 / (1 + doubt[:, None]))
+        DEBUG[:] = [dict(g=values, u=unbiased, V=spread.variance(), spread=spread, fit=fit, n=len(sample), sample=sample, observed=observed, more=dict(MORE, gap=float(gap[0]), kept=float(kept[0])))]
+        values = observed.total[:, None] / sample.n_players + apart - lost
+        return Estimate(values, variance + lost.square())
+
+    def _doubt(self, observed: Observed, fit: Fit, noise_share: Tensor) -> Tensor:
+        """(games,): the odds against the fit, beside an even split.
+
+        With few draws, some players explain them by chance, even held out. So a fit must then
+        leave far less than it does with the players shuffled, the more so the more there are.
+        """
+        sample, n, p = self.sample, self.n_draws, self.sample.n_players
+        doubt, n_queries = (noise_share.nan_to_num(0) / 4).square(), n * (1 + sample.paired)
+        chance = math.exp(6 - n_queries / (3 * math.log(p))) * min(p / n_queries, 1) ** 2
+        MORE.clear()
+        if chance > 0.05:
+            centred, share = sample.centred(0, n), sample.share[:n].repeat(4)
+            shuffled = torch.cat([centred.roll(1 + k * (p - 1) // 4, 1) for k in range(4)])
+            blind = fit.predict(shuffled, share).view(-1, 4, n).mean(1)
+            blind = (sample.targets(observed.outputs, 0, n) - blind).square().sum(1)
+            left = (fit.held_out.square().sum(1) / blind).nan_to_num(1)
+            MORE["left"] = float(left[0])
+            doubt = doubt + (chance * (left + math.exp(-n_queries / 3))) ** 3
+        return doubt / self.n_pooled**2
 
 
 DEBUG = []
+MORE = {}
+STEPS = 7
+VA, VS = 1.1, 0.6
 
 
 def _is_sound(fit: Fit) -> Tensor:

@@ -11,6 +11,9 @@ from captum_gefa.engine.estimators.controls.learned.warps import Link, Shapes, b
 from captum_gefa.engine.estimators.sample import Fit, Sample
 from captum_gefa.engine.seeds import derive
 
+#: A link is a table, and about this precise.
+_LINK_ERROR = 1e-3
+
 
 class Direct:
     """Of pairs it needs only the odd part."""
@@ -79,7 +82,10 @@ class Warped:
         odd_share = (held_out[:, :1].square().mean(2) / noise.square()).nan_to_num(0)
         expected = link.variance(predicted(held_out)).mean(1) * odd_share.clamp_max(1 / sides)
         unmet = (expected - held.square())[:, 3 - sides :] @ sample.cost[: n - 3 + sides, None]
-        return Fit(values, plain, held, predict, variance=variance + unmet.clamp_min(0) / 2)
+        apart = values - values.mean(1, keepdim=True)
+        rounding = _LINK_ERROR**2 * (values.var(1, keepdim=True) + apart.square())
+        variance = variance + unmet.clamp_min(0) / 2 + rounding
+        return Fit(values, plain, held, predict, variance=variance)
 
 
 def _halves(outputs: Tensor) -> list[Tensor]:

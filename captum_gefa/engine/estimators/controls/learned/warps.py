@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 _LEVELS = (0.0, 0.1, 0.3, 1.0)
-#: Mixtures of: a line, a log from below, a log from above, a step over a gap, and the logit.
+#: Mixtures of: a line, a log from below, a log from above, a step over a gap, and the outputs'
+#: own link: the logit of probabilities, or the log of other outputs that are never negative.
 _MIXTURES = [(*mix, 0.0) for mix in product(_LEVELS, repeat=4) if max(mix[:3]) == 1] + [
     (line, below, above, 0.0, 1.0) for line, below, above in product(_LEVELS[:3], repeat=3)
 ]
@@ -28,12 +29,14 @@ class Shapes:
         position = self._position(ordered)[0]
         # Outputs that differ only by a model's rounding must not set the scale of a log.
         self.margins = tuple(_least_above(x, 1e-5) for x in (position, 1 - position))
-        chance = ordered * unit + self.empty
-        self.is_probability = (chance[:, :1] >= -1e-12) & (chance[:, -1:] <= 1 + 1e-12)
-        chance = chance.clamp(0, 1)
+        own = ordered * unit + self.empty
+        self.is_positive = own[:, :1] >= -1e-12 * unit
+        self.is_probability = self.is_positive & (own[:, -1:] <= 1 + 1e-12)
+        #: What is 1 to the link.
+        self.top = unit.masked_fill(self.is_probability, 1)
         self.floors = tuple(
             torch.where(x.amin(1, keepdim=True) > 1e-14, 1e-16, _least_above(x, 1e-14) / 2)
-            for x in (chance, 1 - chance)
+            for x in (own / self.top, 1 - own)
         )
         spread, self.mean = torch.std_mean(self._raw(ordered)[0], dim=1, keepdim=True)
         self.spread = spread.clamp_min(1e-6)
@@ -56,13 +59,13 @@ class Shapes:
         )
         for side, (last, sign, certain) in enumerate(ends):
             end, has_pole = last[:, :1], mixture[:, 1 + side, None] > 0
-            room = torch.where(has_pole, self.margins[side], 4) * self.span
-            room = room.minimum((certain - end).abs()).where(self.is_probability, room)
+            room = torch.where(has_pole, self.margins[side], 32) * self.span
+            bounded = self.is_probability if side else self.is_positive
+            room = room.minimum((certain - end).abs()).where(bounded, room)
             room = room * ((end - last[:, 1:]).abs() > 1e-6 * room)
-            knots.append(end + sign * room * steps[::4])
-            knots.append(
-                end + sign * (room - (room + self.span / 2) * (-25 * steps.square()).exp())
-            )
+            knots.append(end + sign * room * steps[::2] ** 3)
+            nearing = (-25 * steps.square()).exp()
+            knots.append(end + sign * (room - (room + self.span / 2) * nearing))
         return torch.cat(knots, dim=1).sort(1).values
 
     def _raw(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,17 +73,12 @@ class Shapes:
         below, above = (
             (y + m).clamp_min(1e-14) for y, m in zip((x, 1 - x), self.margins, strict=True)
         )
-        chance = (outputs * self.unit + self.empty).clamp(0, 1)
-        yes, no = chance.maximum(self.floors[0]), (1 - chance).maximum(self.floors[1])
-        logit, logit_slope = (yes / no).log(), (1 / yes + 1 / no) * self.span * self.unit
-        heights = [x, below.log(), -above.log(), step, logit * self.is_probability]
-        slopes = [
-            torch.ones_like(x),
-            1 / below,
-            1 / above,
-            0 * x,
-            logit_slope * self.is_probability,
-        ]
+        own = (outputs * self.unit + self.empty) / self.top
+        yes, no = own.maximum(self.floors[0]), (1 - own).maximum(self.floors[1])
+        link = (yes / no.where(self.is_probability, 1)).log() * self.is_positive
+        link_slope = (1 / yes + self.is_probability / no) * self.span * self.unit / self.top
+        heights = [x, below.log(), -above.log(), step, link]
+        slopes = [torch.ones_like(x), 1 / below, 1 / above, 0 * x, link_slope * self.is_positive]
         return torch.stack(heights, 2), torch.stack(slopes, 2)
 
     def _position(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
