@@ -20,5 +20,5 @@ def limits(game: Game, options: Options) -> tuple[int, int, int]:
 
 
 def n_relevant(game: Game) -> np.ndarray:
-    """Per row, the most players in a baseline game. A run treats rows alike only if these are equal."""
+    """Per row, the most players in a baseline game. Only rows of equal counts are alike."""
     return game.relevant()[1].cpu().numpy()

@@ -27,7 +27,7 @@ Floats = NDArray[np.float64]
 #: Where the first two rounds end: at this share of the queries, and between these numbers.
 _ROUNDS = ((0.15, 16, 256), (0.45, 48, 1024))
 #: Below this many queries per player, a fit needs every query to be an equation of its own.
-_FEWEST_PAIRED = 2.5
+_FEWEST_PAIRED = 2.2
 #: Pairs end where they would need this many times the queries, were their halves unrelated.
 _MOST_LOSS = 1.18
 #: No size's spread counts as less than this share of the mean, for what a pilot may have missed.
@@ -46,7 +46,7 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
     weight = (p / (sizes * (p - sizes))) ** (min(total / p, 1) - 0.5) * spread
     mirrored = np.sqrt((weight**2 + weight[::-1] ** 2) / 2)
     if not len(block):
-        paired = total >= min(_FEWEST_PAIRED * p, n_coalitions(p))
+        paired = total >= min(_FEWEST_PAIRED * p + 6, n_coalitions(p))
         weight = mirrored = (sizes * (p - sizes)) ** max(0.5 - total / p / 2, 0)
     elif paired and total < n_coalitions(p):  # a small pilot's spread is uneven by chance
         paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 4 / n_read

@@ -19,14 +19,16 @@ class PoolSums:
     n_exact: Tensor
     x: Tensor  # (examples, outputs, players)
     variance: Tensor
-    xx: Tensor  # This and the next are empty without a background.
+    xx: Tensor  # This and the next two are empty without a background.
     xd: Tensor
+    #: The games in which x is not 0.
+    n_active: Tensor
 
     @classmethod
     def empty(cls, log: Log) -> "PoolSums":
         n, k, p = log.n_examples, log.n_outputs, log.n_players
         moments = p if log.n_references > 1 else 0
-        sums = [log.zeros(n, k, width) for width in (p, p, moments, moments)]
+        sums = [log.zeros(n, k, width) for width in (p, p, moments, moments, moments)]
         return cls(log.zeros(n), log.zeros(n), *sums)
 
     def add(self, examples: Tensor, weights: Tensor, games: Estimate, exact: Tensor) -> None:
@@ -40,6 +42,7 @@ class PoolSums:
         self.variance.scatter_add_(0, rows, variance)
         if self.xx.numel():
             self.xx.scatter_add_(0, rows, x.square())
+            self.n_active.scatter_add_(0, rows, (x != 0).to(x))
             self.xd.scatter_add_(0, rows, x * x.sum(2, keepdim=True))
 
     def mean(self, n_references: int, total: Tensor | None, relevant: Tensor) -> Estimate:
@@ -60,11 +63,22 @@ class PoolSums:
             unexplained = torch.zeros_like(values)
         # Two-stage sampling: the spread between rows holds only the unseen rows' share of the
         # spread within them. Dividing by n - 4 widens it as Student's t does.
-        between = between.clamp_min(0) * scale.square() * n / (n - 4).clamp_min(1)
+        between = between.clamp_min(0) + self._unseen_row()
+        between = between * scale.square() * n / (n - 4).clamp_min(1)
         variance = between * (1 - 1 / scale) + self.variance * scale + unexplained
         variance = variance.masked_fill(n < _FEWEST_REFERENCES, torch.inf)
         variance = variance.masked_fill(~relevant[:, None], 0)
         return Estimate(self.x.where(whole, values), self.variance.where(whole, variance))
+
+    def _unseen_row(self) -> Tensor | float:
+        """The square of one more row, unlike those drawn, as of a flag that is seldom set.
+
+        It is as large as the player's own, or if those were few, as the other players'.
+        """
+        if not self.xx.numel():
+            return 0.0
+        typical = self.xx.sum(2, keepdim=True) / self.n_active.sum(2, keepdim=True).clamp_min(1)
+        return self.xx / self.n_active.clamp_min(1) + typical * (-self.n_active / 2).exp()
 
     def _completed(
         self, values: Tensor, between: Tensor, total: Tensor, relevant: Tensor, n_references: int

@@ -19,6 +19,7 @@ from captum_gefa.engine.estimators.sample import (
     sampled_estimate,
 )
 from captum_gefa.engine.estimators.shrinkage import towards_even
+from captum_gefa.engine.estimators.unread import with_zeros
 from captum_gefa.engine.options import MOST_LEARNED
 from captum_gefa.engine.queries.log import ENDS, Block, Log
 
@@ -84,6 +85,11 @@ def shapley_outcome(log: Log, live: Tensor) -> Outcome:
     """The estimate so far. Only the live examples' entries are valid."""
     if not Ends.are_in(log):
         return unknown_outcome(log)
+    return with_zeros(log, sampled_outcome(log, live), exact_only=not may_shrink(log))
+
+
+def sampled_outcome(log: Log, live: Tensor) -> Outcome:
+    """The same from the sampled blocks alone."""
     ends, relevant = Ends(log), log.relevant[:, None]
     groups = [Group(log, ends, number) for number in range(len(ends.chain) - 1)]
     parts, exacts = zip(*(group.estimate(live) for group in groups), strict=True)
@@ -100,6 +106,10 @@ def shapley_outcome(log: Log, live: Tensor) -> Outcome:
     scale = torch.maximum(base.abs(), full.abs())[..., None] + values.abs()
     floor = (scale * torch.finfo(scale.dtype).eps).clamp_min(torch.finfo(torch.float32).tiny)
     std_error = variance.sqrt().maximum(floor)
+    # An output that never changed shows nothing of its errors, so it takes the others' largest.
+    if log.n_players and (blank := ~(variance + values.abs()).any(2, keepdim=True)).any():
+        others = std_error.masked_fill(blank, 0).amax((1, 2), keepdim=True)
+        std_error = std_error.where(~blank, others.masked_fill(others == 0, torch.inf))
     for group, own in zip(groups, exacts, strict=True):
         std_error = std_error.masked_fill(own[:, None, None] & group.members[:, None], 0)
     control = max((group.control for group in groups), key=CHEAPEST_FIRST.index)

@@ -85,7 +85,7 @@ class Loop:
             outcome = run.estimate(log, live)
             if rule is None:
                 return outcome
-            outcome, unfinished = rule.look(outcome, live)
+            (outcome, unfinished), cap = rule.look(outcome, live), self.cap
             if not (unfinished := unfinished & (budgets < cap)).any():
                 return outcome
             if not self.game.aligned or self.game.assumptions.holds(REGROUPING):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any, ClassVar
 
@@ -12,8 +13,17 @@ from torch import Tensor
 from captum_gefa.engine.designs.adaptive import adaptive
 from captum_gefa.engine.designs.bernoulli import bernoulli
 from captum_gefa.engine.designs.pairs import Design, n_coalitions
+from captum_gefa.engine.estimators import unread
 from captum_gefa.engine.estimators.controls import learned, linear
-from captum_gefa.engine.estimators.shapley import Ends, Group, shapley_outcome, wants_learning
+from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.estimators.shapley import (
+    Ends,
+    Group,
+    may_shrink,
+    sampled_outcome,
+    shapley_outcome,
+    wants_learning,
+)
 from captum_gefa.engine.options import Options, default_budget
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
@@ -33,22 +43,49 @@ class SamplingRun:
     kind: ClassVar[str] = "shapley"
     distinct: ClassVar[bool] = False
     design = staticmethod(adaptive)
-    estimate = staticmethod(shapley_outcome)
 
     def __init__(self, game: Game, log: Log, options: Options) -> None:
-        self.log, self.sampler = log, Sampler(game, log, design=self.design)
+        self.game, self.log, self.sampler = game, log, Sampler(game, log, design=self.design)
         self.default_budget = default_budget(log.n_players, log.n_references)
+        #: An estimate that only probes have followed, and its live examples.
+        self._latest: tuple[Outcome, Tensor] | None = None
 
     def least(self) -> int:
-        return len(self.log.blocks.get(ENDS, ())) + self.sampler.least()
+        used = self.sampler.used() + unread.n_probed(self.log)
+        return len(self.log.blocks.get(ENDS, ())) + int(used.max())
 
     def ceiling(self) -> int:
-        return self.log.n_ends + self.sampler.ceiling()
+        return self.log.n_ends + self.sampler.ceiling() + int(unread.n_probed(self.log).max())
 
     def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
-        log, sampler = self.log, self.sampler
-        yield from repeat_end_points(log, budget, sampler.granted(), live, sampler.n_players)
-        yield from sampler.plans(budget - len(log.blocks[ENDS]), live)
+        log, sampler, self._latest = self.log, self.sampler, None
+        probed = int(unread.n_probed(log)[live].max())
+        granted = sampler.granted() + probed
+        yield from repeat_end_points(log, budget, granted, live, sampler.n_players)
+        yield from unread.begun_probes(log)
+        budget, room = budget - len(log.blocks[ENDS]), 0
+        if may_shrink(log) and not log.stochastic and budget - probed < sampler.ceiling():
+            room = unread.probing_room(log, budget)
+        yield from sampler.plans(budget - max(room, probed), live)
+        if room:
+            yield from self._probe(
+                budget, min(room, budget - int(sampler.used()[live].max())), live
+            )
+
+    def estimate(self, log: Log, live: Tensor) -> Outcome:
+        if self._latest and self._latest[1].equal(live):
+            return unread.with_zeros(log, self._latest[0], exact_only=False)
+        return shapley_outcome(log, live)
+
+    def _probe(self, budget: int, room: int, live: Tensor) -> Iterator[Plan]:
+        """A linear fit names the suspects. A learned one then gets what they leave of the room."""
+        log, learns = self.log, wants_learning(self.log)
+        plain = replace(log, notes=log.notes | {"control_variate": "linear"}) if learns else log
+        outcome = sampled_outcome(plain, live)
+        self._latest = None if learns else (outcome, live)
+        yield from unread.probes(self.game, log, outcome, room, live)
+        if learns and self.sampler.n_fitting(budget) >= log.n_examples:
+            yield from self.sampler.plans(budget - int(unread.n_probed(log)[live].max()), live)
 
 
 def repeat_end_points(log: Log, budget: int, granted: int, live: Tensor, p: int) -> Iterator[Plan]:
@@ -81,13 +118,16 @@ class Sampler:
         self._behind = self._budgets > 0
 
     def least(self) -> int:
-        """Answers may have come in any order, and the gaps between them must be filled."""
+        return int(self.used().max())
+
+    def used(self) -> Tensor:
+        """Per example. Answers may have come in any order, and their gaps must be filled."""
         used = self._budgets
         if self.log.weights is None and self._stage["keeps"]:
             used = used * 0
             for block in self.log.blocks_of(self.group).values():
                 used[block.examples] = (block.known.flip(0).cumsum(0) > 0).sum(0)
-        return int((used + self._closed()).max())
+        return used + self._closed()
 
     def granted(self) -> int:
         return int((self._budgets + self._closed()).max())
@@ -181,14 +221,11 @@ class Sampler:
     def _spread(self, budget: int) -> tuple[int, int]:
         """(references to use, queries for each). Both grow with the budget.
 
-        A control needs a little more than a pair per player, so references join only as the
-        budget can give them that; a few come first, to show the spread between them.
+        References join only as the budget can give them enough; a few come first, to show the
+        spread between them.
         """
-        p, n, control = self.n_players, self.log.n_references, self.log.notes["control_variate"]
-        fitted = not self.literal and control not in ("none", "size") and p <= linear.MAX_PLAYERS
-        enough = 2 * (math.ceil(1.25 * p) + 2) if fitted else 32
-        if not self.log.stochastic:
-            enough = min(enough, max(n_coalitions(p), 2))
+        p, n = self.n_players, self.log.n_references
+        enough = _enough(self.log, p)
         if budget >= n * enough or p < 2:
             return n, budget // n
         width = max(budget // enough, min(n, _FEWEST_REFERENCES, max(budget // 2, 1)))
@@ -290,6 +327,19 @@ class Sampler:
             names.append(next(free))
             log.open(names[-1], p, columns | {"notes": notes, "by_column": by_column})
         return names
+
+
+def covering_budget(log: Log) -> int:
+    """About the least that uses every row of a background; 0 without one."""
+    needed = log.n_references * _enough(log, log.n_relevant) * (log.n_references > 1)
+    return needed and needed + log.n_ends + unread.probing_room(log, 2 * needed)
+
+
+def _enough(log: Log, p: int) -> int:
+    """Queries for one baseline game. A control needs a little more than a pair per player."""
+    plain = log.notes["sampling"] == "bernoulli" or log.notes["control_variate"] in ("none", "size")
+    enough = 32 if plain or p > linear.MAX_PLAYERS else 2 * (math.ceil(1.25 * p) + 2)
+    return enough if log.stochastic else min(enough, max(n_coalitions(p), 2))
 
 
 def _relabelling(seed: int, keys: Tensor, references: Tensor, played: Tensor) -> Tensor:

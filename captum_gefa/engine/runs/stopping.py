@@ -1,5 +1,6 @@
 """Stopping each example at a precision."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.queries.log import Log
+from captum_gefa.engine.runs.sampling import covering_budget
 
-_GROWTH = 1.4
+#: Budgets are rungs of one ladder, so that examples share them. A step climbs up to so many.
+_GROWTH, _MOST_RUNGS = 1.4, 4
 
 
 def noise_share(outcome: Outcome) -> Tensor:
@@ -29,7 +32,7 @@ class Precision:
 
     def first_look(self, log: Log) -> int:
         """Error bars from a handful of queries are too unsteady to stop on."""
-        return max(6 * log.n_relevant, 64)
+        return max(6 * log.n_relevant, 64) * min(log.n_references, 4)
 
     def look(self, outcome: Outcome, live: Tensor) -> tuple[Outcome, Tensor]:
         """Every example's latest estimate, and those that need more."""
@@ -44,8 +47,17 @@ class Precision:
         return outcome, live & ~(share < self.precision)
 
     def grown(self, log: Log, budgets: Tensor) -> Tensor:
-        """Past the log's size every step is a fit of its own, so they are larger."""
+        """By about as much as each example's error is too large, which seldom overshoots.
+
+        Past the log's size every step is a fit of its own, so they are larger. A background's
+        last rows remove the noise of sampling it, so no step stops just short of them.
+        """
+        assert self._latest is not None
         summed = any(
             name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
         )
-        return (budgets.double() * (2 if summed else _GROWTH)).long()
+        excess = (noise_share(self._latest) / self.precision).nan_to_num(1, 1).log() / math.log(_GROWTH)
+        rungs = excess.round().clamp(1 + summed, _MOST_RUNGS)
+        rungs += (budgets.double().log() / math.log(_GROWTH)).round()
+        grown, whole = (_GROWTH**rungs).long(), covering_budget(log)
+        return grown.masked_fill((grown < whole) & (2 * grown > whole), whole)

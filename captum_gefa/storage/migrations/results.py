@@ -164,7 +164,9 @@ def _stage(log: Log, group: int, seed: int, state: State, members: Tensor | None
             return sums
         return sums.new_zeros(*sums.shape[:2], len(members)).masked_scatter(members, sums)
 
-    own = {"budget": sweep["budget"], "starts": starts, "sums": sweep["dropped"]}
+    sums = sweep["dropped"]
+    sums = sums and sums | {"n_active": (sums["xx"] > 0) * sums["count"][:, None, None]}
+    own = {"budget": sweep["budget"], "starts": starts, "sums": sums}
     own = map_tensors(widened, own | {"earlier": state["history"]})
     notes = {f"stage {group}": {"seed": seed, "order": order, "keeps": sweep["keeps"]}}
     notes |= {} if sweep["keeps"] else {f"control {group}": sweep["control"]}

@@ -14,11 +14,11 @@ from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 
 #: A process takes so many draws, or so many mask entries. Later draws only correct it.
 _MAX_DRAWS, _MAX_ENTRIES = 2048, 2**23
-MAX_PLAYERS = 2**17
+MAX_PLAYERS = 2**15
 #: Past this work, draws**2 * (draws + 4 players), only the better process is finished.
 _BOTH = 2e9
 #: The squared gap to the unbiased estimate, over that one's variance, up to which a fit stands.
-_SOUND = 0.8
+_SOUND = 0.7
 
 
 class LearnedControl:
@@ -51,10 +51,10 @@ class LearnedControl:
         if (exact := exact & (self.ridge.n_draws > self.sample.n_players + 2)).all():
             return linear
         learned = self._learn(observed, unit)
-        learned, linear = (
-            self._extended(own, observed, self.ridge.n_draws) for own in (learned, linear)
-        )
-        share = self._share(learned, linear) * (self.ridge.n_draws > self.n_draws)
+        share = torch.zeros_like(unit)
+        if (n := self.ridge.n_draws) > self.n_draws:
+            learned = self._extended(learned, observed, n)
+            share = self._share(learned, linear)
         return _blend(learned, linear, share.masked_fill(exact | ~_is_sound(learned), 1))
 
     def _learn(self, observed: Observed, unit: Tensor) -> Fit:
@@ -65,7 +65,7 @@ class LearnedControl:
         models: list[Direct | Warped] = [Direct(*given), Warped(*given, observed.empty, unit)]
         # Early steps take few draws. Sparse slopes need more steps, weak interactions more draws.
         few = min(max(128, 2 * p), 768, n)
-        for step in range(STEPS if n < min(p, 256) else 3):
+        for step in range(8 if n < min(p, 256) else 3):
             for model in models:
                 model.tune(few, step)
         if not self.both:
@@ -88,7 +88,7 @@ class LearnedControl:
     def _extended(self, fit: Fit, observed: Observed, n: int) -> Fit:
         """With the residuals of later draws, so that two fits can be compared."""
         later = [fit.residuals[:, :0]]
-        for draws, centred in self.sample.chunks(fit.residuals.shape[1], max(n, self.n_draws)):
+        for draws, centred in self.sample.chunks(fit.residuals.shape[1], n):
             targets = self.sample.targets(observed.outputs, draws.start, draws.stop)
             later.append(targets - fit.predict(centred, self.sample.share[draws]))
         residuals, held_out = (torch.cat([own, *later], 1) for own in (fit.residuals, fit.held_out))
@@ -128,14 +128,27 @@ class LearnedControl:
         # noise, and the more it differs, the more of that noise it is rid of.
         noise = (spread.squares + fit.variance).sum(1, keepdim=True)
         gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
-        kept = (_SOUND / gap).clamp_max(1) / self.n_pooled
+        crowding = min(sample.n_players / len(sample), 1)
+        kept = ((_SOUND + crowding) / gap).clamp_max(1) / self.n_pooled
         values = unbiased.lerp(values, kept)
-        crowding = 1 + 2 * min(sample.n_players / len(sample), 1) ** 6
-        variance = spread.variance() * (VA - VS * (gap * kept**2).clamp_max(_SOUND)) * crowding
+        variance = spread.variance() * (VA - VS * (gap * kept**2).clamp_max(_SOUND))
+        variance *= 1 + crowding**6
         apart = values - values.mean(1, keepdim=True)
         doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
         lost = apart * (1 - 1 / (1 + doubt[:, None]))
-        DEBUG[:] = [dict(g=values, u=unbiased, V=spread.variance(), spread=spread, fit=fit, n=len(sample), sample=sample, observed=observed, more=dict(MORE, gap=float(gap[0]), kept=float(kept[0])))]
+        DEBUG[:] = [
+            dict(
+                g=values,
+                u=unbiased,
+                V=spread.variance(),
+                spread=spread,
+                fit=fit,
+                n=len(sample),
+                sample=sample,
+                observed=observed,
+                more=dict(MORE, gap=float(gap[0]), kept=float(kept[0])),
+            )
+        ]
         values = observed.total[:, None] / sample.n_players + apart - lost
         return Estimate(values, variance + lost.square())
 
@@ -147,7 +160,7 @@ class LearnedControl:
         """
         sample, n, p = self.sample, self.n_draws, self.sample.n_players
         doubt, n_queries = (noise_share.nan_to_num(0) / 4).square(), n * (1 + sample.paired)
-        chance = math.exp(6 - n_queries / (3 * math.log(p))) * min(p / n_queries, 1) ** 2
+        chance = math.exp(4.5 - 0.4 * n_queries / math.log(p)) * min(p / n_queries, 1) ** 2
         MORE.clear()
         if chance > 0.05:
             centred, share = sample.centred(0, n), sample.share[:n].repeat(4)
@@ -162,7 +175,6 @@ class LearnedControl:
 
 DEBUG = []
 MORE = {}
-STEPS = 7
 VA, VS = 1.1, 0.6
 
 

@@ -46,13 +46,8 @@ class Warped:
     def tune(self, n: int, step: int | None) -> None:
         """The warp and the kernel depend on each other, so they are chosen in turn."""
         if step in (0, 2):
-            pairs = zip(self.process.covariances(n), _halves(self.heights[:, :, :n]), strict=True)
-            whitened = [
-                torch.linalg.solve_triangular(own.factor, heights.to(own.factor), upper=False)
-                for own, heights in pairs
-            ]
-            slopes = self.slopes[:, :, :n].flatten(1, 2)
-            self.mixture = best_mixture([own.double() for own in whitened], slopes)
+            whitened = self.process.whitened(_halves(self.heights[:, :, :n]))
+            self.mixture = best_mixture(whitened, self.slopes[:, :, :n].flatten(1, 2))
             self.latent = (self.heights @ self.mixture[:, None, :, None])[..., 0]
             self.process.retarget(_parts(self.signs, self.latent))
         self.process.tune(n)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.controls.learned.surface import Surface, size_terms
+from captum_gefa.engine.estimators.estimate import Estimate
 from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 
 #: What a part's targets are: the odd or even halves of pairs, or single coalitions' outputs.
@@ -24,7 +25,7 @@ _REACH = (math.log(1.5), 1.0)
 _VARIANCES = (-2.0, 3.0)
 #: Of a player's relevance around the root of its slope's variance, and between noise at two knots.
 _OFFSET_SD = _NOISE_STEP_SD = 1.0
-#: Below this many draws, and where some draw is almost fixed by the others, fits are in float64.
+#: Below about this many draws, and where some draw is almost fixed by the others, fits are in float64.
 _ROUGH_DRAWS, _ROUGH_SURPRISE = 512, 3e-3
 
 
@@ -52,10 +53,37 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Slopes:
+    """Normal stand-ins for the slopes' sparse prior, by expectation propagation."""
+
+    means: Tensor  # (games, players)
+    variances: Tensor
+    #: The slopes' expected squares.
+    sizes: Tensor
+
+    @classmethod
+    def around_zero(cls, sizes: Tensor) -> "Slopes":
+        return cls(torch.zeros_like(sizes), sizes, sizes)
+
+    def updated(self, cavities: Estimate) -> "Slopes":
+        """From each slope's estimate without its own prior. A failed fit changes nothing."""
+        (mean, variance), spread = (
+            sparse_posterior(cavities.values, cavities.variance),
+            cavities.variance,
+        )
+        # A slope that is in doubt between zero and large would need a negative precision.
+        precision = (1 / (variance + 1e-14) - 1 / spread).maximum(0.2 / spread.maximum(variance))
+        centre = mean + (mean - cavities.values) / (precision * spread)
+        new = centre, 1 / precision, (mean.square() + variance).clamp_min(1e-14)
+        steps = zip((self.means, self.variances, self.sizes), new, (0.6, 0.6, 0.8), strict=True)
+        return Slopes(*(old.lerp(own.where(centre.isfinite(), old), k) for old, own, k in steps))
+
+
+@dataclass(frozen=True)
 class Kernel:
     """Each game's hyperparameters."""
 
-    slopes: Tensor  # (games, players): variances
+    slopes: Slopes
     #: (games, 1 + players): the log of the relevances' sum, then each one's offset.
     shape: Tensor
     #: Per part, (games, 2 + knots): the log variances of interactions, of size, and of noise.
@@ -67,11 +95,12 @@ class Kernel:
         shape = like.new_zeros(n_games, 1 + p)
         shape[:, 0] = _REACH[0]
         scales = [like.new_full((n_games, 2 + len(own.noise_hats)), _VARIANCES[0]) for own in parts]
-        return cls(like.new_full((n_games, p), 0.5 / p), shape, scales)
+        return cls(Slopes.around_zero(like.new_full((n_games, p), 0.5 / p)), shape, scales)
 
     @cached_property
     def relevance(self) -> Tensor:
-        strength = (self.slopes + 1e-4 * self.slopes.mean(1, keepdim=True)).log() / 2
+        sizes = self.slopes.sizes
+        strength = (sizes + 1e-4 * sizes.mean(1, keepdim=True)).log() / 2
         return (strength + self.shape[:, 1:]).softmax(1) * self.shape[:, :1].exp()
 
 
@@ -80,7 +109,13 @@ class Covariance:
 
     def __init__(self, kernel: Kernel, part: Part, scales: Tensor) -> None:
         self.part, signs = part, part.signs
-        self.slopes, self.relevance = kernel.slopes.to(signs), kernel.relevance.to(signs)
+        self.slopes, self.relevance = kernel.slopes, kernel.relevance.to(signs)
+        sloped = signs[:, : 0 if part.parity == EVEN else None]
+        means, variances = (
+            own[:, : sloped.shape[1]].to(signs)
+            for own in (self.slopes.means, self.slopes.variances)
+        )
+        self.targets = part.targets - means @ sloped.T
         self.scales, reach = scales.exp().to(signs), kernel.shape[:, :1].exp()
         #: Gives the interactions their variance, and its log's derivative in a relevance.
         self.gain = self.scales[:, :1] / (reach.expm1() - reach).to(signs)
@@ -89,9 +124,10 @@ class Covariance:
         #: The interactions without the gain, and their derivative in `inner`.
         self.terms, self.rates = _series(self.inner, part.parity)
         self.noise = self.scales[:, 2:] @ part.noise_hats
-        features = torch.cat([part.size_terms, signs[:, : self._n_slopes]], 1)
-        weights = self.scales[:, 1:2].expand(-1, part.size_terms.shape[1])
-        weights = torch.cat([weights, self.slopes[:, : self._n_slopes]], 1)
+        features = torch.cat([part.size_terms, sloped], 1)
+        weights = torch.cat(
+            [self.scales[:, 1:2].expand(-1, part.size_terms.shape[1]), variances], 1
+        )
         gram = (features * weights[:, None]) @ features.T
         gram.addcmul_(self.terms, self.gain[..., None])
         diagonal = gram.diagonal(dim1=1, dim2=2)
@@ -102,25 +138,21 @@ class Covariance:
         #: The share of a late draw's variance that the earlier ones leave.
         self.surprise = (pivots.square() / diagonal)[:, -16:].median(1).values
 
-    @property
-    def _n_slopes(self) -> int:
-        return 0 if self.part.parity == EVEN else self.part.signs.shape[1]
-
     def solve(self) -> tuple[Tensor, Tensor]:
         """The draws' weights and held-out residuals, each (games, draws). This spoils `factor`."""
         _invert_lower(self.factor)
-        weights = ((self.part.targets[:, None] @ self.factor.mT) @ self.factor)[:, 0]
+        weights = ((self.targets[:, None] @ self.factor.mT) @ self.factor)[:, 0]
         return weights, weights / self.factor.square_().sum(1)
 
-    def derivatives(self, by_player: bool) -> tuple[Tensor, Tensor, tuple[Tensor, Tensor] | None]:
+    def derivatives(self, by_player: bool) -> tuple[Tensor, Tensor, Estimate | None]:
         """The log likelihood's gradient and average information, in the shape and the scales.
 
         Each parameter, with derivative dK, needs dK @ weights and the trace of inverse @ dK.
-        Last come the slopes' estimates, each without its own prior, and their variances.
+        Last come the slopes' estimates, each without its own prior.
         """
         part, signs, gain = self.part, self.part.signs, self.gain[..., None]
         inverse = torch.cholesky_inverse(self.factor).mT
-        weights = inverse @ part.targets[..., None]
+        weights = inverse @ self.targets[..., None]
         terms, terms_trace = gain * (self.terms @ weights), gain * _inner(inverse, self.terms)
         fall, reach = self.fall[..., None], self.relevance.sum(1)[:, None, None]
         stretched = self.inner.mul_(self.rates)
@@ -143,8 +175,9 @@ class Covariance:
         if part.parity == EVEN:
             return gradient, information, None
         spread = 1 / ((inverse @ signs) * signs).sum(1).double()
-        variance = (spread - self.slopes).maximum(1e-6 * spread)
-        return gradient, information, ((weights.mT @ signs)[:, 0] * spread, variance)
+        estimates = self.slopes.means + (weights.mT @ signs)[:, 0] * spread
+        variance = (spread - self.slopes.variances).maximum(1e-6 * spread)
+        return gradient, information, Estimate(estimates, variance)
 
 
 class Process:
@@ -164,19 +197,32 @@ class Process:
         self.scale = self.scale.maximum(1e-6 * first.targets.abs().amax(1, keepdim=True)) + 1e-300
         self.parts = [replace(own, targets=own.targets / self.scale) for own in parts]
 
-    def covariances(self, n: int) -> list[Covariance]:
+    def whitened(self, candidates: list[Tensor]) -> list[Tensor]:
+        """Other targets, (games, first draws, candidates) by part, in units of the covariance.
+
+        The slopes forget their means, which hold only for the present targets.
+        """
+        self.kernel = replace(self.kernel, slopes=Slopes.around_zero(self.kernel.slopes.sizes))
+        factors = (own.factor for own in self._covariances(candidates[0].shape[1]))
+        return [
+            torch.linalg.solve_triangular(factor, own.to(factor), upper=False).double()
+            for factor, own in zip(factors, candidates, strict=True)
+        ]
+
+    def _covariances(self, n: int) -> list[Covariance]:
         """Of the first `n` draws."""
-        rough = n > _ROUGH_DRAWS and self._surprise > _ROUGH_SURPRISE and self.scale.is_cpu
+        large = n * max(n, self.parts[0].signs.shape[1]) > _ROUGH_DRAWS**2
+        rough = large and self._surprise > _ROUGH_SURPRISE and self.scale.is_cpu
         found = [
             Covariance(self.kernel, own.head(n, torch.float32 if rough else torch.float64), scales)
             for own, scales in zip(self.parts, self.kernel.scales, strict=True)
         ]
         self._surprise = float(torch.cat([own.surprise for own in found]).nan_to_num(0).min())
-        return self.covariances(n) if rough and self._surprise <= _ROUGH_SURPRISE else found
+        return self._covariances(n) if rough and self._surprise <= _ROUGH_SURPRISE else found
 
     def tune(self, n: int) -> None:
         """One Newton step on the first `n` draws. Relevances of their own need a draw each."""
-        kernel, p = self.kernel, self.kernel.slopes.shape[1]
+        kernel, p = self.kernel, self.parts[0].signs.shape[1]
         n_shape = 1 + p * (n >= p and p <= _ROUGH_DRAWS)
         logs = torch.cat([kernel.shape[:, :n_shape], *kernel.scales], 1)
         widths = [n_shape, *(own.shape[1] for own in kernel.scales)]
@@ -184,15 +230,12 @@ class Process:
         gradient, curvature = (centre - logs) @ precision, precision.repeat(len(logs), 1, 1)
         shared, *places = torch.arange(len(centre), device=logs.device).split(widths)
         slopes = kernel.slopes
-        for covariance, own in zip(self.covariances(n), places, strict=True):
+        for covariance, own in zip(self._covariances(n), places, strict=True):
             slope, information, cavities = covariance.derivatives(n_shape > 1)
             place = torch.cat([shared, own])
             gradient[:, place] += slope
             curvature[:, place[:, None], place] += information
-            if cavities:
-                mean, variance = sparse_posterior(*cavities)
-                found = (mean.square() + variance).clamp_min(1e-14)
-                slopes = slopes.lerp(found.where(found.isfinite(), slopes), 0.8)
+            slopes = slopes.updated(cavities) if cavities else slopes
         step = torch.linalg.solve_ex(curvature, gradient)[0].nan_to_num(0).clamp(-2, 2)
         shape, *scales = (logs + step).clamp(-22, 8).split(widths, 1)
         shape = torch.cat([shape[:, :1].clamp(-1.5, 2.5), shape[:, 1:]], 1)
@@ -203,7 +246,7 @@ class Process:
 
         Those are (games, parts, draws).
         """
-        found = self.covariances(n)
+        found = self._covariances(n)
         weights, held_out = (
             torch.stack(own, 1) * self.scale[..., None]
             for own in zip(*(own.solve() for own in found), strict=True)
@@ -215,7 +258,7 @@ class Process:
             own.scales[:, 1:2] * (weights[:, k] @ own.part.size_terms.double())
             for k, own in enumerate(found)
         )
-        slopes = self.kernel.slopes * (weights[:, 0] @ signs)
+        slopes = first.slopes.means * self.scale + first.slopes.variances * (weights[:, 0] @ signs)
         rough = first.part.signs.dtype
         surface = Surface(signs, self.kernel.relevance, odd, even, slopes, levels, rough)
         return surface, weights * torch.stack([own.noise for own in found], 1), held_out

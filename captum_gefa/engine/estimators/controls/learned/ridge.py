@@ -7,7 +7,7 @@ from captum_gefa.engine.estimators.controls.linear import size_hats
 from captum_gefa.engine.estimators.sample import Fit, Observed, Sample
 
 _MAX_ENTRIES, _MAX_DRAWS = 2**25, 2**16
-_LEAST_RIDGE = 1e-13
+_LEAST_RIDGE = 1e-10
 
 
 class Ridge:
@@ -38,7 +38,8 @@ class Ridge:
             hats = size_hats(share, self.n_knots, sample.paired)
             return total * sample.line(share) + slopes @ centred.T + levels @ hats.T
 
-        return Fit(total / sample.n_players + slopes, residuals, residuals / slack, predict)
+        values, unsolved = total / sample.n_players + slopes, _squares(slopes) * _LEAST_RIDGE**2
+        return Fit(values, residuals, residuals / slack, predict, variance=1e4 * unsolved / n)
 
     def _regress(self, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The slopes, the residuals, and one less the draws' leverage."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -50,7 +50,8 @@ class Surface:
 
     def at(self, points: Tensor) -> Tensor:
         """(games, 2, points): at each point, and at its complement."""
-        return self._sums(points, self.signs[:, :0])[..., 0] + self._plain(points)
+        weights = (own[..., None].to(self.dtype) for own in (self.odd, self.even))
+        return self._sums(points, *weights)[..., 0] + self._plain(points)
 
     def values(self) -> Tensor:
         """Up to a constant: GEFA's path integral of each term, by Gauss-Legendre quadrature.
@@ -96,24 +97,30 @@ class Surface:
         borders, rng = np.interp(np.linspace(0, 1, n + 1), mass, edges), np.random.default_rng(seed)
         gammas = borders[:-1] + np.diff(borders) * rng.random(n)
         masks = rng.random((n, self.n_players), np.float32) < gammas[:, None]
-        points, weights = (
-            torch.from_numpy(own).to(self.signs) for own in (masks, np.diff(borders))
-        )
-        return 2 * points - 1, weights
+        points, weights = (upload(own, self.signs.device) for own in (masks, np.diff(borders)))
+        return 2 * points.to(weights) - 1, weights
 
     def _plain(self, points: Tensor) -> Tensor:
         sizes, linear = (points > 0).sum(1), self.slopes @ points.T
         levels = self.by_size[:, torch.stack([sizes, self.n_players - sizes])]
         return levels + torch.stack([linear, -linear], 1)
 
-    def _sums(self, points: Tensor, columns: Tensor) -> Tensor:
-        """(games, 2, points, 1 + columns): the terms, and their derivative times each column."""
-        odd, even = self.odd[..., None], self.even[..., None]
-        by_sinh = torch.cat([odd, even * columns], 2).to(self.dtype)
-        by_cosh = torch.cat([even, odd * columns], 2).to(self.dtype)
-        scaled, sums = (self.signs * self.relevance[:, None]).mT.to(self.dtype), []
+    @cached_property
+    def _scaled(self) -> Tensor:
+        return (self.signs * self.relevance[:, None]).mT.to(self.dtype)
+
+    @cached_property
+    def _with_rates(self) -> tuple[Tensor, Tensor]:
+        """Weights for the terms, and then for their derivative in each player's sign."""
+        odd, even = self.odd[..., None].to(self.dtype), self.even[..., None].to(self.dtype)
+        signs = self.signs.to(self.dtype)
+        return torch.cat([odd, even * signs], 2), torch.cat([even, odd * signs], 2)
+
+    def _sums(self, points: Tensor, by_sinh: Tensor, by_cosh: Tensor) -> Tensor:
+        """(games, 2, points, columns), for weights (games, draws, columns)."""
+        sums = []
         for start, stop in spans(0, len(points), self.odd.numel()):
-            rising = (points[start:stop].to(self.dtype) @ scaled).exp_()
+            rising = (points[start:stop].to(self.dtype) @ self._scaled).exp_()
             falling = rising.reciprocal()
             sinh, cosh = (rising - falling) @ by_sinh, rising.add_(falling) @ by_cosh
             sums.append(torch.stack([cosh + sinh, cosh - sinh], 1))
@@ -124,7 +131,7 @@ class Surface:
 
         A flip multiplies each term by one of two factors, so all flips cost one more product.
         """
-        sums, both = self._sums(points, self.signs), torch.stack([points, -points])
+        sums, both = self._sums(points, *self._with_rates), torch.stack([points, -points])
         twice, slopes = 2 * self.relevance[:, None, None], self.slopes[:, None, None]
         terms, linear = sums[..., :1], both * slopes
         sizes = (both > 0).sum(2, keepdim=True) - both.long()

@@ -1,0 +1,159 @@
+"""Players that the model never reads get exactly 0.
+
+A *probe* is a chain of coalitions. It starts from any one, and each step flips a group of suspects:
+players whose values are within their error of 0. In its block, row r has flipped r groups. Player
+2g stands for group g's members that start present, and 2g + 1 for the others.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.queries.asking import Plan
+from captum_gefa.engine.queries.game import Game, upload
+from captum_gefa.engine.queries.log import Block, Log, pack
+from captum_gefa.engine.seeds import bits, derive
+
+#: A player is unread after steps that changed nothing at so many different outputs. A step at an
+#: output that was seen before counts for little, as the model may be flat there.
+_ENOUGH, _REPEAT = 4, 1 / 8
+#: In standard errors: suspects are within the first, and stay unread within the second.
+_SUSPECT, _PLAUSIBLE = 4, 5
+#: Differences below this share of the outputs may be a float32 model's rounding.
+_ROUNDING = 2**-21
+
+
+def probing_room(log: Log, budget: int) -> int:
+    """The queries that are set aside: none until the values have had 8 per player."""
+    p = log.n_relevant
+    room = min((budget - 8 * p) // 6, max(p + 24, min(budget // 64, 1024)), 2**23 // log.n_players)
+    return room * (room >= 10)
+
+
+def n_probed(log: Log) -> Tensor:
+    """Per example, the queries of the probes that were begun."""
+    used = log.spent * 0
+    for block in _probes(log).values():
+        used.index_add_(0, block.examples, block.by_column["depth"])
+    return used
+
+
+def begun_probes(log: Log) -> Iterator[Plan]:
+    """Each example's chains go as deep as it has groups."""
+    for name, block in _probes(log).items():
+        if not len(block):
+            _plan_steps(log, name)
+        depths = block.by_column["depth"]
+        for depth in depths[block.depths() < depths].unique().tolist():
+            live = (~log.everyone()).index_fill(0, block.examples[depths == depth], True)
+            yield Plan(name, depth, live)
+
+
+def probes(game: Game, log: Log, outcome: Outcome, room: int, live: Tensor) -> Iterator[Plan]:
+    """Up to `room` queries for each example, with those of earlier probes.
+
+    One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
+    """
+    suspects = _within(outcome, _SUSPECT) & log.relevant & (live & ~outcome.exact)[:, None]
+    for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 5, 1), 32))):
+        (evidence, read), left = _findings(log, outcome), room - n_probed(log)
+        wanted = suspects & ~read
+        wanted &= evidence < _ENOUGH if turn < 2 else (evidence > 0) & (evidence < 4 * _ENOUGH)
+        left = left[live].min().expand_as(left) if game.aligned else left
+        left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
+        n_groups = wanted.sum(1).minimum(left // n_chains - 1).clamp_min(0)
+        if (name := f"probes {room} {turn}") not in log.blocks and n_groups.any():
+            examples = (live if game.aligned else n_groups > 0).nonzero()[:, 0]
+            _open(game, log, name, examples.repeat(n_chains, 1), wanted, n_groups)
+            yield from begun_probes(log)
+
+
+def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
+    """Also for values that are only rounding. The others make up the sum, by their variances."""
+    values, std_error = outcome.values, outcome.std_error
+    sizes = values.abs()
+    largest = sizes.amax(2, keepdim=True) if sizes.numel() else sizes
+    zero = sizes <= (_SUSPECT * std_error).minimum(_ROUNDING * largest) + 2**-44 * largest
+    if exact_only:
+        zero &= outcome.exact[:, None, None]
+    if _probes(log) and not log.stochastic:
+        evidence, read = _findings(log, outcome)
+        zero |= ((evidence >= _ENOUGH) & ~read & _within(outcome, _PLAUSIBLE))[:, None]
+    removed = values.masked_fill(~zero, 0)
+    weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
+    shares = (weights / weights.sum(2, keepdim=True)).nan_to_num(0)
+    values = values.masked_fill(zero, 0).addcmul_(shares, removed.sum(2, keepdim=True))
+    widened = std_error.maximum(removed.abs() / 2).where(std_error > 0, 0)
+    return replace(outcome, values=values, std_error=widened)
+
+
+def _probes(log: Log) -> dict[str, Block]:
+    return {name: own for name, own in log.blocks.items() if name.startswith("probes")}
+
+
+def _within(outcome: Outcome, n_errors: float) -> Tensor:
+    return (outcome.values.abs() <= n_errors * outcome.std_error).all(1)
+
+
+def _open(
+    game: Game, log: Log, name: str, chains: Tensor, wanted: Tensor, n_groups: Tensor
+) -> None:
+    """`chains` is (chains, examples). A lone one starts from the input."""
+    most, p, examples = int(n_groups.max()), log.n_players, chains.flatten()
+    keys, turns = log.keys[chains, None].cpu().numpy(), np.arange(len(chains))[:, None, None]
+    draws = bits(derive(log.seed, name), keys, turns, np.arange(2 * p + 2)) / 2**63
+    players, order, gamma, place = upload(draws, log.device).flatten(0, 1).split([p, p, 1, 1], 1)
+    references, counts = (place[:, 0] * log.n_references).long(), n_groups[examples, None]
+    active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
+    flipped = wanted[examples] & active & (counts > 0)
+    groups = (order - flipped.long()).argsort(1).argsort(1) % counts.clamp_min(1)
+    labels = 2 * groups.where(flipped, most) + ((players > gamma) & (len(chains) > 1))
+    depths = torch.full_like(examples, most + 1) if game.aligned else counts[:, 0] + 1
+    columns = {"examples": examples, "references": references, "labels": labels.int()}
+    log.open(name, 2 * most, columns | {"by_column": {"depth": depths}})
+
+
+def _plan_steps(log: Log, name: str) -> None:
+    n_groups = log.blocks[name].n_players // 2
+    flipped = np.arange(n_groups + 1)[:, None] > np.arange(n_groups)
+    log.plan(name, pack(np.stack([~flipped, flipped], 2).reshape(n_groups + 1, -1)))
+
+
+def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
+    """(examples, players): the evidence that each is unread, and who alone changed an output."""
+    evidence, read = log.zeros(2, log.n_examples, log.n_players)
+    blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
+    scales = outcome.values.abs().sum(2)
+    for block, weight in zip(blocks, _chain_weights(blocks, scales), strict=True):
+        assert block.labels is not None
+        outputs, known = block.outputs, block.known[1:] & block.known[:-1]
+        sizes = outputs.abs()
+        sizes = sizes.where(outputs == outputs.float(), sizes.minimum(scales[block.examples]))
+        same = (outputs.diff(dim=0).abs() <= _ROUNDING * sizes[1:]).all(2)
+        groups, steps = block.labels.long() // 2, torch.stack([known & same, known & ~same])
+        quiet, moved = (pad(own.T, (0, 1)).gather(1, groups) for own in steps)
+        counts = log.zeros(len(groups), len(block)).scatter_add_(
+            1, groups, log.zeros(*groups.shape) + 1
+        )
+        evidence.index_add_(0, block.examples, quiet * weight[:, None])
+        read.index_add_(0, block.examples, moved * (counts.gather(1, groups) == 1).to(read))
+    return evidence, read > 0
+
+
+def _chain_weights(blocks: list[Block], scales: Tensor) -> list[Tensor]:
+    """Per block, (chains,): 1 for the first of an example to start at its output."""
+    if not blocks:
+        return []
+    examples, starts = (
+        torch.cat(own) for own in zip(*((b.examples, b.outputs[0]) for b in blocks), strict=True)
+    )
+    levels = (1e4 * starts / scales[examples]).nan_to_num(0, 0, 0).round()
+    keys = torch.cat([examples[:, None], levels], 1).cpu().numpy() + 0.0
+    weights = np.full(len(keys), _REPEAT)
+    weights[np.unique(keys, axis=0, return_index=True)[1]] = 1
+    return list(upload(weights, scales.device).split([len(own.examples) for own in blocks]))
