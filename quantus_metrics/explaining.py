@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import captum_gefa
+from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options
 from captum_gefa.models import borrowing
 from captum_gefa.models.containers import (
@@ -22,6 +23,7 @@ from captum_gefa.models.containers import (
     settled,
 )
 from captum_gefa.models.scales import scaled
+from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier, as_table, check_classes
@@ -218,6 +220,8 @@ def _of_tokens(
         return table.gather(1, classes.to(table.device)[rows.to(table.device), None])[:, 0]
 
     game = removal_game(examples, slice(0, len(ids)), classifier, read, batch_size)
-    values = solve(game, settings).values.cpu().float()
+    if message := noise_warning(result := solve(game, settings), "n_samples"):
+        warn(message)
+    values = result.values.cpu().float()
     features = examples.features.expand_as(ids)
     return as_numpy(torch.nn.functional.pad(values, (1, 0)).gather(1, features + 1))

@@ -17,6 +17,7 @@ from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import take_rows
 from captum_gefa.result import Result
+from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 from shap_adapters import budgets, legacy, saving
@@ -62,6 +63,8 @@ class GEFAExplainer(shap.Explainer):
     """
 
     # No argument is keyword-only, because `shap.Explainer.load` would drop it.
+    _warned = False
+
     def __init__(
         self,
         model: Any,
@@ -195,6 +198,10 @@ class GEFAExplainer(shap.Explainer):
         rows, single = legacy.as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
         result = self._solve((rows,), given, l1_reg, "nsamples")[0]
+        n_rows = 1 if self._setting.background is None else len(self._setting.background.weights)
+        if not self._warned and (message := noise_warning(result, "nsamples", n_rows)):
+            self._warned = True
+            warn(message)
         values = legacy.legacy_values(result)
         return values[0] if single else values
 

@@ -16,6 +16,7 @@ from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import Options
 from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.result import Result
+from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 
 Inputs = Tensor | tuple[Tensor, ...]
@@ -37,7 +38,7 @@ class GEFA(ShapleyValueSampling):
 
     def __init__(self, forward_func: Callable[..., Any]) -> None:
         super().__init__(forward_func)
-        self._warned_of_budget = False
+        self._warned = False
 
     @classmethod
     def get_name(cls) -> str:
@@ -104,8 +105,8 @@ class GEFA(ShapleyValueSampling):
         game = CaptumGame.of(
             self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
-        self._warn_of_mistakes(game, options.n_samples)
-        return _solve(game, options, None, resumable=False).attributions
+        _warn_of_negative_ids(game)
+        return self._attributions(game, options)
 
     @spelt_out
     def explain(
@@ -140,7 +141,7 @@ class GEFA(ShapleyValueSampling):
         )
         if settings.precision is not None:
             game.regroup()
-        self._warn_of_mistakes(game, settings.n_samples if resume is None else None)
+        _warn_of_negative_ids(game)
         return _solve(game, settings, resume, resumable=True)
 
     def attribute_future(
@@ -170,35 +171,25 @@ class GEFA(ShapleyValueSampling):
         game = FutureGame.of(
             self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
-        self._warn_of_mistakes(game, options.n_samples)
+        _warn_of_negative_ids(game)
         if seed is None:  # drawn now, or the other thread would race for the global generator
             options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
-        return in_background(lambda: _solve(game, options, None, False).attributions, game.device)
+        return in_background(lambda: self._attributions(game, options), game.device)
 
-    def _warn_of_mistakes(self, game: CaptumGame, n_samples: int | None) -> None:
-        if len(game.ids) and game.ids[0] < 0:
-            warn(
-                "a negative id in feature_mask is a player like any other here, while "
-                "ShapleyValueSampling holds it at the baseline; to leave elements out, use frozen="
-            )
-        if n_samples and not self._warned_of_budget and _like_permutations(game, n_samples):
-            self._warned_of_budget = True
-            warn(
-                f"n_samples counts model queries, not permutations, and {n_samples} is few for "
-                f"{game.n_players} players. As many queries as {n_samples} permutations take is "
-                f"n_samples={n_samples * game.n_players + 1}; or leave n_samples out."
-            )
+    def _attributions(self, game: CaptumGame, options: Options) -> Inputs:
+        result = _solve(game, options, None, resumable=False)
+        if not self._warned and (message := noise_warning(result, "n_samples")):
+            self._warned = True
+            warn(f"{message} It counts model queries, not permutations.")
+        return result.attributions
 
 
-def _like_permutations(game: CaptumGame, n_samples: int) -> bool:
-    """A usable but small budget that does not cover every coalition."""
-    if not 2 <= n_samples <= min(200, 4 * game.n_players - 1):
-        return False
-    if game.background_weights is not None:
-        return n_samples < len(game.background_weights) * 2 ** min(game.n_players, 8)
-    examples = torch.arange(game.n_examples, device=game.device)
-    n_active = int(game.active(examples, torch.zeros_like(examples)).any(0).sum())
-    return n_samples < 2 ** min(n_active, 8)
+def _warn_of_negative_ids(game: CaptumGame) -> None:
+    if len(game.ids) and game.ids[0] < 0:
+        warn(
+            "a negative id in feature_mask is a player like any other here, while "
+            "ShapleyValueSampling holds it at the baseline; to leave elements out, use frozen="
+        )
 
 
 def _solve(game: CaptumGame, options: Options, resume: Result | None, resumable: bool) -> Result:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.estimators.shapley import CHEAPEST_FIRST
+from captum_gefa.engine.options import default_budget
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.runs.stopping import noise_share
@@ -170,6 +171,24 @@ def by_game(result: AnyFields) -> list[AnyFields]:
         return [result]
     stops = np.cumsum([0, *(part.n_examples for part in result._parts)])
     return [result[start:stop] for start, stop in pairwise(stops)]
+
+
+def noise_warning(result: Fields, name: str, per: int = 1) -> str | None:
+    """For a call that returns no error bars, if they say that most examples are mostly noise.
+
+    It names a budget for an error of about 0.1. The argument `name` counts `per` queries each.
+    """
+    noise, signal = (own.flatten(1).square().sum(1) for own in (result.std_error, result.values))
+    ratios = (noise / signal)[signal > 0]
+    if not len(ratios) or not (ratio := float(ratios.median())) > 1:
+        return None
+    spent, n_players = int(result.n_queries.max()) // per, result.values.shape[-1]
+    # Error bars of a few queries say little of the rate, so the default budget bounds the guess.
+    enough = max(min(10 * ratio * spent, default_budget(n_players)), 10 * spent)
+    return (
+        f"by their own error bars these values are mostly noise: {spent:,} queries are too few for "
+        f"{n_players:,} players. About {name}={int(float(f'{enough:.2g}'))} would do."
+    )
 
 
 def fields_of(

@@ -15,7 +15,7 @@ def drawn(n_players, *rounds, seed=0, repeats=False, design=stratified, **column
     log.open(
         "pairs",
         n_players,
-        {"notes": {"seed": seed, "repeats": repeats, "candidates": 12}, **columns},
+        {"notes": {"seed": seed, "repeats": repeats}, **columns},
     )
     for wanted in rounds:
         log.plan("pairs", design(log.blocks["pairs"], wanted))
@@ -64,7 +64,7 @@ def test_weights_give_each_size_its_due_on_average(n_players, n_pairs, monkeypat
         monkeypatch.setattr(
             "captum_gefa.engine.designs.pairs.derive", lambda *_, k=step: (k + 0.5) / n * 2**63
         )
-        sample = Sample(drawn(n_players, n_pairs), n_pairs)
+        sample = Sample(drawn(n_players, n_pairs), 2 * n_pairs)
         sizes = (sample.share * n_players).round().long()
         total += np.bincount(sizes - 1, sample.weight, len(total)) / n
     sizes = np.arange(1, n_players)

@@ -48,7 +48,8 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
     if not len(block):
         paired = total >= min(_FEWEST_PAIRED * p + 6, n_coalitions(p))
         weight = mirrored = (sizes * (p - sizes)) ** max(0.5 - total / p / 2, 0)
-    elif paired and total < n_coalitions(p):  # a small pilot's spread is uneven by chance
+    elif paired and 2 * len(block) <= total < n_coalitions(p):
+        # A small pilot's spread is uneven by chance.
         paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 4 / n_read
     if not paired:
         weight = weight / np.sqrt(1 - block.notes["adapts"] * (1 - sizes / p))
@@ -70,7 +71,10 @@ def _spread(block: Block) -> tuple[Floats, int]:
     angles = _angles(sizes_of(block.coalitions[:n]), p)
     outputs = (outputs - outputs[0]) / np.ptp(outputs, axis=0).clip(1e-300)
     squares = (outputs - _near(angles, _KNOTS, 0.02) @ _near(_KNOTS, angles) @ outputs) ** 2
-    spread = np.sqrt(_near(_KNOTS, angles) @ (squares / squares.mean(0).clip(1e-300)).mean(1))
+    squares = (squares / squares.mean(0).clip(1e-300)).mean(1)
+    # Where outputs are mostly one number, a few others say little of where more would lie.
+    ties = (outputs == np.median(outputs, axis=0)).mean()
+    spread = np.sqrt(_near(_KNOTS, angles) @ squares + 8 * ties**2 * (squares**2).mean() / n)
     # In coarse steps, so that a model's rounding hardly ever changes a draw.
     spread = np.exp(np.round(5 * np.log(spread + _FLOOR)) / 5)
     return np.interp(_angles(np.arange(1, p), p), _KNOTS, spread), n

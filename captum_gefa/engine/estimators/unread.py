@@ -22,8 +22,9 @@ from captum_gefa.engine.seeds import bits, derive
 #: A player is unread after steps that changed nothing at so many different outputs. A step at an
 #: output that was seen before counts for little, as the model may be flat there.
 _ENOUGH, _REPEAT = 4, 1 / 8
-#: In standard errors: suspects are within the first, and stay unread within the second.
-_SUSPECT, _PLAUSIBLE = 4, 5
+#: A suspect is within so many standard errors of 0. Half as many, once a sparse fit has shrunk it
+#: and the model is seen to read some players only at times, as a tree does.
+_SUSPECT = 4.5
 #: Differences below this share of the outputs may be a float32 model's rounding.
 _ROUNDING = 2**-21
 
@@ -59,10 +60,9 @@ def probes(game: Game, log: Log, outcome: Outcome, room: int, live: Tensor) -> I
 
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
-    suspects = _within(outcome, _SUSPECT) & log.relevant & (live & ~outcome.exact)[:, None]
     for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 5, 1), 32))):
-        (evidence, read), left = _findings(log, outcome), room - n_probed(log)
-        wanted = suspects & ~read
+        (evidence, wanted), left = _findings(log, outcome), room - n_probed(log)
+        wanted &= (live & ~outcome.exact)[:, None]
         wanted &= evidence < _ENOUGH if turn < 2 else (evidence > 0) & (evidence < 4 * _ENOUGH)
         left = left[live].min().expand_as(left) if game.aligned else left
         left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
@@ -82,8 +82,8 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
     if exact_only:
         zero &= outcome.exact[:, None, None]
     if _probes(log) and not log.stochastic:
-        evidence, read = _findings(log, outcome)
-        zero |= ((evidence >= _ENOUGH) & ~read & _within(outcome, _PLAUSIBLE))[:, None]
+        evidence, suspects = _findings(log, outcome)
+        zero |= ((evidence >= _ENOUGH) & suspects)[:, None]
     removed = values.masked_fill(~zero, 0)
     weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
     shares = (weights / weights.sum(2, keepdim=True)).nan_to_num(0)
@@ -94,10 +94,6 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
 
 def _probes(log: Log) -> dict[str, Block]:
     return {name: own for name, own in log.blocks.items() if name.startswith("probes")}
-
-
-def _within(outcome: Outcome, n_errors: float) -> Tensor:
-    return (outcome.values.abs() <= n_errors * outcome.std_error).all(1)
 
 
 def _open(
@@ -125,24 +121,42 @@ def _plan_steps(log: Log, name: str) -> None:
 
 
 def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
-    """(examples, players): the evidence that each is unread, and who alone changed an output."""
-    evidence, read = log.zeros(2, log.n_examples, log.n_players)
+    """(examples, players): the evidence that each is unread, and who is still a suspect."""
+    evidence, cleared = log.zeros(2, log.n_examples, log.n_players)
     blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
-    scales = outcome.values.abs().sum(2)
-    for block, weight in zip(blocks, _chain_weights(blocks, scales), strict=True):
-        assert block.labels is not None
-        outputs, known = block.outputs, block.known[1:] & block.known[:-1]
-        sizes = outputs.abs()
-        sizes = sizes.where(outputs == outputs.float(), sizes.minimum(scales[block.examples]))
-        same = (outputs.diff(dim=0).abs() <= _ROUNDING * sizes[1:]).all(2)
-        groups, steps = block.labels.long() // 2, torch.stack([known & same, known & ~same])
-        quiet, moved = (pad(own.T, (0, 1)).gather(1, groups) for own in steps)
-        counts = log.zeros(len(groups), len(block)).scatter_add_(
-            1, groups, log.zeros(*groups.shape) + 1
-        )
+    scales, fitful = outcome.values.abs().sum(2), log.zeros(log.n_examples)
+    steps = [_steps(own, scales) for own in blocks]
+    for block, (quiet, _), weight in zip(
+        blocks, steps, _chain_weights(blocks, scales), strict=True
+    ):
         evidence.index_add_(0, block.examples, quiet * weight[:, None])
-        read.index_add_(0, block.examples, moved * (counts.gather(1, groups) == 1).to(read))
-    return evidence, read > 0
+    for block, (_, moved) in zip(blocks, steps, strict=True):
+        alone = _in_group(block, moved) == 1
+        cleared.index_add_(0, block.examples, (moved & alone).to(cleared))
+        all_quiet_elsewhere = _in_group(block, evidence[block.examples] == 0) == 0
+        fitful.index_add_(0, block.examples, (moved & all_quiet_elsewhere).any(1).to(fitful))
+    n_errors = _SUSPECT / (1 + (fitful > 0) * (outcome.control == "learned"))
+    near = (outcome.values.abs() <= n_errors[:, None, None] * outcome.std_error).all(1)
+    return evidence, near & log.relevant & (cleared == 0)
+
+
+def _steps(block: Block, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """(chains, players): who was flipped in a step that changed nothing, and in one that did."""
+    assert block.labels is not None
+    outputs, known, sizes = block.outputs, block.known[1:] & block.known[:-1], block.outputs.abs()
+    sizes = sizes.where(outputs == outputs.float(), sizes.minimum(scales[block.examples]))
+    same = (outputs.diff(dim=0).abs() <= _ROUNDING * sizes[1:]).all(2)
+    groups = block.labels.long() // 2
+    quiet, moved = (pad((known & own).T, (0, 1)).gather(1, groups) for own in (same, ~same))
+    return quiet, moved
+
+
+def _in_group(block: Block, marked: Tensor) -> Tensor:
+    """(chains, players): how many of each one's group are marked."""
+    assert block.labels is not None
+    groups = block.labels.long() // 2
+    counts = groups.new_zeros(len(groups), len(block)).scatter_add_(1, groups, marked.long())
+    return counts.gather(1, groups)
 
 
 def _chain_weights(blocks: list[Block], scales: Tensor) -> list[Tensor]:

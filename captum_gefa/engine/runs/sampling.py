@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 from typing import Any, ClassVar
 
@@ -34,6 +33,7 @@ from captum_gefa.engine.runs.enumeration import enumerate_in_windows, window_for
 from captum_gefa.engine.seeds import bits, derive
 
 _FEWEST_REFERENCES = 8
+_WORTH_A_FIT = 1 / 24
 UNLIMITED = 2**61
 
 
@@ -78,14 +78,14 @@ class SamplingRun:
         return shapley_outcome(log, live)
 
     def _probe(self, budget: int, room: int, live: Tensor) -> Iterator[Plan]:
-        """A linear fit names the suspects. A learned one then gets what they leave of the room."""
-        log, learns = self.log, wants_learning(self.log)
-        plain = replace(log, notes=log.notes | {"control_variate": "linear"}) if learns else log
-        outcome = sampled_outcome(plain, live)
-        self._latest = None if learns else (outcome, live)
+        """What probes leave of their room is spent on draws, if that is worth learning again."""
+        log, outcome = self.log, sampled_outcome(self.log, live)
+        self._latest = outcome, live
         yield from unread.probes(self.game, log, outcome, room, live)
-        if learns and self.sampler.n_fitting(budget) >= log.n_examples:
-            yield from self.sampler.plans(budget - int(unread.n_probed(log)[live].max()), live)
+        left = room - int(unread.n_probed(log)[live].max())
+        if wants_learning(log) and left > _WORTH_A_FIT * budget:
+            self._latest = None
+            yield from self.sampler.plans(budget - room + left, live)
 
 
 def repeat_end_points(log: Log, budget: int, granted: int, live: Tensor, p: int) -> Iterator[Plan]:

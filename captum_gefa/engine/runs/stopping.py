@@ -56,7 +56,9 @@ class Precision:
         summed = any(
             name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
         )
-        excess = (noise_share(self._latest) / self.precision).nan_to_num(1, 1).log() / math.log(_GROWTH)
+        excess = (noise_share(self._latest) / self.precision).nan_to_num(1, 1).log() / math.log(
+            _GROWTH
+        )
         rungs = excess.round().clamp(1 + summed, _MOST_RUNGS)
         rungs += (budgets.double().log() / math.log(_GROWTH)).round()
         grown, whole = (_GROWTH**rungs).long(), covering_budget(log)

@@ -1,4 +1,4 @@
-"""The learned control: Gaussian processes fitted to the run's own queries."""
+"""The learned control: a Gaussian process fitted to the run's own queries."""
 
 from captum_gefa.engine.estimators.controls.learned.control import MAX_PLAYERS, LearnedControl
 

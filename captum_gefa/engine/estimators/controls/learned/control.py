@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.controls.learned.models import Direct, Warped
-from captum_gefa.engine.estimators.controls.learned.ridge import Ridge
+from captum_gefa.engine.estimators.controls.linear import Ridge
 from captum_gefa.engine.estimators.estimate import Estimate
 from captum_gefa.engine.estimators.sample import Fit, Observed, Sample, Spread, residuals_of
 from captum_gefa.engine.estimators.shrinkage import sparse_posterior
@@ -105,11 +105,28 @@ class LearnedControl:
         return share.masked_fill(~_is_sound(first), 1)
 
     def _corrected(self, observed: Observed, fit: Fit) -> Estimate:
-        """The fit, and of the estimate of v - g only what stands out from its own noise.
+        """The fit, and of the estimate of v - g only what stands out from its own noise."""
+        sample, spread = self.sample, Spread(self.sample, fit)
+        values, unbiased = self._sums(observed, fit, spread)
+        # Hausman's test: a sound fit differs from the unbiased estimate by less than that one's
+        # noise, and the more it differs, the more of that noise it is rid of.
+        noise = (spread.squares + fit.variance).sum(1, keepdim=True)
+        gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
+        crowding = min(sample.n_players / len(sample), 1)
+        kept = ((_SOUND + crowding) / gap).clamp_max(1) / self.n_pooled
+        variance = (
+            spread.variance() * (1.05 - gap.clamp_max(_SOUND) * kept**4 / 2) * (1 + crowding**6)
+        )
+        apart = unbiased.lerp(values, kept)
+        apart -= apart.mean(1, keepdim=True)
+        doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
+        lost = apart * (1 - 1 / (1 + doubt[:, None]))
+        values = observed.total[:, None] / sample.n_players + apart - lost
+        return Estimate(values, variance + lost.square())
 
-        The process has already drawn on its own draws. Later ones are news.
-        """
-        sample, spread, n = self.sample, Spread(self.sample, fit), self.n_draws
+    def _sums(self, observed: Observed, fit: Fit, spread: Spread) -> tuple[Tensor, Tensor]:
+        """The fit's values with what is known or news to it, and with the whole correction."""
+        sample, n = self.sample, self.n_draws
         known, fitted, later, later_variance = fit.values.new_zeros(4, *fit.values.shape)
         for draws, centred, residuals, held_out in residuals_of(sample, observed, fit):
             weight, seen, k = sample.weight[draws], sample.seen[draws], max(n - draws.start, 0)
@@ -120,37 +137,10 @@ class LearnedControl:
             later_variance += terms[:, k:].square() @ centred[k:].square()
             spread.add(draws, held_out, centred)
         values, unbiased = fit.values + known, fit.values + known + fitted + later
-        if len(sample) > n:
-            share = 1 - n / len(sample)
+        if (share := 1 - n / len(sample)) > 0:
             news = sparse_posterior(later / share, later_variance / share**2)[0]
             values = values + later * (news / later).nan_to_num(0).clamp(0, 1)
-        # Hausman's test: a sound fit differs from the unbiased estimate by less than that one's
-        # noise, and the more it differs, the more of that noise it is rid of.
-        noise = (spread.squares + fit.variance).sum(1, keepdim=True)
-        gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
-        crowding = min(sample.n_players / len(sample), 1)
-        kept = ((_SOUND + crowding) / gap).clamp_max(1) / self.n_pooled
-        values = unbiased.lerp(values, kept)
-        variance = spread.variance() * (VA - VS * (gap * kept**2).clamp_max(_SOUND))
-        variance *= 1 + crowding**6
-        apart = values - values.mean(1, keepdim=True)
-        doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
-        lost = apart * (1 - 1 / (1 + doubt[:, None]))
-        DEBUG[:] = [
-            dict(
-                g=values,
-                u=unbiased,
-                V=spread.variance(),
-                spread=spread,
-                fit=fit,
-                n=len(sample),
-                sample=sample,
-                observed=observed,
-                more=dict(MORE, gap=float(gap[0]), kept=float(kept[0])),
-            )
-        ]
-        values = observed.total[:, None] / sample.n_players + apart - lost
-        return Estimate(values, variance + lost.square())
+        return values, unbiased
 
     def _doubt(self, observed: Observed, fit: Fit, noise_share: Tensor) -> Tensor:
         """(games,): the odds against the fit, beside an even split.
@@ -161,21 +151,14 @@ class LearnedControl:
         sample, n, p = self.sample, self.n_draws, self.sample.n_players
         doubt, n_queries = (noise_share.nan_to_num(0) / 4).square(), n * (1 + sample.paired)
         chance = math.exp(4.5 - 0.4 * n_queries / math.log(p)) * min(p / n_queries, 1) ** 2
-        MORE.clear()
         if chance > 0.05:
             centred, share = sample.centred(0, n), sample.share[:n].repeat(4)
             shuffled = torch.cat([centred.roll(1 + k * (p - 1) // 4, 1) for k in range(4)])
             blind = fit.predict(shuffled, share).view(-1, 4, n).mean(1)
             blind = (sample.targets(observed.outputs, 0, n) - blind).square().sum(1)
             left = (fit.held_out.square().sum(1) / blind).nan_to_num(1)
-            MORE["left"] = float(left[0])
             doubt = doubt + (chance * (left + math.exp(-n_queries / 3))) ** 3
         return doubt / self.n_pooled**2
-
-
-DEBUG = []
-MORE = {}
-VA, VS = 1.1, 0.6
 
 
 def _is_sound(fit: Fit) -> Tensor:

@@ -12,7 +12,7 @@ from captum_gefa.engine.estimators.sample import Fit, Sample
 from captum_gefa.engine.seeds import derive
 
 #: A link is a table, and about this precise.
-_LINK_ERROR = 1e-3
+_LINK_ERROR = 3e-4
 
 
 class Direct:

@@ -67,10 +67,8 @@ class Slopes:
 
     def updated(self, cavities: Estimate) -> "Slopes":
         """From each slope's estimate without its own prior. A failed fit changes nothing."""
-        (mean, variance), spread = (
-            sparse_posterior(cavities.values, cavities.variance),
-            cavities.variance,
-        )
+        spread = cavities.variance
+        mean, variance = sparse_posterior(cavities.values, spread)
         # A slope that is in doubt between zero and large would need a negative precision.
         precision = (1 / (variance + 1e-14) - 1 / spread).maximum(0.2 / spread.maximum(variance))
         centre = mean + (mean - cavities.values) / (precision * spread)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.queries.game import upload
 from captum_gefa.engine.queries.log import spans
 
 #: From latent outputs to the game's own.
