@@ -198,7 +198,7 @@ class GEFAExplainer(shap.Explainer):
         rows, single = legacy.as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
         result = self._solve((rows,), given, l1_reg, "nsamples")[0]
-        n_rows = 1 if self._setting.background is None else len(self._setting.background.weights)
+        n_rows = 1 if self._setting.background is None else self._setting.background.rows.shape[0]
         if not self._warned and (message := noise_warning(result, "nsamples", n_rows)):
             self._warned = True
             warn(message)

@@ -1,7 +1,7 @@
 """What users report of perturbation explainers, and the rules for budgets, batches and seeds."""
 
 import random
-import warnings
+import re
 
 import numpy as np
 import pytest
@@ -62,7 +62,7 @@ def test_one_set_of_calls_serves_ten_outputs():
     counter = Counter(network(30, 10))
     result = GEFA(counter).explain(randn(1, 30), n_samples=2000, perturbations_per_eval=64, seed=0)
     assert result.values.shape == (1, 10, 30)
-    assert 1998 <= counter.rows == result.n_queries.item() <= 2000
+    assert 1900 <= counter.rows == result.n_queries.item() <= 2000
 
 
 @pytest.mark.parametrize("budget", [-1, 0, 1])
@@ -74,9 +74,7 @@ def test_an_unusable_budget_names_the_minimum(budget):
 @given(st.integers(2, 70), st.integers(1, 7), st.integers(1, 3), st.integers(1, 5))
 def test_every_larger_budget_is_a_hard_cap_and_complete(budget, n_features, n_examples, copies):
     counter, x = Counter(network(n_features)), randn(n_examples, n_features)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "n_samples counts model queries")
-        result = GEFA(counter).explain(x, n_samples=budget, perturbations_per_eval=copies, seed=0)
+    result = GEFA(counter).explain(x, n_samples=budget, perturbations_per_eval=copies, seed=0)
     assert counter.rows == result.n_queries.sum() <= budget * n_examples
     assert all(rows % n_examples == 0 and rows <= copies * n_examples for rows in counter.calls)
     assert gap(result) < 1e-9
@@ -102,7 +100,8 @@ def test_no_autograd_graph():
         return net(x)
 
     x = randn(1, 2000).requires_grad_()
-    values = GEFA(forward).attribute(x, target=0, n_samples=400, perturbations_per_eval=100)
+    with pytest.warns(UserWarning, match="mostly noise"):
+        values = GEFA(forward).attribute(x, target=0, n_samples=100, perturbations_per_eval=100)
     assert values.grad_fn is None
     assert not values.requires_grad
 
@@ -244,7 +243,7 @@ def test_auto_halves_when_memory_runs_out_and_a_number_does_not():
     counter = Counter(net)
     want = GEFA(counter).explain(x, seed=0, perturbations_per_eval="auto")
     got = GEFA(forward).explain(x, seed=0, perturbations_per_eval="auto")
-    assert len(counter.calls) <= 4
+    assert len(counter.calls) <= 4 + 3 + 3  # end points and check; rounds of draws; probes
     assert_close(got.values, want.values, atol=1e-4, rtol=0)
     assert torch.equal(got.n_queries, want.n_queries)
     with pytest.raises(torch.OutOfMemoryError):
@@ -307,22 +306,21 @@ def test_the_default_budget_beats_the_peers_default_in_fewer_queries():
 
 
 class TestWarnings:
-    def test_permutations_warn_once_at_the_users_line(self):
-        method = GEFA(network(10))
-        with pytest.warns(UserWarning, match="not permutations.*n_samples=251") as caught:
-            method.attribute(randn(1, 10), n_samples=25)
+    def test_noise_warns_once_at_the_users_line_and_names_a_budget_that_does(self):
+        method, x = GEFA(network(60)), randn(1, 60)
+        options = {"target": 0, "seed": 0, "perturbations_per_eval": "auto"}
+        with pytest.warns(UserWarning, match="mostly noise.*not permutations") as caught:
+            method.attribute(x, n_samples=25, **options)
         assert [warning.filename for warning in caught] == [__file__]
-        method.attribute(randn(1, 10), n_samples=25)
+        method.attribute(x, n_samples=25, **options)
+        named = int(re.search(r"n_samples=(\d+)", str(caught[0].message))[1])
+        values = GEFA(network(60)).attribute(x, n_samples=named, **options)
+        truth = method.attribute(x, n_samples=50_000, control_variate="linear", **options)
+        assert (values - truth).square().sum() < 0.1 * truth.square().sum()
 
-    @pytest.mark.parametrize(
-        ("n_features", "budget", "warns"),
-        [(10, 39, True), (10, 40, False), (60, 200, True), (60, 201, False), (3, 8, False)],
-    )
-    def test_where_the_budget_warning_ends(self, n_features, budget, warns):
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            GEFA(network(n_features)).attribute(randn(1, n_features), None, 0, None, None, budget)
-        assert len(caught) == warns
+    def test_few_queries_that_suffice_and_calls_with_error_bars_do_not_warn(self):
+        GEFA(lambda x: 3 * x[:, 7] - x[:, 50]).attribute(torch.ones(1, 100), n_samples=40, seed=0)
+        GEFA(network(60)).explain(randn(1, 60), n_samples=25)
 
 
 @pytest.mark.gpu

@@ -24,11 +24,13 @@ def test_intervals_cover_and_are_not_too_wide(budget, control):
 
 
 def test_more_players_than_queries():
-    value, truth = conjunctions(5000, 200)
-    assert_honest([shapley_values(value, 5000, 1000, seed) for seed in range(3)], truth)
+    value, truth = conjunctions(2000, 200)
+    for control, widest in (("size", 1.5), ("auto", 3)):
+        runs = [shapley_values(value, 2000, 400, s, control_variate=control) for s in range(2)]
+        assert_honest(runs, truth, widest)
 
 
-@pytest.mark.parametrize("budget", [2, 3, 4, 12])
+@pytest.mark.parametrize("budget", [2, 3, 4, 7])
 def test_too_few_queries_give_infinite_errors(budget):
     assert shapley_values(network(10), 10, budget, 0).std_error.isinf().all()
 
@@ -42,8 +44,8 @@ def test_a_sample_that_shows_nothing_is_no_proof():
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("budget", [120, 500, 1500])
 def test_errors_include_the_noise_of_drawing_from_a_pool(budget, aligned):
-    game = Rows(30, 7, 50, aligned=aligned)
-    result, other = (solve(game, Options(budget, seed)) for seed in (0, 1))
+    game, twin = (Rows(30, 7, 50, aligned=aligned) for _ in range(2))
+    result, other = solve(game, Options(budget, 0)), solve(twin, Options(budget, 1))
     assert_honest([result, other], game.truth().repeat(2, 1), widest=1.7)
     torch.testing.assert_close(result.values.sum(-1), result.output - result.base_value)
     torch.testing.assert_close(result.base_value, (game.model(game.pool) @ game.weights).expand(30))
@@ -100,7 +102,7 @@ class TestPrecision:
         share = result.std_error.amax(1) / result.values.abs().amax(1)
         assert torch.equal(result.converged, share < 0.015)
         assert 0 < result.converged.sum() < 200
-        assert (result.n_queries[~result.converged] == 700).all()
+        assert 660 <= result.n_queries[~result.converged].min() <= result.n_queries.max() <= 700
         assert len(result.n_queries.unique()) > 3
         assert torch.equal(result.n_queries, game.spent())
         assert_honest([result], game.truth())

@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from captum_gefa import shapley_values
+from captum_gefa.engine.designs.pairs import stratified
 from captum_gefa.engine.estimators.shapley import choose_control
 from captum_gefa.engine.options import Options
+from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.solve import solve
 from tests.engine.games import Counted, Rows, conjunctions, network, randn, table, z_scores
 from tests.reference import exact_shapley, relative_error
@@ -54,7 +56,7 @@ def test_pairwise_games_are_exact_at_four_queries_per_player(n_players, control)
 
 @pytest.mark.parametrize(
     ("n_players", "budget", "control"),
-    [(12, 4, "auto"), (12, 10, "none"), (40, 30, "auto"), (12, 28, "linear"), (300, 200, "linear")],
+    [(12, 4, "size"), (12, 10, "none"), (40, 30, "size"), (12, 28, "linear"), (300, 200, "linear")],
 )
 def test_few_queries_leave_no_bias(n_players, budget, control):
     value, truth = conjunctions(n_players, 12)
@@ -128,7 +130,8 @@ def test_half_precision_outputs_are_summed_in_float64():
 
 
 @pytest.mark.parametrize("control", CONTROLS)
-def test_outputs_share_queries_but_not_their_estimates(control):
+def test_outputs_share_queries_but_not_their_estimates(control, monkeypatch):
+    monkeypatch.setattr(SamplingRun, "design", staticmethod(stratified))
     value = network(10, outputs=6)
     together = shapley_values(lambda z: value(z).view(-1, 2, 3), 10, 80, 0, control_variate=control)
     alone = shapley_values(lambda z: value(z)[:, 4].numpy(), 10, 80, 0, control_variate=control)
@@ -184,8 +187,8 @@ def test_learning_works_in_any_mode(mode):
 def test_the_rule_for_auto():
     assert choose_control("auto", 30, 60, True) == "learned"
     assert choose_control("auto", 30, 60, False) == "linear"
-    assert choose_control("auto", 30, 29, True) == "size"
-    assert choose_control("learned", 1000, 4000, True) == "linear"
+    assert choose_control("auto", 30, 29, False) == "size"
+    assert choose_control("auto", 5000, 29, True) == "learned"
     assert choose_control("learned", 100_000, 10**6, True) == "size"
 
 

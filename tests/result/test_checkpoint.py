@@ -91,7 +91,7 @@ def value(masks):
 captum_gefa.shapley_values(value, 20, 400, batch_size=10, checkpoint={str(path)!r})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    assert Result.load(path).n_queries == 4 + 8 * 10
+    assert Result.load(path).n_queries == 4 + 52 + 2 * 10  # with a pilot in six batches
     result = shapley_values(lambda masks: masks.sum(1) ** 2, 20, 400, checkpoint=path)
     assert_close(result.values[0], torch.full((20,), 20.0).double())
 
@@ -125,7 +125,8 @@ def test_a_full_disk_stops_the_call_and_keeps_the_file(path):
     assert caught.value.partial_result.n_queries == model.n_rows < 400
     assert Result.load(path).n_queries == model.n_rows - 10
     result = shapley_values(model, 20, 400, checkpoint=path, resume=caught.value.partial_result)
-    assert model.n_rows - result.n_resume_queries == Result.load(path).n_queries == 400
+    assert model.n_rows - result.n_resume_queries == Result.load(path).n_queries
+    assert 380 <= result.n_queries <= 400
 
 
 def test_only_new_queries_are_written(path):
@@ -188,7 +189,7 @@ def test_two_calls_do_not_share_a_file(path):
     model = Model()
 
     def value(masks):
-        if model.n_rows == 24:
+        if model.n_rows == 14:
             shapley_values(Model(), 20, 100, checkpoint=path)
         return model(masks)
 

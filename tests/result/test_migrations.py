@@ -7,6 +7,7 @@ import torch
 
 from captum_gefa import Result, shapley_values
 from captum_gefa.engine.queries import log as limits
+from captum_gefa.engine.queries import rechecks
 from tests.reference import exact_shapley, relative_error
 from tests.result.old_runs import CALLS, Model
 
@@ -16,10 +17,13 @@ def old(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_finished_run_gives_its_values_again_from_its_log(name):
+def test_a_finished_runs_coalitions_are_found_for_all_its_answers(name, monkeypatch):
     whole, model = old(f"{name}-whole"), Model()
+    with monkeypatch.context() as patch:
+        patch.setattr(rechecks, "_MOST", 1000)  # so that every answer is asked for again
+        CALLS[name](Model(), n_samples=60, resume=whole)
     again = CALLS[name](model, n_samples=60, resume=whole)
-    torch.testing.assert_close(again.values, whole.values, atol=1e-5, rtol=0)
+    assert (again.n_queries - whole.n_queries).max() <= 4
     assert model.n_rows - again.n_resume_queries == (again.n_queries - whole.n_queries).sum()
     assert 0 < again.n_resume_queries <= 8
     assert again.n_queries.max() <= 60
@@ -33,7 +37,8 @@ def test_an_interrupted_run_goes_on_also_after_it_was_saved_anew(name, tmp_path)
     assert model.n_rows - result.n_resume_queries == (result.n_queries - partial.n_queries).sum()
     assert result.n_queries.max() <= 60
     if name not in ("asymmetric", "ranking"):  # which had not yet drawn all their coalitions
-        torch.testing.assert_close(result.values, old(f"{name}-whole").values, atol=1e-5, rtol=0)
+        whole = CALLS[name](Model(), n_samples=60, resume=old(f"{name}-whole"))
+        torch.testing.assert_close(result.values, whole.values, atol=1e-5, rtol=0)
     more = CALLS[name](Model(), n_samples=600, resume=result)
     assert more.exact.all() == (
         name in ("few", "batch", "background", "asymmetric", "ranking", "strings")

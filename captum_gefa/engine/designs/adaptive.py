@@ -50,7 +50,7 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
         weight = mirrored = (sizes * (p - sizes)) ** max(0.5 - total / p / 2, 0)
     elif paired and 2 * len(block) <= total < n_coalitions(p):
         # A small pilot's spread is uneven by chance.
-        paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 4 / n_read
+        paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 6 / n_read
     if not paired:
         weight = weight / np.sqrt(1 - block.notes["adapts"] * (1 - sizes / p))
     ends = (int(np.clip(share * total, *limits)) // 2 * 2 for share, *limits in _ROUNDS)

@@ -122,7 +122,13 @@ class LearnedControl:
         doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
         lost = apart * (1 - 1 / (1 + doubt[:, None]))
         values = observed.total[:, None] / sample.n_players + apart - lost
-        return Estimate(values, variance + lost.square())
+        return Estimate(values, variance.minimum(self._unexplained(fit)) + lost.square())
+
+    def _unexplained(self, fit: Fit) -> Tensor:
+        """(games, 1): about the most that a value's square can be wrong by, given the residuals."""
+        n = fit.held_out.shape[1]
+        squares = fit.held_out.square() @ self.sample.weight[:n, None] / self.sample.part[:n].sum()
+        return 2 * (1 + 30 / n) ** 2 * squares / self.sample.n_players + fit.variance
 
     def _sums(self, observed: Observed, fit: Fit, spread: Spread) -> tuple[Tensor, Tensor]:
         """The fit's values with what is known or news to it, and with the whole correction."""

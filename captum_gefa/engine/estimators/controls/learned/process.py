@@ -25,7 +25,7 @@ _REACH = (math.log(1.5), 1.0)
 _VARIANCES = (-2.0, 3.0)
 #: Of a player's relevance around the root of its slope's variance, and between noise at two knots.
 _OFFSET_SD = _NOISE_STEP_SD = 1.0
-#: Below about this many draws, and where some draw is almost fixed by the others, fits are in float64.
+#: Fits are in float64 below about this many draws, and where the others almost fix a draw.
 _ROUGH_DRAWS, _ROUGH_SURPRISE = 512, 3e-3
 
 
