@@ -22,7 +22,14 @@ from captum_gefa import shapley_values
 
 Value = Callable[[Tensor], Tensor]
 #: Players, queries and outputs.
-LARGE = ((64, 1_000_000, 1), (64, 100_000, 1000), (100_000, 5000, 1))
+LARGE = (
+    (1000, 2000, 1),
+    (4096, 10_000, 1),
+    (4097, 10_000, 1),
+    (64, 1_000_000, 1),
+    (64, 100_000, 1000),
+    (100_000, 5000, 1),
+)
 
 
 def own_time(explain: Callable[[Value, int, int], object], value: Value, p: int, n: int) -> float:
@@ -97,7 +104,7 @@ def large_run(n_players: int, budget: int, n_outputs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", type=Path, default=default_folder())
-    parser.add_argument("--large", action="store_true", help="run the three large cases instead")
+    parser.add_argument("--large", action="store_true", help="run the large cases instead")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     if not arguments.large:

@@ -1,19 +1,22 @@
 """GEFA's error per query beside its peers', with its bias and the coverage of its error bars.
 
-    python benchmarks/score.py [FOLDER] [--seeds 12]
+    python benchmarks/score.py [FOLDER] [--seeds 12] [--only small|large]
 
-Peers' errors come from the folder's peers.json. Cells that it lacks are measured with Captum's
-two samplers. Finished runs are kept in the output folder, so a stopped command goes on.
+The large games are those of the folder's large/, if it has one. Peers' errors come from peers.json;
+small cells that it lacks are measured with Captum's two samplers. Finished runs are kept in the
+output folder, so a stopped command goes on.
 """
 
 import argparse
-import math
+import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from captum.attr import KernelShap, ShapleyValueSampling
 from game_folder import KnownGame, default_folder, read_families, read_peers
+from large_games import PER_PLAYER as LARGE_PER_PLAYER
+from large_games import LargeCell, LargeGames
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -71,10 +74,6 @@ def mean_error(values: Tensor, truth: Tensor) -> float:
     return float(errors.clamp_min(FLOOR).log().mean().exp())
 
 
-def geometric_mean(numbers: list[float]) -> float:
-    return math.exp(sum(map(math.log, numbers)) / len(numbers))
-
-
 def gefa_runs(games: list[KnownGame], cache: Path, **options: object) -> dict[str, Tensor]:
     path = cache / f"{digest([game.shapley for game in games], options)}.safetensors"
     if not path.exists():
@@ -100,13 +99,18 @@ def captum_errors(games: list[KnownGame], budget: int) -> dict[str, float]:
     return errors
 
 
-def measure(folder: Path, seeds: int, output: Path, control: str = "auto") -> list[Cell]:
-    families, recorded = read_families(folder), read_peers(folder)
-    # Runs of another version of the engine must not be reused.
+def cache_in(output: Path) -> Path:
+    """Runs of another version of the engine must not be reused."""
     engine = sorted((Path(captum_gefa.__file__).parent / "engine").rglob("*.py"))
     cache = output / "score" / digest([path.read_bytes() for path in engine])
     cache.mkdir(parents=True, exist_ok=True)
-    cells = []
+    return cache
+
+
+def measure(folder: Path, seeds: int, cache: Path, control: str) -> list[Cell]:
+    families, recorded, cells = read_families(folder), read_peers(folder), []
+    print("| Family | Queries | Error | Best peer | Ratio | All seeds | Coverage | Width | Bias |")
+    print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
     for family, games in families.items():
         truth = torch.stack([game.shapley for game in games])
         for budget in (truth.shape[1] * n for n in PER_PLAYER):
@@ -116,6 +120,7 @@ def measure(folder: Path, seeds: int, output: Path, control: str = "auto") -> li
             peers = recorded.get(family, {}).get(str(budget)) or captum_errors(games, budget)
             cells.append(Cell(family, budget, truth, values, errors, peers))
             print(row(cells[-1]), flush=True)
+    summarise(cells, seeds)
     return cells
 
 
@@ -130,7 +135,8 @@ def row(cell: Cell) -> str:
 def summarise(cells: list[Cell], seeds: int) -> None:
     for n in sorted({2, seeds}):
         ratios = [cell.ratio(n) for cell in cells]
-        print(f"Score over {n} seeds: {geometric_mean(ratios):.3f}; worst cell {max(ratios):.2f}")
+        score = statistics.geometric_mean(ratios)
+        print(f"Score over {n} seeds: {score:.3f}; worst cell {max(ratios):.2f}")
     print(f"Lowest coverage: {min(cell.coverage() for cell in cells):.1%}")
     print(f"Widest error bars: {max(cell.width() for cell in cells):.2f} times the true error")
     for family in dict.fromkeys(cell.family for cell in cells):
@@ -138,34 +144,53 @@ def summarise(cells: list[Cell], seeds: int) -> None:
         print(f"Bias of {family}: {sum(shares) / len(shares):.1%} of the mean squared error")
 
 
-def draw(cells: list[Cell], path: Path) -> None:
-    families = list(dict.fromkeys(cell.family for cell in cells))
-    columns = min(len(families), 3)
-    rows = math.ceil(len(families) / columns)
-    figure = Figure(figsize=(max(3.6 * columns, 7), 2.7 * rows + 0.8), layout="constrained")
-    for place, family in enumerate(families, start=1):
-        own = [cell for cell in cells if cell.family == family]
-        curves = {"GEFA": ([cell.budget for cell in own], [cell.error(2) for cell in own])}
-        for name in dict.fromkeys(name for cell in own for name in cell.peers):
-            points = [(cell.budget, cell.peers[name]) for cell in own if name in cell.peers]
-            curves[name] = tuple(map(list, zip(*points, strict=True)))
-        axes = figure.add_subplot(rows, columns, place)
-        error_curves(curves, ax=axes)
-        axes.set_title(family, parse_math=False)
-        axes.set_xticks(curves["GEFA"][0], labels=curves["GEFA"][0])
+def measure_large(games: LargeGames, families: list[str], seeds: int) -> list[LargeCell]:
+    print("| Family | Queries per player | Error | Ratio | Coverage | Width | Own time |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    cells = []
+    for family in families:
+        for per_player in LARGE_PER_PLAYER:
+            cells.append(games.cell(family, per_player, seeds))
+            print(cells[-1].row(), flush=True)
+    ratios = [cell.ratio() for cell in cells]
+    print(f"Large score: {statistics.geometric_mean(ratios):.3f}; worst cell {max(ratios):.2f}")
+    print(f"Lowest coverage of a large cell: {min(cell.coverage() for cell in cells):.1%}")
+    runs = [run for cell in cells for run in cell.runs]
+    runs += [run for family in families for run in games.tiny_runs(family, seeds)]
+    print(f"Largest error of {len(runs)} runs, from 8 queries: {max(r.error() for r in runs):.2f}")
+    return cells
+
+
+def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
+    """Each score's errors, as geometric means over its families, beside the peers'."""
+    panels = {}
+    if small:
+        points = [(c.budget // c.truth.shape[1], {"GEFA": c.error(2)} | c.peers) for c in small]
+        panels[f"Small games: score {statistics.geometric_mean(c.ratio(2) for c in small):.2f}"] = (
+            points
+        )
+    if large:
+        points = [
+            (c.per_player, {"GEFA": c.error()} | {name: c.error(name) for name in c.runs[0].peers})
+            for c in large
+        ]
+        panels[f"Large games: score {statistics.geometric_mean(c.ratio() for c in large):.2f}"] = (
+            points
+        )
+    figure = Figure(figsize=(5.4 * len(panels), 4.4), layout="constrained")
+    for place, (title, points) in enumerate(panels.items(), start=1):
+        axes, budgets = figure.add_subplot(1, len(panels), place), sorted({n for n, _ in points})
+        names = [name for name in points[0][1] if all(name in own for _, own in points)]
+        error_curves({name: (budgets, curve(points, name, budgets)) for name in names}, ax=axes)
+        axes.set(title=title, xlabel="queries per player")
+        axes.set_xticks(budgets, labels=budgets)
         axes.set_xticks([], minor=True)
-        if any(cell.peers.keys() != cells[0].peers.keys() for cell in cells):
-            continue  # each panel keeps its own legend
-        legend = axes.get_legend()
-        legend.remove()
-        if place == 1:
-            shared = figure.legend(
-                legend.legend_handles, curves, loc="outside lower center", ncols=4
-            )
-            for text in shared.get_texts():
-                text.set_parse_math(False)
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=90)
+
+
+def curve(points: list[tuple[int, dict[str, float]]], name: str, budgets: list[int]) -> list[float]:
+    return [statistics.geometric_mean(own[name] for n, own in points if n == k) for k in budgets]
 
 
 def main() -> None:
@@ -173,20 +198,24 @@ def main() -> None:
     parser.add_argument("folder", nargs="?", type=Path, default=default_folder())
     parser.add_argument("--seeds", type=int, default=2, help="at least 2; bias needs about 12")
     parser.add_argument("--control-variate", choices=CONTROL_VARIATES, default="auto")
+    parser.add_argument("--only", choices=("small", "large"))
+    parser.add_argument("--families", nargs="+", help="of the large games")
     parser.add_argument("--output", type=Path, default=Path("output"))
     arguments = parser.parse_args()
     if arguments.seeds < 2:
         parser.error("--seeds must be at least 2")
-    print("| Family | Queries | Error | Best peer | Ratio | All seeds | Coverage | Width | Bias |")
-    print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
+    folder, seeds, control = arguments.folder, arguments.seeds, arguments.control_variate
+    cache, small, large = cache_in(arguments.output), [], []
+    torch.set_num_threads(1)
     try:
-        cells = measure(
-            arguments.folder, arguments.seeds, arguments.output, arguments.control_variate
-        )
-    except ValueError as error:
+        if arguments.only != "large":
+            small = measure(folder, seeds, cache, control)
+        if arguments.only == "large" or (not arguments.only and (folder / "large").is_dir()):
+            games = LargeGames(folder / "large", cache, control)
+            large = measure_large(games, arguments.families or games.families, seeds)
+    except (ValueError, FileNotFoundError) as error:
         parser.error(str(error))
-    summarise(cells, arguments.seeds)
-    draw(cells, arguments.output / "score.png")
+    draw(small, large, arguments.output / "score.png")
     print(f"Error against queries: {arguments.output / 'score.png'}")
 
 

@@ -14,9 +14,8 @@ from tests.reference import exact_shapley, relative_error
 def late(z):
     """Like a classifier, flat until most players are present."""
     weights = 1 + randn(z.shape[1]) / 2
-    return torch.sigmoid(
-        10 * network(z.shape[1])(z) / z.shape[1] + 20 * (z.double() @ weights / weights.sum() - 0.8)
-    )
+    share = z.double() @ weights / weights.sum()
+    return torch.sigmoid(10 * network(z.shape[1])(z) / z.shape[1] + 20 * (share - 0.8))
 
 
 def asked(value, n_players, budget):

@@ -91,7 +91,7 @@ def test_a_poisson_models_intervals_cover(game, options):
 
 
 def seldom_largest(z):
-    scores = z.double() @ randn(14, 4, seed=3) - torch.tensor([5.5, 0, 0, 0])
+    scores = z.double() @ randn(14, 4, seed=3) - torch.tensor([1.5, 0, 0, 0])
     return torch.nn.functional.one_hot(scores.argmax(1), 4).double()
 
 

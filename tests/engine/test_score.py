@@ -13,8 +13,8 @@ from tests.reference import all_masks, exact_shapley
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "score.py"
 
 
-def score(folder, output):
-    command = [sys.executable, SCRIPT, folder, "--output", output]
+def score(folder, output, *options):
+    command = [sys.executable, SCRIPT, folder, "--output", output, *options]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -32,7 +32,15 @@ def test_a_folder_without_recorded_peers(tmp_path):
 
 
 def test_the_published_games_meet_the_targets(shared, tmp_path):
-    report = score(shared / "games", tmp_path).stdout
-    assert figure("Score over 2 seeds:", report) <= 0.5
+    report = score(shared / "games", tmp_path, "--only", "small").stdout
+    assert figure("Score over 2 seeds:", report) <= 0.36
     assert figure("worst cell", report) <= 1.25
     assert figure("Lowest coverage:", report) >= 90
+
+
+def test_a_family_of_large_games_meets_the_targets(shared, pretrained, tmp_path):
+    pretrained("cross-encoder/ms-marco-TinyBERT-L2-v2")
+    report = score(shared / "games", tmp_path, "--only", "large", "--families", "passage").stdout
+    assert figure("Large score:", report) <= 0.75
+    assert figure("Lowest coverage of a large cell:", report) >= 90
+    assert figure("from 8 queries:", report) <= 1.1

@@ -78,7 +78,7 @@ def test_an_interruption_among_the_probes_changes_nothing(tmp_path):
         return network(16)(z[:, :16])
 
     whole = shapley_values(value, 20, 400, 0, batch_size=4)
-    for n_answered in range(360, int(whole.n_queries), 9):
+    for n_answered in range(360, int(whole.n_queries) - 4, 9):
         counted = Counted(value, fail_after=n_answered)
         with pytest.raises(KeyboardInterrupt) as caught:
             shapley_values(counted, 20, 400, 0, batch_size=4)

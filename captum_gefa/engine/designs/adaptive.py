@@ -53,7 +53,7 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
         paired = (mirrored.sum() / weight.sum()) ** 2 < _MOST_LOSS + 6 / n_read
     if not paired:
         weight = weight / np.sqrt(1 - block.notes["adapts"] * (1 - sizes / p))
-    ends = (int(np.clip(share * total, *limits)) // 2 * 2 for share, *limits in _ROUNDS)
+    ends = (min(max(int(share * total), least), most) // 2 * 2 for share, least, most in _ROUNDS)
     stop = next((end for end in ends if len(block) + 8 <= end <= total - 8), total)
     wanted = _lacking(block, mirrored if paired else weight, stop)
     return (_pairs if paired else _singles)(block, wanted, stop - len(block))

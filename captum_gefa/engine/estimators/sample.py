@@ -56,7 +56,7 @@ class Sample:
         if "adapts" in block.notes:
             expected, enough = _nearby(counts[1:p], sizes - 1), counts[sizes] >= 3
         else:
-            expected = depth / (p - 1) + 0 * sizes
+            expected = np.full(len(sizes), depth / (p - 1))
             enough = expected >= 2
         drawn = np.where(enough | (counts[sizes] == totals), counts[sizes], expected)
         drawn = totals if of_all else drawn

@@ -240,7 +240,8 @@ def _answers(game: Game, queries: Queries, first: int = 0) -> Iterator[Batch]:
                 start, stop, _ = rows.indices(n)
                 yield slice(first + start, first + stop), outputs
             else:
-                yield (rows + first if numbers is None else numbers[rows]), outputs  # type: ignore[operator]
+                own = _numbers(rows, game.device)
+                yield (own + first if numbers is None else numbers[rows]), outputs
         else:
             return
         waiting = torch.ones(n, dtype=torch.bool, device=game.device)

@@ -115,7 +115,8 @@ class _Recheck:
         context = self.ends.outputs[self.ends.known]  # so that their range sets the tolerance
         if answers.shape != expected.shape:
             return False
-        return self.game.assumptions.agree(*(torch.cat([t, context]) for t in (expected, answers)))
+        expected, answers = (torch.cat([own, context]) for own in (expected, answers))
+        return self.game.assumptions.agree(expected, answers)
 
     def _ask(self, questions: list[Question]) -> tuple[Tensor, Tensor]:
         """The logged answers and the new ones, each (queries, outputs)."""

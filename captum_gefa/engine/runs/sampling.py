@@ -45,7 +45,7 @@ class SamplingRun:
     design = staticmethod(adaptive)
 
     def __init__(self, game: Game, log: Log, options: Options) -> None:
-        self.game, self.log, self.sampler = game, log, Sampler(game, log, design=self.design)
+        self.log, self.sampler = log, Sampler(game, log, design=self.design)
         self.default_budget = default_budget(log.n_players, log.n_references)
         #: An estimate that only probes have followed, and its live examples.
         self._latest: tuple[Outcome, Tensor] | None = None
@@ -81,7 +81,7 @@ class SamplingRun:
         """What probes leave of their room is spent on draws, if that is worth learning again."""
         log, outcome = self.log, sampled_outcome(self.log, live)
         self._latest = outcome, live
-        yield from unread.probes(self.game, log, outcome, room, live)
+        yield from unread.probes(self.sampler.game, log, outcome, room, live)
         left = room - int(unread.n_probed(log)[live].max())
         if wants_learning(log) and left > _WORTH_A_FIT * budget:
             self._latest = None
@@ -311,7 +311,7 @@ class Sampler:
         )
         for p in (different := counts.unique().tolist()):
             own = counts == p if len(different) > 1 else slice(None)
-            notes = {
+            notes: dict[str, Any] = {
                 "group": self.group,
                 "seed": derive(seed, "design", p),
                 "repeats": log.stochastic,

@@ -65,7 +65,7 @@ class LearnedControl:
         models: list[Direct | Warped] = [Direct(*given), Warped(*given, observed.empty, unit)]
         # Early steps take few draws. Sparse slopes need more steps, weak interactions more draws.
         few = min(max(128, 2 * p), 768, n)
-        for step in range(8 if n < min(p, 256) else 3):
+        for step in range(max(round(1.7 * math.log(p)), 8) if n < min(p, 256) else 3):
             for model in models:
                 model.tune(few, step)
         if not self.both:
@@ -117,12 +117,13 @@ class LearnedControl:
         variance = (
             spread.variance() * (1.05 - gap.clamp_max(_SOUND) * kept**4 / 2) * (1 + crowding**6)
         )
+        variance = variance.minimum(self._unexplained(fit))
         apart = unbiased.lerp(values, kept)
         apart -= apart.mean(1, keepdim=True)
         doubt = self._doubt(observed, fit, variance.sum(1) / apart.square().sum(1))
         lost = apart * (1 - 1 / (1 + doubt[:, None]))
         values = observed.total[:, None] / sample.n_players + apart - lost
-        return Estimate(values, variance.minimum(self._unexplained(fit)) + lost.square())
+        return Estimate(values, variance + lost.square())
 
     def _unexplained(self, fit: Fit) -> Tensor:
         """(games, 1): about the most that a value's square can be wrong by, given the residuals."""

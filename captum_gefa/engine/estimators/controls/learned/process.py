@@ -252,10 +252,8 @@ class Process:
         first, signs = found[0], self.parts[0].signs[:n]
         terms = [own.gain * weights[:, k] for k, own in enumerate(found)]
         odd, even = terms[0], terms[-1] * (found[-1].part.parity != ODD)
-        levels = sum(
-            own.scales[:, 1:2] * (weights[:, k] @ own.part.size_terms.double())
-            for k, own in enumerate(found)
-        )
+        sized = (weights[:, k] @ own.part.size_terms.double() for k, own in enumerate(found))
+        levels = sum((own.scales[:, 1:2] * next(sized) for own in found), weights.new_zeros(()))
         slopes = first.slopes.means * self.scale + first.slopes.variances * (weights[:, 0] @ signs)
         rough = first.part.signs.dtype
         surface = Surface(signs, self.kernel.relevance, odd, even, slopes, levels, rough)
