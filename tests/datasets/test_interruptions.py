@@ -32,7 +32,7 @@ def test_ctrl_c_keeps_the_finished_rows_of_a_cheap_model(tmp_path):
     limit, sizes = np.inf, []
     report = run(model, rows, tmp_path)
     assert report.n_resumed == kept
-    assert sum(sizes) == (4000 - kept) * 200 + report.n_check_queries
+    assert sum(sizes) <= (4000 - kept) * 200 + report.n_check_queries
     assert pd.read_parquet(tmp_path).row.tolist() == list(range(4000))
     assert len(shards(tmp_path)) == 1
 

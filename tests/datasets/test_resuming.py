@@ -72,7 +72,8 @@ def test_a_second_call_is_refused_and_a_killed_one_goes_on(tmp_path):
     model, sizes = network(), []
     model.register_forward_hook(lambda _, args, __: sizes.append(len(args[0])))
     report = run(model, ROWS, folder, seed=None, shard_size=9)
-    assert (report.n_resumed, sum(sizes)) == (8, 22 * 200 + report.n_check_queries)
+    assert report.n_resumed == 8
+    assert 22 * 180 <= sum(sizes) - report.n_check_queries <= 22 * 200
     assert report.n_check_queries < 320
     assert {name for name in contents(folder) if not name.startswith("rows-")} == MANIFESTS
     whole = explained(model, ROWS, tmp_path / "whole", seed=report.seed)

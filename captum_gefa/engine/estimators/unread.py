@@ -55,8 +55,10 @@ def begun_probes(log: Log) -> Iterator[Plan]:
             yield Plan(name, depth, live)
 
 
-def probes(game: Game, log: Log, outcome: Outcome, room: int, live: Tensor) -> Iterator[Plan]:
-    """Up to `room` queries for each example, with those of earlier probes.
+def probes(
+    game: Game, log: Log, outcome: Outcome, budget: int, room: int, live: Tensor
+) -> Iterator[Plan]:
+    """Up to `room` queries for each example, with those of the probes at smaller budgets.
 
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
@@ -67,7 +69,7 @@ def probes(game: Game, log: Log, outcome: Outcome, room: int, live: Tensor) -> I
         left = left[live].min().expand_as(left) if game.aligned else left
         left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
         n_groups = wanted.sum(1).minimum(left // n_chains - 1).clamp_min(0)
-        if (name := f"probes {room} {turn}") not in log.blocks and n_groups.any():
+        if (name := f"probes {budget} {turn}") not in log.blocks and n_groups.any():
             examples = (live if game.aligned else n_groups > 0).nonzero()[:, 0]
             _open(game, log, name, examples.repeat(n_chains, 1), wanted, n_groups)
             yield from begun_probes(log)

@@ -81,7 +81,7 @@ class SamplingRun:
         """What probes leave of their room is spent on draws, if that is worth learning again."""
         log, outcome = self.log, sampled_outcome(self.log, live)
         self._latest = outcome, live
-        yield from unread.probes(self.sampler.game, log, outcome, room, live)
+        yield from unread.probes(self.sampler.game, log, outcome, budget, room, live)
         left = room - int(unread.n_probed(log)[live].max())
         if wants_learning(log) and left > _WORTH_A_FIT * budget:
             self._latest = None

@@ -1,6 +1,5 @@
 """Stopping each example at a precision."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,8 +10,7 @@ from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.runs.sampling import covering_budget
 
-#: Budgets are rungs of one ladder, so that examples share them. A step climbs up to so many.
-_GROWTH, _MOST_RUNGS = 1.4, 4
+_GROWTH = 1.4
 
 
 def noise_share(outcome: Outcome) -> Tensor:
@@ -32,7 +30,7 @@ class Precision:
 
     def first_look(self, log: Log) -> int:
         """Error bars from a handful of queries are too unsteady to stop on."""
-        return max(6 * log.n_relevant, 64) * min(log.n_references, 4)
+        return max(6 * log.n_relevant, 64) * min(log.n_references, 8)
 
     def look(self, outcome: Outcome, live: Tensor) -> tuple[Outcome, Tensor]:
         """Every example's latest estimate, and those that need more."""
@@ -47,19 +45,13 @@ class Precision:
         return outcome, live & ~(share < self.precision)
 
     def grown(self, log: Log, budgets: Tensor) -> Tensor:
-        """By about as much as each example's error is too large, which seldom overshoots.
+        """Past the log's size every step is a fit of its own, so they are larger.
 
-        Past the log's size every step is a fit of its own, so they are larger. A background's
-        last rows remove the noise of sampling it, so no step stops just short of them.
+        A background's last rows remove the noise of sampling it, so no step stops short of them.
         """
-        assert self._latest is not None
         summed = any(
             name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
         )
-        excess = (noise_share(self._latest) / self.precision).nan_to_num(1, 1).log() / math.log(
-            _GROWTH
-        )
-        rungs = excess.round().clamp(1 + summed, _MOST_RUNGS)
-        rungs += (budgets.double().log() / math.log(_GROWTH)).round()
-        grown, whole = (_GROWTH**rungs).long(), covering_budget(log)
-        return grown.masked_fill((grown < whole) & (2 * grown > whole), whole)
+        grown, whole = (budgets.double() * (2 if summed else _GROWTH)).long(), covering_budget(log)
+        hastened = (2 * budgets).masked_fill(4 * budgets > whole, whole)
+        return grown.maximum(hastened * (budgets < whole))
