@@ -51,7 +51,8 @@ def shapley_values(
     player_names : sequence of str, optional
         Names for tables and plots.
     control_variate : {"auto", "none", "size", "linear", "learned"}, default "auto"
-        What is fitted to the queries to reduce the error. "size" is the paper's.
+        What is fitted to the queries to reduce the error. "size" is the paper's. "auto" and
+        "learned" shrink what is mostly noise, and the others are unbiased.
     sampling : {"stratified", "bernoulli"}, default "stratified"
         "bernoulli" is the paper's literal estimator, whose values do not add up exactly.
     precision : float, optional
