@@ -151,3 +151,11 @@ class TestBackground:
             (own.values - truth).square().sum(1) / truth.square().sum(1) for own in (stopped, fixed)
         ]
         assert errors[0].mean() < 1.3 * errors[1].mean()
+
+
+@pytest.mark.parametrize("link", [lambda x: (x > 0).double(), torch.sigmoid])
+@pytest.mark.parametrize("budget", [14, 24])
+def test_a_player_who_matches_a_vote_by_chance_is_not_believed(link, budget):
+    for seed in range(10):
+        result = shapley_values(lambda z: link(z.sum(1) - 25.0), 50, budget, seed)
+        assert relative_error(result.values[0], torch.full((50,), 0.02).double()) <= 1.1

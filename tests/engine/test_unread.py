@@ -87,3 +87,12 @@ def test_an_interruption_among_the_probes_changes_nothing(tmp_path):
         assert len(counted) - result.n_resume_queries == result.n_queries == whole.n_queries
         torch.testing.assert_close(result.values, whole.values)
     assert not whole.values[0, 16:].any()
+
+
+@pytest.mark.parametrize("n_examples", [1, 40])
+def test_players_who_matter_only_in_small_coalitions_keep_their_values(n_examples):
+    needs = torch.arange(1.0, 51).double().expand(n_examples, -1)
+    truth, method = (1 / needs[0].flip(0)).cumsum(0), GEFA(lambda x: x.amax(1))
+    for seed in range(6 if n_examples == 1 else 1):
+        values = method.attribute(needs, seed=seed, perturbations_per_eval="auto")
+        assert ((values == 0).double() @ truth).mean() < 0.02 * truth.sum()

@@ -62,10 +62,12 @@ def probes(
 
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
-    for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 5, 1), 32))):
+    for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 8, 1), 32))):
         (evidence, wanted), left = _findings(log, outcome), room - n_probed(log)
         wanted &= (live & ~outcome.exact)[:, None]
-        wanted &= evidence < _ENOUGH if turn < 2 else (evidence > 0) & (evidence < 4 * _ENOUGH)
+        wanted &= evidence < _ENOUGH * (1 if turn < 2 else 4)
+        if turn == 2 and log.n_references == 1:  # in a background it may not have differed yet
+            wanted &= evidence > 0
         left = left[live].min().expand_as(left) if game.aligned else left
         left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
         n_groups = wanted.sum(1).minimum(left // n_chains - 1).clamp_min(0)
@@ -85,12 +87,16 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
         zero &= outcome.exact[:, None, None]
     if _probes(log) and not log.stochastic:
         evidence, suspects = _findings(log, outcome)
-        zero |= ((evidence >= _ENOUGH) & suspects)[:, None]
+        unread = ((evidence >= _ENOUGH) & suspects)[:, None]
+        # Many players who seldom matter can be plain together, though none is alone.
+        pulls = (values / std_error).nan_to_num(0).masked_fill(~unread, 0).sum(2, keepdim=True)
+        plausible = pulls.square() <= _SUSPECT**2 * unread.sum(2, keepdim=True)
+        zero |= unread & plausible.all(1, keepdim=True)
     removed = values.masked_fill(~zero, 0)
     weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
     shares = (weights / weights.sum(2, keepdim=True)).nan_to_num(0)
     values = values.masked_fill(zero, 0).addcmul_(shares, removed.sum(2, keepdim=True))
-    widened = std_error.maximum(removed.abs() / 2).where(std_error > 0, 0)
+    widened = std_error.maximum(removed.abs() / 1.5).where(std_error > 0, 0)
     return replace(outcome, values=values, std_error=widened)
 
 
@@ -101,7 +107,7 @@ def _probes(log: Log) -> dict[str, Block]:
 def _open(
     game: Game, log: Log, name: str, chains: Tensor, wanted: Tensor, n_groups: Tensor
 ) -> None:
-    """`chains` is (chains, examples). A lone one starts from the input."""
+    """`chains` is (chains, examples). A lone one starts from the input; of more, one is empty."""
     most, p, examples = int(n_groups.max()), log.n_players, chains.flatten()
     keys, turns = log.keys[chains, None].cpu().numpy(), np.arange(len(chains))[:, None, None]
     draws = bits(derive(log.seed, name), keys, turns, np.arange(2 * p + 2)) / 2**63
@@ -110,7 +116,8 @@ def _open(
     active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
     flipped = wanted[examples] & active & (counts > 0)
     groups = (order - flipped.long()).argsort(1).argsort(1) % counts.clamp_min(1)
-    labels = 2 * groups.where(flipped, most) + ((players > gamma) & (len(chains) > 1))
+    gamma[: chains.shape[1]] = len(chains) == 1
+    labels = 2 * groups.where(flipped, most) + (players >= gamma)
     depths = torch.full_like(examples, most + 1) if game.aligned else counts[:, 0] + 1
     columns = {"examples": examples, "references": references, "labels": labels.int()}
     log.open(name, 2 * most, columns | {"by_column": {"depth": depths}})
@@ -123,30 +130,37 @@ def _plan_steps(log: Log, name: str) -> None:
 
 
 def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
-    """(examples, players): the evidence that each is unread, and who is still a suspect."""
+    """(examples, players): the evidence that each is unread, and who is still a suspect.
+
+    A change clears a player who was alone in its step. If none of several is its likely cause, they
+    need far more evidence. All need twice as much of a model that reads some only at times.
+    """
     evidence, cleared = log.zeros(2, log.n_examples, log.n_players)
     blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
-    scales, fitful = outcome.values.abs().sum(2), log.zeros(log.n_examples)
-    steps = [_steps(own, scales) for own in blocks]
+    scales, signed = outcome.values.abs().sum(2), outcome.base_value.minimum(outcome.output) <= 0
+    steps = [_steps(own, scales, signed) for own in blocks]
     for block, (quiet, _), weight in zip(
         blocks, steps, _chain_weights(blocks, scales), strict=True
     ):
         evidence.index_add_(0, block.examples, quiet * weight[:, None])
     for block, (_, moved) in zip(blocks, steps, strict=True):
-        alone = _in_group(block, moved) == 1
-        cleared.index_add_(0, block.examples, (moved & alone).to(cleared))
-        all_quiet_elsewhere = _in_group(block, evidence[block.examples] == 0) == 0
-        fitful.index_add_(0, block.examples, (moved & all_quiet_elsewhere).any(1).to(fitful))
-    n_errors = _SUSPECT / (1 + (fitful > 0) * (outcome.control == "learned"))
-    near = (outcome.values.abs() <= n_errors[:, None, None] * outcome.std_error).all(1)
-    return evidence, near & log.relevant & (cleared == 0)
+        cleared.index_add_(0, block.examples, (moved & (_in_group(block, moved) == 1)).to(cleared))
+    likely, blamed = (evidence == 0) | (cleared > 0), cleared.clone()
+    for block, (_, moved) in zip(blocks, steps, strict=True):
+        unexplained = moved & (_in_group(block, likely[block.examples]) == 0)
+        blamed.index_add_(0, block.examples, unexplained.to(blamed))
+    fitful = ((blamed > 0) & (evidence > 0)).any(1, keepdim=True)
+    reach = _SUSPECT / (1 + fitful[..., None] * (outcome.control == "learned")) * outcome.std_error
+    suspects = (outcome.values.abs() <= reach).all(1) & log.relevant & (cleared == 0)
+    return evidence / (1 + fitful), suspects & ((blamed == 0) | (evidence >= 3 * _ENOUGH))
 
 
-def _steps(block: Block, scales: Tensor) -> tuple[Tensor, Tensor]:
+def _steps(block: Block, scales: Tensor, signed: Tensor) -> tuple[Tensor, Tensor]:
     """(chains, players): who was flipped in a step that changed nothing, and in one that did."""
     assert block.labels is not None
     outputs, known, sizes = block.outputs, block.known[1:] & block.known[:-1], block.outputs.abs()
     sizes = sizes.where(outputs == outputs.float(), sizes.minimum(scales[block.examples]))
+    sizes = sizes.maximum((scales * signed)[block.examples] / 4)  # unlike a probability, near 0
     same = (outputs.diff(dim=0).abs() <= _ROUNDING * sizes[1:]).all(2)
     groups = block.labels.long() // 2
     quiet, moved = (pad((known & own).T, (0, 1)).gather(1, groups) for own in (same, ~same))
@@ -162,14 +176,16 @@ def _in_group(block: Block, marked: Tensor) -> Tensor:
 
 
 def _chain_weights(blocks: list[Block], scales: Tensor) -> list[Tensor]:
-    """Per block, (chains,): 1 for the first of an example to start at its output."""
+    """Per block, (chains,): 1 for the first of a baseline game to start at its output."""
     if not blocks:
         return []
-    examples, starts = (
-        torch.cat(own) for own in zip(*((b.examples, b.outputs[0]) for b in blocks), strict=True)
-    )
+    columns = ((own.examples, own.references, own.outputs[0]) for own in blocks)
+    examples, references, starts = map(torch.cat, zip(*columns, strict=True))
     levels = (1e4 * starts / scales[examples]).nan_to_num(0, 0, 0).round()
-    keys = torch.cat([examples[:, None], levels], 1).cpu().numpy() + 0.0
+    orders = starts.abs().log().nan_to_num(0, 0, 0).mul(16).round()  # for tiny probabilities
+    keys = (
+        torch.cat([examples[:, None], references[:, None], levels, orders], 1).cpu().numpy() + 0.0
+    )
     weights = np.full(len(keys), _REPEAT)
     weights[np.unique(keys, axis=0, return_index=True)[1]] = 1
     return list(upload(weights, scales.device).split([len(own.examples) for own in blocks]))

@@ -114,9 +114,8 @@ class LearnedControl:
         gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
         crowding = min(sample.n_players / len(sample), 1)
         kept = ((_SOUND + crowding) / gap).clamp_max(1) / self.n_pooled
-        variance = (
-            spread.variance() * (1.05 - gap.clamp_max(_SOUND) * kept**4 / 2) * (1 + crowding**6)
-        )
+        few = 1 + crowding**6 + (8 / observed.outputs.shape[1]) ** 2
+        variance = spread.variance() * (1.05 - gap.clamp_max(_SOUND) * kept**4 / 2) * few
         variance = variance.minimum(self._unexplained(fit))
         apart = unbiased.lerp(values, kept)
         apart -= apart.mean(1, keepdim=True)
@@ -159,12 +158,15 @@ class LearnedControl:
         doubt, n_queries = (noise_share.nan_to_num(0) / 4).square(), n * (1 + sample.paired)
         chance = math.exp(4.5 - 0.4 * n_queries / math.log(p)) * min(p / n_queries, 1) ** 2
         if chance > 0.05:
-            centred, share = sample.centred(0, n), sample.share[:n].repeat(4)
+            centred, share = sample.centred(0, n), sample.share[:n]
+            targets = sample.targets(observed.outputs, 0, n)
             shuffled = torch.cat([centred.roll(1 + k * (p - 1) // 4, 1) for k in range(4)])
-            blind = fit.predict(shuffled, share).view(-1, 4, n).mean(1)
-            blind = (sample.targets(observed.outputs, 0, n) - blind).square().sum(1)
-            left = (fit.held_out.square().sum(1) / blind).nan_to_num(1)
-            doubt = doubt + (chance * (left + math.exp(-n_queries / 3))) ** 3
+            blind = targets - fit.predict(shuffled, share.repeat(4)).view(-1, 4, n).mean(1)
+            left = (fit.held_out.square().sum(1) / blind.square().sum(1)).nan_to_num(1)
+            # Queries that their size explains are no evidence for a player who matches them.
+            steps = targets[:, share.argsort(stable=True)].diff(dim=1)
+            news = (steps.square().mean(1) / targets.var(1) / 2).nan_to_num(0).clamp_max(1)
+            doubt = doubt + (chance * (left + (-n_queries * news / 2).exp())) ** 3
         return doubt / self.n_pooled**2
 
 
