@@ -81,6 +81,12 @@ def test_an_additive_game_is_exact(n_players, budget):
     assert torch.equal(result.values[0] == 0, weights == 0)
 
 
+def test_an_additive_game_that_its_size_almost_explains_is_exact():
+    weights = 1 + randn(10) / 10
+    result = shapley_values(lambda z: z.double() @ weights, 10, 24, 0)
+    assert relative_error(result.values[0], weights) < 1e-12
+
+
 @pytest.mark.parametrize("options", [{}, {"n_samples": 56}, {"precision": 0.05}])
 @pytest.mark.parametrize("game", range(3))
 def test_a_poisson_models_intervals_cover(game, options):

@@ -92,7 +92,8 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
         pulls = (values / std_error).nan_to_num(0).masked_fill(~unread, 0).sum(2, keepdim=True)
         plausible = pulls.square() <= _SUSPECT**2 * unread.sum(2, keepdim=True)
         zero |= unread & plausible.all(1, keepdim=True)
-    removed = values.masked_fill(~zero, 0)
+    if not (removed := values * zero).count_nonzero():
+        return outcome
     weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
     shares = (weights / weights.sum(2, keepdim=True)).nan_to_num(0)
     values = values.masked_fill(zero, 0).addcmul_(shares, removed.sum(2, keepdim=True))
@@ -139,11 +140,9 @@ def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
     blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
     scales, signed = outcome.values.abs().sum(2), outcome.base_value.minimum(outcome.output) <= 0
     steps = [_steps(own, scales, signed) for own in blocks]
-    for block, (quiet, _), weight in zip(
-        blocks, steps, _chain_weights(blocks, scales), strict=True
-    ):
+    weights = _chain_weights(blocks, scales)
+    for block, (quiet, moved), weight in zip(blocks, steps, weights, strict=True):
         evidence.index_add_(0, block.examples, quiet * weight[:, None])
-    for block, (_, moved) in zip(blocks, steps, strict=True):
         cleared.index_add_(0, block.examples, (moved & (_in_group(block, moved) == 1)).to(cleared))
     likely, blamed = (evidence == 0) | (cleared > 0), cleared.clone()
     for block, (_, moved) in zip(blocks, steps, strict=True):
@@ -183,9 +182,7 @@ def _chain_weights(blocks: list[Block], scales: Tensor) -> list[Tensor]:
     examples, references, starts = map(torch.cat, zip(*columns, strict=True))
     levels = (1e4 * starts / scales[examples]).nan_to_num(0, 0, 0).round()
     orders = starts.abs().log().nan_to_num(0, 0, 0).mul(16).round()  # for tiny probabilities
-    keys = (
-        torch.cat([examples[:, None], references[:, None], levels, orders], 1).cpu().numpy() + 0.0
-    )
+    keys = torch.column_stack([examples, references, levels, orders]).cpu().numpy() + 0.0  # no -0
     weights = np.full(len(keys), _REPEAT)
     weights[np.unique(keys, axis=0, return_index=True)[1]] = 1
     return list(upload(weights, scales.device).split([len(own.examples) for own in blocks]))

@@ -47,8 +47,7 @@ class LearnedControl:
         if self.ridge is None:
             return self._learn(observed, unit)
         linear = self.ridge.fit(observed)
-        exact = self._error(linear.held_out) <= 1e-13 * self.sample.cost.sum()
-        if (exact := exact & (self.ridge.n_draws > self.sample.n_players + 2)).all():
+        if (exact := self._is_exact(linear)).all():
             return linear
         learned = self._learn(observed, unit)
         share = torch.zeros_like(unit)
@@ -96,6 +95,11 @@ class LearnedControl:
 
     def _error(self, residuals: Tensor) -> Tensor:
         return residuals.square() @ self.sample.cost[: residuals.shape[1], None]
+
+    def _is_exact(self, fit: Fit) -> Tensor:
+        """(games, 1): nothing is left of more draws than there are players."""
+        overdetermined = fit.held_out.shape[1] > self.sample.n_players + 2
+        return (self._error(fit.held_out) <= 1e-13 * self.sample.cost.sum()) & overdetermined
 
     def _share(self, first: Fit, second: Fit) -> Tensor:
         """(games, 1): the second fit's weight for the least held-out error."""
@@ -167,7 +171,8 @@ class LearnedControl:
             steps = targets[:, share.argsort(stable=True)].diff(dim=1)
             news = (steps.square().mean(1) / targets.var(1) / 2).nan_to_num(0).clamp_max(1)
             doubt = doubt + (chance * (left + (-n_queries * news / 2).exp())) ** 3
-        return doubt / self.n_pooled**2
+        # Some of the fit always stays, so that the values keep its order.
+        return doubt.clamp_max(1e3) * ~self._is_exact(fit)[:, 0] / self.n_pooled**2
 
 
 def _is_sound(fit: Fit) -> Tensor:
