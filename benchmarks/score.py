@@ -55,10 +55,9 @@ class Cell:
         )
 
     def width(self) -> float:
-        """The root mean square of std_error over that of the true error."""
-        return float(
-            (self.std_error.square().sum() / (self.values - self.truth).square().sum()).sqrt()
-        )
+        """The root mean square of std_error over that of the true error, where it is finite."""
+        finite, errors = self.std_error.isfinite(), self.values - self.truth
+        return float(self.std_error[finite].norm() / errors[finite].norm())
 
     def bias(self) -> float:
         """The mean over games of squared bias over mean squared error, less the mean's noise."""
@@ -165,18 +164,16 @@ def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
     """Each score's errors, as geometric means over its families, beside the peers'."""
     panels = {}
     if small:
+        score = statistics.geometric_mean(cell.ratio(2) for cell in small)
         points = [(c.budget // c.truth.shape[1], {"GEFA": c.error(2)} | c.peers) for c in small]
-        panels[f"Small games: score {statistics.geometric_mean(c.ratio(2) for c in small):.2f}"] = (
-            points
-        )
+        panels[f"Small games: score {score:.2f}"] = points
     if large:
+        score = statistics.geometric_mean(cell.ratio() for cell in large)
         points = [
             (c.per_player, {"GEFA": c.error()} | {name: c.error(name) for name in c.runs[0].peers})
             for c in large
         ]
-        panels[f"Large games: score {statistics.geometric_mean(c.ratio() for c in large):.2f}"] = (
-            points
-        )
+        panels[f"Large games: score {score:.2f}"] = points
     figure = Figure(figsize=(5.4 * len(panels), 4.4), layout="constrained")
     for place, (title, points) in enumerate(panels.items(), start=1):
         axes, budgets = figure.add_subplot(1, len(panels), place), sorted({n for n, _ in points})

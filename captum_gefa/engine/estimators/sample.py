@@ -206,6 +206,8 @@ def _unseen_events(sample: Sample, observed: Observed) -> Tensor:
     outputs, total = observed.outputs, observed.total[:, None]
     alike = torch.maximum(*((outputs == end).sum(1, keepdim=True) for end in (0, total)))
     rarity = ((alike / outputs.shape[1] - 0.6) / 0.3).clamp(0, 1)
+    if not rarity.any():
+        return rarity
     size = outputs.abs().amax(1, keepdim=True).maximum(total.abs())
     return rarity * size.square() * sample.cost.mean() / (1 + sample.paired)
 

@@ -118,7 +118,10 @@ class LearnedControl:
         gap = ((unbiased - values).square().sum(1, keepdim=True) / noise).nan_to_num(0)
         crowding = min(sample.n_players / len(sample), 1)
         kept = ((_SOUND + crowding) / gap).clamp_max(1) / self.n_pooled
-        few = 1 + crowding**6 + (8 / observed.outputs.shape[1]) ** 2
+        # Held-out errors are too large at a few draws per player, and too small at one.
+        few = (
+            1 - 0.8 * crowding * (1 - crowding) + crowding**6 + (8 / observed.outputs.shape[1]) ** 2
+        )
         variance = spread.variance() * (1.05 - gap.clamp_max(_SOUND) * kept**4 / 2) * few
         variance = variance.minimum(self._unexplained(fit))
         apart = unbiased.lerp(values, kept)
