@@ -65,7 +65,9 @@ class SamplingRun:
         yield from unread.begun_probes(log)
         budget, room = budget - len(log.blocks[ENDS]), 0
         if may_shrink(log) and not log.stochastic and budget - probed < sampler.ceiling():
+            spare = budget - log.n_references * _enough(log, sampler.n_players)
             room = unread.probing_room(log, budget)
+            room = min(room, spare) if spare >= 0 else room  # a whole background comes first
         yield from sampler.plans(budget - max(room, probed), live)
         if room:
             yield from self._probe(
