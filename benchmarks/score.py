@@ -174,7 +174,7 @@ def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
             for c in large
         ]
         panels[f"Large games: score {score:.2f}"] = points
-    figure = Figure(figsize=(5.4 * len(panels), 4.4), layout="constrained")
+    figure = Figure(figsize=(5.4 * len(panels), 5), layout="constrained")
     for place, (title, points) in enumerate(panels.items(), start=1):
         axes, budgets = figure.add_subplot(1, len(panels), place), sorted({n for n, _ in points})
         names = [name for name in points[0][1] if all(name in own for _, own in points)]
@@ -182,6 +182,9 @@ def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
         axes.set(title=title, xlabel="queries per player")
         axes.set_xticks(budgets, labels=budgets)
         axes.set_xticks([], minor=True)
+        legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     with atomic(path) as scratch:
         figure.savefig(scratch, dpi=90)
 
