@@ -182,7 +182,9 @@ def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
         axes.set(title=title, xlabel="queries per player")
         axes.set_xticks(budgets, labels=budgets)
         axes.set_xticks([], minor=True)
-        legend = axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False)
+        legend = axes.legend(
+            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
     with atomic(path) as scratch:

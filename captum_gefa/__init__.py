@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from captum_gefa._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from captum_gefa.attr import GEEX, GEFA
+    from captum_gefa.attr import GEEX, GEFA, KernelShap, ShapleyValueSampling
     from captum_gefa.datasets import explain_dataset as explain_dataset
     from captum_gefa.explain.causal import asymmetric_shapley_values, causal_shapley_values
     from captum_gefa.explain.function import shapley_values
@@ -15,12 +15,16 @@ if TYPE_CHECKING:
     from captum_gefa.explain.ranking import deletion_ranking
     from captum_gefa.explain.text import explain_text
     from captum_gefa.result import Result
+    from captum_gefa.result.cost import Cost
 
 # Without explain_dataset, so that `import *` needs no extra.
 __all__ = [
     "GEEX",
     "GEFA",
+    "Cost",
+    "KernelShap",
     "Result",
+    "ShapleyValueSampling",
     "asymmetric_shapley_values",
     "causal_shapley_values",
     "deletion_ranking",
@@ -37,7 +41,10 @@ __getattr__, __dir__ = lazy_names(
     {
         "GEEX": "attr",
         "GEFA": "attr",
+        "Cost": "result.cost",
+        "KernelShap": "attr",
         "Result": "result",
+        "ShapleyValueSampling": "attr",
         "asymmetric_shapley_values": "explain.causal",
         "causal_shapley_values": "explain.causal",
         "deletion_ranking": "explain.ranking",

@@ -21,10 +21,11 @@ class RunOptions(TypedDict, total=False):
     precision: float | None
     resume: Result | None
     checkpoint: PathLike | None
+    dry_run: bool
 
 
 class CallOptions(RunOptions, total=False):
-    show_progress: bool
+    show_progress: bool | None
 
 
 class SeededOptions(CallOptions, total=False):

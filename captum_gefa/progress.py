@@ -2,29 +2,30 @@
 
 from collections.abc import Callable, Sequence
 
-from torch import Tensor
-from tqdm.auto import tqdm
-
+from captum_gefa._bar import progress_bar
+from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import Call
 from captum_gefa.engine.runs.loop import Loop
+from captum_gefa.engine.runs.stopping import noise_share
 
 
 class Progress:
     """One bar for all games of a call, each weighing as much as its queries."""
 
-    def __init__(self, loops: Sequence[Loop], call: Call, precision: float | None) -> None:
-        self.precision, call.on_answers = precision, self._answered
+    def __init__(self, loops: Sequence[Loop], call: Call, options: Options) -> None:
+        self.precision, call.on_answers = options.precision, self._answered
         self.start = self.size = self.queries = 0
-        total = sum(map(_size, loops))
-        if precision is None:
-            self.bar = tqdm(total=total, desc="GEFA", unit="query")
-        else:
+        style = {"desc": "GEFA", "unit": "query"}
+        if self.precision:
             layout = "{l_bar}{bar}| [{elapsed}{postfix}]"
-            self.bar = tqdm(total=total, desc=f"GEFA to precision {precision:g}", bar_format=layout)
+            style = {"desc": f"GEFA to precision {self.precision:g}", "bar_format": layout}
+        total = sum(loop.most_queries() for loop in loops)
+        self.bar = progress_bar(options.show_progress, total=total, **style)
 
-    def follow(self, loop: Loop) -> Callable[[Tensor], None]:
-        """Count all earlier games as done. Returns what is to hear of this one's noise."""
-        self.start, self.size = self.start + self.size, _size(loop)
+    def follow(self, loop: Loop) -> Callable[[Outcome], None]:
+        """Count all earlier games as done. Returns what is to hear of this one's estimates."""
+        self.start, self.size = self.start + self.size, loop.most_queries()
         self._reach(self.start)
         self._answered(int(loop.log.spent.sum()))
         return self._report
@@ -34,14 +35,16 @@ class Progress:
             self._reach(self.start + self.size)
         self.bar.close()
 
-    def _report(self, noise_share: Tensor) -> None:
+    def _report(self, outcome: Outcome) -> None:
         """Variance falls about as 1/queries, so the squared ratio is the share of the way gone."""
-        assert self.precision is not None
-        done = (self.precision / noise_share).square().clamp_max(1).mean()
-        finished = int((noise_share < self.precision).sum())
+        if self.precision is None:
+            return
+        share = noise_share(outcome)
+        done = (self.precision / share).square().clamp_max(1).nan_to_num(0).mean()
         self.bar.set_description_str(
-            f"GEFA at {float(noise_share.max()):.2g}, to precision {self.precision:g} "
-            f"({finished}/{len(noise_share)} there)"
+            f"GEFA at {float(share.max()):.2g}, to precision {self.precision:g} "
+            f"({int((share < self.precision).sum())}/{len(share)} there)",
+            refresh=False,
         )
         self._reach(self.start + int(float(done) * self.size))
 
@@ -55,7 +58,3 @@ class Progress:
 
     def _reach(self, position: int) -> None:
         self.bar.update(max(position - self.bar.n, 0))
-
-
-def _size(loop: Loop) -> int:
-    return (loop.cap + loop.checks.cost) * loop.game.n_examples

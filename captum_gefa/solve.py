@@ -6,20 +6,21 @@ from typing import Any
 
 import torch
 
+from captum_gefa._bar import is_shown
 from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import Call
 from captum_gefa.engine.queries.log import Log
-from captum_gefa.engine.queries.rechecks import ModelChanged, recheck
+from captum_gefa.engine.queries.rechecks import MOST_RECHECKS, ModelChanged, recheck
 from captum_gefa.engine.runs.loop import Loop, Run, check_assumptions
 from captum_gefa.engine.runs.sampling import SamplingRun
-from captum_gefa.engine.runs.stopping import Precision
 from captum_gefa.engine.seeds import derive
 from captum_gefa.games.base import ModelGame
 from captum_gefa.models import borrowing
 from captum_gefa.progress import Progress
 from captum_gefa.result import Result
 from captum_gefa.result.checkpoint import Checkpoint
+from captum_gefa.result.cost import Cost
 from captum_gefa.result.fields import Logged, Part, UnevenOutputs, fields_of
 from captum_gefa.result.resuming import identity, resumed
 from captum_gefa.result.storage import Contents
@@ -32,17 +33,20 @@ def solve(
     run_type: type[Run] = SamplingRun,
     *,
     resumable: bool = True,
-) -> Result:
+) -> Result | Any:
     """Estimate the Shapley values of one game, or of several, joined along the examples.
 
     If the model raises or the user interrupts, the exception carries the work so far as
     `partial_result`, which `resume` takes. That is None if nothing was answered. A caller that
     keeps only the values saves the inputs' fingerprints by not asking for a `resumable` Result.
+    A dry run returns a `Cost`, which the type leaves out to spare all other callers a check.
     """
     games = [games] if isinstance(games, ModelGame) else list(games)
     if not games or not all(game.n_examples for game in games):
         raise ValueError("there are no examples to explain")
     solver = _Solver(games, options, resume, run_type, resumable)
+    if options.dry_run:
+        return solver.cost()
     try:
         with borrowing():
             solver.play()
@@ -74,8 +78,12 @@ class _Solver:
         if self.earlier:
             self.logs, seed = self.earlier.logs, self.earlier.seed
         else:
-            seed = int(torch.randint(2**62, (), device="cpu")) if seed is None else seed
-            self.logs = [Log.of(game, derive(seed, k)) for k, game in enumerate(games)]
+            if seed is None:
+                seed = 0 if options.dry_run else int(torch.randint(2**62, (), device="cpu"))
+            places = (k * (game.row_numbers is None) for k, game in enumerate(games))
+            self.logs = [
+                Log.of(game, derive(seed, k)) for game, k in zip(games, places, strict=True)
+            ]
         self.settings: dict[str, Any] = {
             "kind": run_type.kind,
             "sampling": options.sampling,
@@ -98,17 +106,18 @@ class _Solver:
             self.settings["n_resume_queries"] = recheck(askers, failed, argument)
         self.call.checkpoint = self.checkpoint.after_batch if self.checkpoint else None
         check_assumptions(self.loops, argument)
-        precision = self.options.precision
-        progress = (
-            Progress(self.loops, self.call, precision) if self.options.show_progress else None
-        )
+        shown = is_shown(self.options.show_progress)
+        progress = Progress(self.loops, self.call, self.options) if shown else None
         try:
             for loop in self.loops:
-                report = progress.follow(loop) if progress else None
-                self.outcomes.append(loop.play(Precision(precision, report) if precision else None))
+                self.outcomes.append(loop.play(progress.follow(loop) if progress else _ignore))
         finally:
             if progress:
                 progress.close(finished=len(self.outcomes) == len(self.loops))
+
+    def cost(self) -> Cost:
+        rechecks = [MOST_RECHECKS * bool(self.earlier), *[0] * (len(self.loops) - 1)]
+        return Cost.total(map(Cost.of, self.loops, rechecks))
 
     def result(self) -> Result:
         """With the estimates of unfinished games as they stand."""
@@ -155,3 +164,7 @@ class _Solver:
             )
             for game, declared in zip(self.games, self.declared, strict=True)
         ]
+
+
+def _ignore(outcome: Outcome) -> None:
+    """Nobody watches."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa.engine.seeds import derive
 from captum_gefa.storage.files import Tree, read_tree, write_tree
 
@@ -82,12 +83,12 @@ class Loop:
         if self.checkpoint is not None and self.checkpoint.exists():
             self.restore(read_tree(self.checkpoint, FORMAT, VERSION)[1])
         fresh, total = not self._finished(), steps and steps * self.epochs
-        options = {"initial": self.at.total_steps, "unit": "step", "disable": not show_progress}
+        options = {"initial": self.at.total_steps, "unit": "step"}
         try:
             with (
                 seeded(self.seed, self.device),
                 torch.enable_grad(),
-                tqdm(total=total, desc=label, **options) as bar,
+                progress_bar(show_progress, total=total, desc=label, **options) as bar,
             ):
                 if not self.at.history:
                     self._validate(bar, self.at.epoch, self.at.step)

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
-from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.containers import column_names, in_order, is_sparse, restorer, settled
@@ -41,7 +41,7 @@ _QUANTUS_DEFAULTS = {
     "aggregate_func": None,
     "default_plot_func": None,
     "disable_warnings": False,
-    "display_progressbar": False,
+    "display_progressbar": None,
 }
 
 
@@ -195,7 +195,7 @@ class RemovalMetric(quantus.Metric):
     ) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their features' scores, under the progress bar."""
         examples = call.examples
-        with tqdm(total=len(examples), unit="example", disable=not self.display_progressbar) as bar:
+        with progress_bar(self.display_progressbar, total=len(examples), unit="example") as bar:
             for rows in chunks(len(examples), call.batch_size or _EXAMPLES_AT_ONCE):
                 given = call.attributions
                 attributions = self._prepared(explain(rows)) if given is None else given[rows]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa._warn import warn
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model, borrowing
@@ -116,7 +116,7 @@ class Retraining:
         sizes, ranks = (torch.cat(parts) for parts in zip(*ranked, strict=True))
         del ranked
         accuracies = np.empty((2, len(keep), repeats))
-        with tqdm(total=accuracies.size, unit="model", disable=not progress) as bar:
+        with progress_bar(progress, total=accuracies.size, unit="model") as bar:
             for i, share in enumerate(keep):
                 counts = share_of(sizes, share).clamp(min=int(share > 0))[:, None]
                 kept = ranks < counts if top else ranks >= sizes[:, None] - counts

@@ -1,5 +1,6 @@
 """The maskers that are a plain table of background rows, which we mask ourselves."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +9,11 @@ import numpy as np
 import pandas as pd
 import shap
 from shap.utils._legacy import Data
+from torch import Tensor
 
+from captum_gefa.games.table.game import table_of
 from captum_gefa.games.table.rows import as_array, check_shapes
-from captum_gefa.models.containers import in_order, is_frame, is_sparse, settled
+from captum_gefa.models.containers import column_names, in_order, is_frame, is_sparse, settled
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,24 @@ class Background:
         check_shapes(tuple(self.rows.shape), tuple(self.rows.shape))
 
 
+class TableMasker(shap.maskers.Masker):
+    """A whole table as a masker, for code that calls `explainer.masker(mask, row)`."""
+
+    def __init__(self, background: Background) -> None:
+        self.background, self.data = background, background.rows
+        self.shape = (self.data.shape[0], math.prod(self.data.shape[1:]))
+
+    def __call__(self, mask: Any, row: Any) -> Any:
+        table = table_of(as_batch(row, self.background)[0], self.data)
+        keep = np.broadcast_to(np.ravel(mask).astype(bool), self.shape)
+        rows = table.mix(keep, np.zeros(len(keep), np.int64), np.arange(len(keep)))
+        return rows if is_frame(rows) else (rows,)  # as `Independent` does
+
+
 def background_of(masker: Any) -> Background | None:
     """The table behind a masker, or None if the masker must be called."""
+    if isinstance(masker, TableMasker):
+        return masker.background
     if type(masker).__call__ is shap.maskers.Independent.__call__:  # Partition's too
         if masker.output_dataframe:
             rows = pd.DataFrame(masker.data, columns=masker.feature_names)
@@ -55,6 +74,32 @@ def in_models_order(rows: Any, model: Any) -> Any:
     """A frame with its columns in the order that an estimator was fitted with."""
     fitted = getattr(getattr(model, "__self__", model), "feature_names_in_", None)
     return in_order(rows, fitted)
+
+
+def as_batch(rows: Any, background: Background | None) -> tuple[Any, bool]:
+    """The rows with an axis of rows, and whether they came as a single one without it."""
+    rows = settled(rows)
+    if background is None or n_axes(rows) != len(background.rows.shape) - 1:
+        return rows, False
+    if not isinstance(rows, pd.Series):
+        return with_row_axis(rows), True
+    columns = column_names(background.rows)
+    if columns is None or set(rows.index) != set(columns):
+        return one_row(rows), True
+    # A Series has lost its columns' dtypes; as a plain row, it takes the background's.
+    return in_order(rows, columns).to_numpy()[None], True
+
+
+def n_axes(rows: Any) -> int:
+    """Without turning a frame into an array."""
+    return len(rows.shape) if hasattr(rows, "shape") else np.ndim(rows)
+
+
+def with_row_axis(row: Any) -> Any:
+    """One row without names as a batch, which is sparse or a tensor if the row is."""
+    if is_sparse(row):
+        return row.reshape(1, -1).tocsr()
+    return (row if isinstance(row, Tensor) else as_array("X", row))[None]
 
 
 def one_row(row: pd.Series) -> pd.DataFrame:

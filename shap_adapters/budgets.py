@@ -1,31 +1,52 @@
 """From SHAP's budget, coalitions per background row, to the engine's, queries per example."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from captum_gefa.engine.options import MAX_QUERIES, Options, whole_number
 from captum_gefa.engine.runs.loop import PRECISION_ROOM
+from captum_gefa.engine.runs.sampling import enough_for_a_fit
 from captum_gefa.games.base import ModelGame
 
 #: `shap.Explainer` enumerates up to this many features, and otherwise takes 500 coalitions.
 ENUMERATED, DEFAULT_EVALS = 10, 500
+#: It cuts a table to this many rows.
+SHAPS_ROWS = 100
+#: Our share of its model rows: against one background row, and against 100, whose errors cancel.
+_SHARES = (0.33, 0.24)
+#: Whatever that comes to, there is enough to fit so many background rows.
+_FEWEST_ROWS = 150
 #: Room beside the largest enumeration, to find out if the model is random.
 _CHECKS = 8
 
 
 def with_budget(
-    options: Options, games: Sequence[ModelGame], evals: Any, max_rows: Any, own_base: bool
+    options: Options,
+    games: Sequence[ModelGame],
+    evals: Any,
+    max_rows: Any,
+    differing: Callable[[], float] | None = None,
+    own_base: bool = False,
 ) -> Options:
     """The options with the cap that `evals` coalitions and `max_rows` model rows allow.
 
+    `differing` gives the share of the players in which two rows of a background table differ.
     `own_base` says that a pool's base value differs by example, and so comes out of the cap.
     """
-    automatic = isinstance(evals, str) and evals == "auto"
+    automatic, pool = isinstance(evals, str) and evals == "auto", games[0].background_weights
     if automatic:
-        evals = _automatic(options, max(game.n_players for game in games))
+        evals = _hosts_evals(options, n_players := max(game.n_players for game in games))
+        if differing and pool is not None and max_rows is None and options.precision is None:
+            rows = _hosts_rows(options, n_players, evals) * differing()
+            own = partial(_table_budget, len(pool), rows, 2**n_players + _CHECKS <= evals)
+            return replace(options, default_budget=own)
+        evals *= 1 if options.precision is None else PRECISION_ROOM
     queries = whole_number(options.budget_name, evals, minimum=2)
-    if (pool := games[0].background_weights) is not None:
+    if pool is not None:
         queries *= len(pool)
     if max_rows is not None and (allowed := _allowed(games, max_rows)) < queries:
         queries, options = allowed, replace(options, budget_name="max_rows")
@@ -34,12 +55,30 @@ def with_budget(
     return replace(options, n_samples=min(queries, MAX_QUERIES) if automatic else queries)
 
 
-def _automatic(options: Options, n_players: int) -> int:
+def _hosts_evals(options: Options, n_players: int) -> int:
     """As many coalitions as `KernelExplainer` or `shap.Explainer` would take."""
-    evals = 2**ENUMERATED + _CHECKS if n_players <= ENUMERATED else DEFAULT_EVALS
     if options.budget_name == "nsamples":
-        evals = 2 * n_players + 2048
-    return evals if options.precision is None else PRECISION_ROOM * evals
+        return 2 * n_players + 2048
+    return 2**ENUMERATED + _CHECKS if n_players <= ENUMERATED else DEFAULT_EVALS
+
+
+def _hosts_rows(options: Options, n_players: int, evals: int) -> int:
+    """For a background row that differs in every player. Permutations are taken whole."""
+    if 2**n_players <= evals or options.budget_name == "nsamples":
+        return min(2**n_players, evals)
+    return evals // (2 * n_players + 1) * 2 * n_players
+
+
+def _table_budget(n_references: int, hosts_rows: float, exact: bool, n_relevant: int) -> int:
+    """Exact where the host is. It does not depend on which other rows are explained."""
+    if exact and n_references <= SHAPS_ROWS:
+        return n_references * 2**n_relevant + 2
+    n_rows = min(n_references, SHAPS_ROWS)
+    share = np.interp(n_rows, (1, SHAPS_ROWS), _SHARES)
+    return max(
+        int(share * hosts_rows * n_rows),
+        min(n_references, _FEWEST_ROWS) * enough_for_a_fit(n_relevant) + _CHECKS,
+    )
 
 
 def _allowed(games: Sequence[ModelGame], max_rows: Any) -> int:

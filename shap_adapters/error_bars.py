@@ -1,12 +1,15 @@
 """An Explanation whose standard errors and bounds follow its values, or else become None."""
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import shap
 from slicer import Obj
+
+from shap_adapters.text_columns import as_codes, cohort_names, has_text
 
 _FIELDS = ("error_std", "lower_bounds", "upper_bounds")
 
@@ -27,6 +30,21 @@ class Explanation(shap.Explanation):
     def values(self, values: Any) -> None:
         self._s.values = values
         self._set_errors(None, None, None)
+
+    @property
+    def data(self) -> Any:
+        """The violin plot takes only numbers, and has no other way to be given them."""
+        for_violin = sys._getframe(1).f_globals.get("__name__") == "shap.plots._violin"
+        return as_codes(self._s.data) if for_violin and has_text(self._s.data) else self._s.data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self._s.data = data
+
+    def cohorts(self, cohorts: Any) -> Any:
+        if isinstance(cohorts, int) and has_text(self.data):
+            cohorts = cohort_names(self.data, self.feature_names, self.values, cohorts)
+        return super().cohorts(cohorts)
 
     @property
     def abs(self) -> "Explanation":

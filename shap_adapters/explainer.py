@@ -8,11 +8,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, BinaryIO
 
+import numpy as np
+import pandas as pd
 import shap
 import torch
 
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of
+from captum_gefa.games.table.averaged import AveragedGame
+from captum_gefa.games.table.game import TableGame
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import take_rows
@@ -21,7 +25,7 @@ from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 from shap_adapters import budgets, legacy, saving
-from shap_adapters.backgrounds import background_of, in_models_order
+from shap_adapters.backgrounds import TableMasker, as_batch, background_of, in_models_order
 from shap_adapters.explanation import to_explanation
 from shap_adapters.links import as_link, link_function
 from shap_adapters.outputs import ChosenOutputs
@@ -30,6 +34,12 @@ from shap_adapters.transformers_models import pipeline_function, without_pipelin
 
 #: The constructor's arguments that are defaults for each call.
 _PER_CALL = ("max_evals", "batch_size", "outputs", "silent", "seed", "precision", "max_rows")
+#: SHAP's other names for our arguments, and our defaults.
+_SYNONYMS = {
+    "data": ("masker", None),
+    "nsamples": ("max_evals", "auto"),
+    "random_state": ("seed", None),
+}
 
 
 class GEFAExplainer(shap.Explainer):
@@ -53,8 +63,10 @@ class GEFAExplainer(shap.Explainer):
         As in `captum_gefa.shapley_values`.
     keep_index : bool
         Give a frame's masked rows the index label of the row being explained.
-    max_evals, batch_size, outputs, silent, seed, precision, max_rows
+    max_evals, batch_size, outputs, silent, seed, precision, max_rows, l1_reg
         Defaults for each call; see `__call__`.
+    nsamples, random_state
+        Other names for `max_evals` and `seed`. A NumPy generator gives a seed.
 
     Attributes
     ----------
@@ -86,11 +98,12 @@ class GEFAExplainer(shap.Explainer):
         silent: bool = False,
         keep_index: bool = False,
         data: Any = None,
+        nsamples: int | str | None = None,
+        l1_reg: Any = False,
+        random_state: Any = None,
     ) -> None:
-        arguments = {k: v for k, v in locals().items() if k not in ("self", "__class__", "data")}
-        if masker is not None and data is not None:
-            raise TypeError("pass masker or data, not both: they are two names for one thing")
-        arguments["masker"] = masker = data if masker is None else masker
+        arguments = _by_our_names(locals())
+        masker, seed = arguments["masker"], arguments["seed"]
         one_of("algorithm", algorithm, ("gefa", "auto"))
         Options(seed=seed, precision=precision, control_variate=control_variate)  # checks them
         our_link = as_link(link, linearize_link)
@@ -104,7 +117,7 @@ class GEFAExplainer(shap.Explainer):
         # SHAP would cut a table to 100 rows, so it is not shown one.
         super().__init__(model, None if background else masker, link_function(link))
         if background:
-            self.masker = masker
+            self.masker = masker if callable(masker) else TableMasker(background)
         self.output_names, self.feature_names = output_names, feature_names
         self.linearize_link = our_link is not None and our_link.linearize
         self.result: Result | None = None
@@ -130,6 +143,7 @@ class GEFAExplainer(shap.Explainer):
         checkpoint: PathLike | None = None,
         l1_reg: Any = False,
         check_additivity: bool = True,
+        dry_run: bool = False,
     ) -> Any:
         """Explain rows. An argument that is left out takes the constructor's value.
 
@@ -137,9 +151,11 @@ class GEFAExplainer(shap.Explainer):
         ----------
         *args : array, tensor, sparse matrix, DataFrame or list of str
             The rows, for each of the model's inputs; or a language model's prompts and answers.
+            Against a table, a Series is one row, and its Explanation has no axis of rows.
         max_evals : int or "auto"
             A hard cap on coalitions for each row and background row, end points included. "auto"
-            is 500, or all of them for up to 10 features.
+            is 500, or all of them for up to 10 features. Against a table of any size, it takes
+            about a quarter of the model rows that SHAP would.
         error_bounds : bool
             Also set `lower_bounds` and `upper_bounds` to 95% intervals.
         batch_size : int or "auto"
@@ -160,6 +176,8 @@ class GEFAExplainer(shap.Explainer):
             new total.
         checkpoint : path, optional
             A file that the queries go to as they are answered. The same call goes on from it.
+        dry_run : bool
+            Ask the model nothing, and return the `captum_gefa.Cost` that the call would have.
         main_effects, l1_reg
             SHAP's arguments for what GEFA does not do: the first is refused, the second warns.
         check_additivity : bool
@@ -173,9 +191,15 @@ class GEFAExplainer(shap.Explainer):
         given = dict(locals())
         if main_effects:
             raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
-        start = time.perf_counter()
+        start, single = time.perf_counter(), False
+        if len(args) == 1 and isinstance(args[0], pd.Series):
+            rows, single = as_batch(args[0], self._setting.background)
+            args = (rows,)
         result, tables = self._solve(args, given, l1_reg, "max_evals")
+        if dry_run:
+            return result
         explanations = to_explanation(result, *tables, error_bounds=error_bounds)
+        explanations = explanations[0] if single else explanations
         for explanation in explanations if isinstance(explanations, list) else [explanations]:
             explanation.compute_time = time.perf_counter() - start
         return explanations
@@ -186,24 +210,34 @@ class GEFAExplainer(shap.Explainer):
         """The values alone, shaped as by `KernelExplainer.shap_values`.
 
         That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
-        is `max_evals`, but "auto" is 2,048 and two for each feature. `options` are `batch_size`,
-        `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`, `checkpoint` and
-        `check_additivity`, as in `__call__`.
+        is `max_evals`, but "auto" starts from that explainer's 2,048 and two for each feature.
+        `options` are `batch_size`, `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`,
+        `checkpoint`, `dry_run` and `check_additivity`, as in `__call__`.
         """
         if options.pop("gc_collect", False):
             gc.collect()
-        known = {*_PER_CALL[1:], "resume", "checkpoint", "check_additivity"}
+        known = {*_PER_CALL[1:], "resume", "checkpoint", "dry_run", "check_additivity"}
         if unknown := sorted(set(options) - known):
             raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
-        rows, single = legacy.as_batch(X, self._setting.background)
+        rows, single = as_batch(X, self._setting.background)
         given = {**options, "max_evals": nsamples}
         result = self._solve((rows,), given, l1_reg, "nsamples")[0]
+        if options.get("dry_run"):
+            return result
         n_rows = 1 if self._setting.background is None else self._setting.background.rows.shape[0]
         if not self._warned and (message := noise_warning(result, "nsamples", n_rows)):
             self._warned = True
             warn(message)
         values = legacy.legacy_values(result)
         return values[0] if single else values
+
+    def explain(self, incoming_instance: Any, **options: Any) -> Any:
+        """One row's values, (features[, outputs]), as from `KernelExplainer.explain`."""
+        rows = as_batch(incoming_instance, self._setting.background)[0]
+        if (n_rows := rows.shape[0] if hasattr(rows, "shape") else len(rows)) != 1:
+            raise ValueError(f"incoming_instance must be one row, not {n_rows}; use shap_values")
+        values = self.shap_values(rows, **options)
+        return values if options.get("dry_run") else values[0]
 
     def explain_row(self, *row_args: Any, **options: Any) -> dict[str, Any]:
         """One row, in the flat form that `shap.Explainer` defines. `__call__` does not use it."""
@@ -259,6 +293,7 @@ class GEFAExplainer(shap.Explainer):
         )
         tables, targets = setting.tables(args)
         games = setting.games(tables, targets, call["batch_size"])
+        table = games[0].game if isinstance(games[0], AveragedGame) else games[0]
         varying = isinstance(
             self.masker, shap.maskers.OutputComposite | shap.maskers.FixedComposite
         )
@@ -269,14 +304,18 @@ class GEFAExplainer(shap.Explainer):
             seed=call["seed"],
             precision=call["precision"],
             control_variate=self._arguments["control_variate"],
-            show_progress=not call["silent"],
+            show_progress=False if call["silent"] else None,
+            dry_run=given.get("dry_run", False),
             checkpoint=given.get("checkpoint"),
             budget_name=name,
         )
-        own_base = setting.background is None
-        options = budgets.with_budget(options, games, call["max_evals"], call["max_rows"], own_base)
-        if l1_reg:
+        differing = table.differing_share if isinstance(table, TableGame) else None
+        limits = (call["max_evals"], call["max_rows"], differing, differing is None)
+        options = budgets.with_budget(options, games, *limits)
+        if l1_reg := l1_reg or self._arguments["l1_reg"]:
             warn(f"l1_reg={l1_reg!r} has no effect: GEFA estimates every feature's value")
+        if options.dry_run:
+            return solve(games, options, given.get("resume")), tables
         try:
             self.result = solve(games, options, given.get("resume"))
         except BaseException as error:
@@ -293,3 +332,16 @@ class GEFAExplainer(shap.Explainer):
             if names is not None:
                 return [names] if isinstance(names, str) else list(map(str, names))
         return None
+
+
+def _by_our_names(given: dict[str, Any]) -> dict[str, Any]:
+    arguments = {name: own for name, own in given.items() if name not in ("self", "__class__")}
+    if isinstance(state := arguments["random_state"], np.random.RandomState | np.random.Generator):
+        arguments["random_state"] = int.from_bytes(state.bytes(7))
+    for synonym, (name, default) in _SYNONYMS.items():
+        if (value := arguments.pop(synonym)) is None:
+            continue
+        if arguments[name] is not None and (default is None or arguments[name] != default):
+            raise TypeError(f"pass {name} or {synonym}, not both: they are two names for one thing")
+        arguments[name] = value
+    return arguments

@@ -95,6 +95,9 @@ class MaskerGame(ModelGame):
         nobody = torch.zeros(len(references), self.n_players, dtype=torch.bool)
         return ask(self, Queries(nobody, references * 0, references))[None], len(references)
 
+    def n_tokens(self) -> int | None:
+        return len(self.players.of_element) if self._is_text else None
+
     def example_name(self, example: int) -> str:
         return f"row {self.number} of X"
 

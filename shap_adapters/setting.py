@@ -80,6 +80,7 @@ class Setting:
             assumptions=self.assumptions,
         )
         game.first_row = first
+        game.set_apart()
         return game if self.link is None else AveragedGame(game, self.link)
 
     def _masker_games(self, tables: tuple[Any, ...], targets: Any, size: Any) -> list[ModelGame]:

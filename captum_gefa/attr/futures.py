@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa.attr.games import CaptumGame
+from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.game import Queries, copy_length
 
 T = TypeVar("T")
@@ -32,6 +34,13 @@ class FutureGame(CaptumGame):
         calls = [queries[start : start + size] for start in range(0, len(queries), size)]
         answers = [self.forward.call(self.masked(call), call.examples) for call in calls]
         return torch.cat([self.read(*pair) for pair in zip(answers, calls, strict=True)])
+
+
+def seeded(options: Options) -> Options:
+    """The seed is drawn now, or the other thread would race for the global generator."""
+    if options.seed is not None:
+        return options
+    return replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
 
 
 def in_background(work: Callable[[], T], device: torch.device) -> Future[T]:

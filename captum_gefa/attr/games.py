@@ -10,7 +10,7 @@ from captum._utils.common import _format_additional_forward_args
 from captum.attr import InterpretableInput, LLMAttribution
 from torch import Tensor
 
-from captum_gefa.engine.options import whole_number
+from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.tensor.game import TensorGame
@@ -18,6 +18,8 @@ from captum_gefa.models import Model
 from captum_gefa.models.answers import with_rows
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.forms import as_given
+from captum_gefa.result import Result
+from captum_gefa.solve import solve
 
 _HINT = ", or take one copy of the batch at a time (perturbations_per_eval=1)"
 
@@ -33,6 +35,8 @@ class OneNumberForBatch(Exception):
 class CaptumGame(TensorGame):
     """Its first call is one copy of the batch, which shows what kind of output the model has."""
 
+    #: Refuse a model that has several outputs for an example.
+    one_output = False
     _answered = False
     #: The first output is the sum of the others: `LLMAttribution`'s log-probabilities.
     _adds_up = False
@@ -84,7 +88,10 @@ class CaptumGame(TensorGame):
             raise OneNumberForBatch(queries, output)
         self._answered = True
         hint = _HINT if n_rows > self.n_examples else ""
-        return self.forward.target.select(with_rows(output, n_rows, hint), queries.examples)
+        output = self.forward.target.select(with_rows(output, n_rows, hint), queries.examples)
+        if self.one_output and output.numel() > n_rows:
+            raise ValueError(f"target must pick one of the model's {output[0].numel()} outputs")
+        return output
 
 
 class WholeBatchGame(ModelGame):
@@ -138,6 +145,17 @@ class WholeBatchGame(ModelGame):
         return replace(description, layout=layout, notes={self.NOTE: True})
 
 
+def solve_game(
+    game: CaptumGame, options: Options, resume: Result | None = None, resumable: bool = False
+) -> Result:
+    """By example, or as one game once the model has returned one number for its batch."""
+    try:
+        return solve(game, options, resume, resumable=resumable)
+    except OneNumberForBatch as signal:
+        first = signal
+    return solve(WholeBatchGame(game, first), options, resume, resumable=resumable)
+
+
 def _same(one: Queries, other: Queries) -> bool:
     return torch.equal(one.masks, other.masks) and torch.equal(one.references, other.references)
 
@@ -175,8 +193,8 @@ class _OnePass:
         return plain
 
     def _logs(self, scores: Tensor) -> Tensor:
-        """A row for each token."""
-        logs = scores.T[1:]
+        """A row for each token, or one for their total."""
+        logs = scores.T[1:] if scores.ndim else scores.view(1, 1)
         return logs if self.owner.attr_target == "log_prob" else logs.log()
 
 

@@ -11,6 +11,7 @@ from captum.log import log_usage
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.queries.asking import Refused, ask, batches_at_once, same_shape
@@ -54,8 +55,8 @@ class GEEX(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         sigma: float = 0.3,
@@ -88,7 +89,7 @@ class GEEX(PerturbationAttribution):
         noise = _Noise(path, sigma, noise_blur, seed)
         checks = n_pairs >= _CHECKED_PAIRS
         n_pairs -= checks
-        bar = tqdm(total=2 * n_pairs, desc="GEEX", unit="query", disable=not show_progress)
+        bar = progress_bar(show_progress, total=2 * n_pairs, desc="GEEX", unit="query")
         with borrowing(), bar:
             return _integrate(path, noise, n_pairs, checks, bar)
 

@@ -1,23 +1,20 @@
 """GEFA as a Captum attribution."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Unpack
 
-import torch
 from captum.attr import ShapleyValueSampling
 from captum.log import log_usage
 from torch import Tensor
 from torch.futures import Future
 
 from captum_gefa._warn import warn
-from captum_gefa.attr.futures import FutureGame, in_background
-from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
+from captum_gefa.attr.futures import FutureGame, in_background, seeded
+from captum_gefa.attr.games import CaptumGame, solve_game
 from captum_gefa.engine.options import Options
 from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.result import Result
 from captum_gefa.result.fields import noise_warning
-from captum_gefa.solve import solve
 
 Inputs = Tensor | tuple[Tensor, ...]
 
@@ -53,8 +50,8 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         control_variate: str = "auto",
@@ -82,16 +79,14 @@ class GEFA(ShapleyValueSampling):
         n_samples : int, optional
             The most rows that the model is asked about per example, with end points and checks.
             These are queries, not permutations. By default about 20 per player.
-        perturbations_per_eval : int or "auto", default 1
-            Copies of the batch in one call. "auto" suits the device, and halves the number when
-            memory runs out.
-        show_progress : bool, default False
-            Show a progress bar.
+        perturbations_per_eval : int or "auto", default "auto"
+            Copies of the batch in one call. "auto" suits the device, as far as a check shows that
+            the model allows it.
         background : Tensor or tuple of Tensor, optional
             A pool of reference rows to average over, instead of `baselines`.
         frozen : bool Tensor or tuple of them, optional
             Elements that are always present and belong to no player; broadcast to the input.
-        seed, control_variate, sampling, stochastic
+        show_progress, seed, control_variate, sampling, stochastic
             As in `shapley_values`.
 
         Returns
@@ -117,8 +112,8 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         background: Inputs | None = None,
@@ -142,7 +137,7 @@ class GEFA(ShapleyValueSampling):
         if settings.precision is not None:
             game.regroup()
         _warn_of_negative_ids(game)
-        return _solve(game, settings, resume, resumable=True)
+        return solve_game(game, settings, resume, resumable=True)
 
     def attribute_future(
         self,
@@ -152,8 +147,8 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         control_variate: str = "auto",
@@ -172,12 +167,11 @@ class GEFA(ShapleyValueSampling):
             self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
         _warn_of_negative_ids(game)
-        if seed is None:  # drawn now, or the other thread would race for the global generator
-            options = replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
+        options = seeded(options)
         return in_background(lambda: self._attributions(game, options), game.device)
 
     def _attributions(self, game: CaptumGame, options: Options) -> Inputs:
-        result = _solve(game, options, None, resumable=False)
+        result = solve_game(game, options)
         if not self._warned and (message := noise_warning(result, "n_samples")):
             self._warned = True
             warn(f"{message} It counts model queries, not permutations.")
@@ -190,11 +184,3 @@ def _warn_of_negative_ids(game: CaptumGame) -> None:
             "a negative id in feature_mask is a player like any other here, while "
             "ShapleyValueSampling holds it at the baseline; to leave elements out, use frozen="
         )
-
-
-def _solve(game: CaptumGame, options: Options, resume: Result | None, resumable: bool) -> Result:
-    try:
-        return solve(game, options, resume, resumable=resumable)
-    except OneNumberForBatch as signal:
-        first = signal
-    return solve(WholeBatchGame(game, first), options, resume, resumable=resumable)

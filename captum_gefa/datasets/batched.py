@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets import lines
-from captum_gefa.datasets.engine_limits import limits, n_relevant
+from captum_gefa.datasets.engine_limits import limits, pays_for_learning
 from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
@@ -21,11 +22,11 @@ from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.checks import settle
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.result import Result
+from captum_gefa.result.cost import Cost
 from captum_gefa.solve import solve
-from captum_gefa.storage.fingerprints import networks
 
-#: With this many weights, or numbers in a row, queries cost more than learning a control.
-_COSTLY_WEIGHTS, _COSTLY_ROW = 2**22, 2**14
+#: A model that shows no weights is taken to spend this much on each number of a row.
+_WORK_PER_NUMBER = 2**7
 #: A default shard holds at most this many rows, and numbers.
 _SHARD_ROWS, _SHARD_NUMBERS = 4096, 2**22
 #: The shares of the players that a witness's masks keep.
@@ -46,7 +47,7 @@ class Batched:
         self._n_players, pool = game.n_players, game.background_weights
         self._n_references = 1 if pool is None else len(pool)
         self._names = self.games.names(game.n_players)
-        default, self._kept_outputs, self._most_learned = limits(game, settings.options)
+        default, self._kept_outputs = limits(game, settings.options)
         self._budget = settings.options.n_samples or default
         self._row_size = math.prod(settings.example.inputs.shape[1:])
         self._labels = Labels(self.games.model.function if settings.labelled else None)
@@ -95,28 +96,21 @@ class Batched:
         explained = self._n_explained(self._n_outputs)
         control = self.settings.options.control_variate
         if control == "auto":
-            weights = sum(w.numel() for net in networks(self.model) for w in net.parameters())
-            costly = weights >= _COSTLY_WEIGHTS or self._row_size >= _COSTLY_ROW
-            few = explained * self._n_references <= self._most_learned
-            control = "learned" if costly and few else "linear"
+            work = self.games.model.watch.work or self._row_size * _WORK_PER_NUMBER
+            control = "learned" if pays_for_learning(work, explained) else "linear"
         size = _SHARD_NUMBERS // max(self._row_size, explained * self._n_players, 1)
         size = max(min(size, _SHARD_ROWS), 1)
         return Plan(seed, self._budget, control, self._n_outputs, self._names, size)
 
     def groups(self, block: Block, plan: Plan) -> Iterator[Block]:
-        """Rows that a run treats as it would treat each alone.
-
-        It spreads its budget by the number of players that can matter, and drops outputs when
-        there are too many.
-        """
+        """As many rows as a run keeps the outputs of, and so treats as it would each alone."""
         queries = plan.n_samples or self._budget
         if not (self.settings.stochastic or self.games.assumptions.noisy):
             queries = min(queries, 2 ** min(self._n_players, 60) * self._n_references)
         size = self._kept_outputs // (queries * self._n_explained(plan.n_outputs or 1))
         size = max(min(size, _SHARD_NUMBERS // max(self._row_size, 1)), 1)
         for places in np.split(np.arange(len(block.rows)), range(size, len(block.rows), size)):
-            counts = n_relevant(self.games.of(block.take(places).inputs))
-            yield from (block.take(places[counts == count]) for count in np.unique(counts))
+            yield block.take(places)
 
     def explain(
         self, group: Block, plan: Plan, options: Options, check_model: Callable[[], None]
@@ -132,6 +126,12 @@ class Batched:
             tables.append(lines.of_numbers(solve(game, options), group.rows, game.targets, plan))
             errors |= game.errors()
         return lines.joined(tables, errors, lines.schema(plan))
+
+    def cost(self, block: Block, options: Options) -> Cost:
+        game = RowsGame(
+            self.games.of(block.inputs), torch.from_numpy(block.rows.copy()), None, False
+        )
+        return cast(Cost, solve(game, replace(options, n_samples=self._budget)))
 
     def _alone(self, row: Block) -> RowsGame:
         if faults := self._with_good_targets(row, None)[1]:

@@ -1,8 +1,7 @@
 """All that a dataset job knows of the engine's inside."""
 
-import numpy as np
-
-from captum_gefa.engine.options import MOST_LEARNED, Options
+from captum_gefa.engine.estimators.controls.choice import COSTLY, MANY
+from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries import log
 from captum_gefa.engine.queries.asking import Call
 from captum_gefa.engine.queries.game import Game
@@ -10,15 +9,15 @@ from captum_gefa.engine.runs.loop import Loop
 from captum_gefa.engine.runs.sampling import SamplingRun
 
 
-def limits(game: Game, options: Options) -> tuple[int, int, int]:
-    """The queries per row, the outputs that a run keeps whole, and the most games to learn.
+def limits(game: Game, options: Options) -> tuple[int, int]:
+    """The queries per row, and the outputs that a run keeps whole.
 
     A budget that cannot be run is refused, and the model is not called.
     """
     budget = Loop(game, log.Log.of(game, 0), options, SamplingRun, Call()).allowed
-    return budget, log.MAX_NUMBERS // 2, MOST_LEARNED  # the other half is for relabellings
+    return budget, log.MAX_NUMBERS // 2  # the other half is for relabellings
 
 
-def n_relevant(game: Game) -> np.ndarray:
-    """Per row, the most players in a baseline game. Only rows of equal counts are alike."""
-    return game.relevant()[1].cpu().numpy()
+def pays_for_learning(work: int, n_outputs: int) -> bool:
+    """Whether a query of so many multiplications costs more than learning these outputs."""
+    return n_outputs <= min((work / COSTLY) ** 2, MANY)

@@ -16,7 +16,10 @@ from captum_gefa.datasets.settings import Settings
 from captum_gefa.datasets.worker import Worker
 from captum_gefa.engine.options import Options, one_of, whole_number
 from captum_gefa.models.containers import settled
+from captum_gefa.result.cost import Cost
 from captum_gefa.storage.files import PathLike
+
+_COUNTED_AT_ONCE = 256
 
 
 def explain_dataset(
@@ -39,13 +42,14 @@ def explain_dataset(
     batch_size: int | str = "auto",
     shard_size: int | None = None,
     show_progress: bool = True,
+    dry_run: bool = False,
     loader: bool = False,
     workers: int | None = None,
     ray_address: str | None = None,
     num_cpus: int = 1,
     num_gpus: float | None = None,
     **options: Any,
-) -> Report:
+) -> Report | Any:
     """Explain every row of a dataset into Parquet shards, for `pandas.read_parquet(folder)`.
 
     The same call goes on where an earlier one stopped, and tries its bad rows again. A row's result
@@ -86,6 +90,9 @@ def explain_dataset(
         Rows in one file. By default up to 4,096, and fewer for large rows.
     show_progress : bool
         Show a bar of finished rows.
+    dry_run : bool
+        Read the data, ask and write nothing, and return the `Cost` of all rows, as for a new folder
+        and without the job's few trials of the model.
     loader : bool
         `model` is a function without arguments that returns the model. Each worker calls it once.
     workers : int, optional
@@ -105,7 +112,9 @@ def explain_dataset(
     Report
         Counts, and the bad rows. The values are in `folder`.
     """
-    estimator = Options(n_samples, seed, control_variate, precision=precision)
+    estimator = Options(
+        n_samples, seed, control_variate, precision=precision, show_progress=False, dry_run=dry_run
+    )
     resources = Resources.of(workers, ray_address, num_cpus, num_gpus)
     if kind is not None:
         one_of("kind", kind, ("text", "image"))
@@ -121,6 +130,8 @@ def explain_dataset(
     settings = Settings(
         reader.kind, estimator, shared, batch_size, stochastic, *numbers, options, *data_shows
     )
+    if dry_run:
+        return _cost(Worker(model, loader, settings), reader, estimator)
     with Folder.opened(path) as opened:
         job = Job(opened, reader, settings)
         with (
@@ -135,6 +146,14 @@ def explain_dataset(
             "bad_rows() and the column `error` give their causes"
         )
     return report
+
+
+def _cost(worker: Worker, reader: Reader, options: Options) -> Cost:
+    costs, start = [], 0
+    while (block := reader.read(start, start + _COUNTED_AT_ONCE)) is not None:
+        costs += [worker.explainer.cost(block, options)] if len(block.rows) else []
+        start = block.stop
+    return Cost.total(costs)
 
 
 def _folder_path(folder: PathLike, data: Any) -> Path:

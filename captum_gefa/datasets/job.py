@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import torch
 from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa.datasets import lines
 from captum_gefa.datasets.folder import Folder
 from captum_gefa.datasets.manifest import Manifest
@@ -40,7 +41,7 @@ class Job:
         manifest = self.folder.manifest
         manifest, trial = self._resume(workers, manifest) if manifest else self._begin(workers)
         plan = manifest.plan
-        with tqdm(total=manifest.n_rows, desc="GEFA", unit="row", disable=not show_progress) as bar:
+        with progress_bar(show_progress, total=manifest.n_rows, desc="GEFA", unit="row") as bar:
             blocks = self._unfinished(manifest, shard_size or plan.shard_size, bar)
             try:
                 for step in workers.explain_all(blocks, plan, trial.good_row):

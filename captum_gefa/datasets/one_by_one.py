@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model
 from captum_gefa.result import Result
+from captum_gefa.result.cost import Cost
 from captum_gefa.storage.fingerprints import networks
 
 _SHARD_ROWS = 32
@@ -84,6 +86,16 @@ class OneByOne:
             return lines.joined([], {number: cause}, schema)
         return lines.joined([lines.of_item(result, number, self._target(row))], {}, schema)
 
+    def cost(self, block: Block, options: Options) -> Cost:
+        """A row that cannot be read costs nothing."""
+        costs: list[Any] = [Cost(0, 0)]
+        for place in range(len(block.rows)):
+            try:
+                costs.append(self._result(block.take(np.array([place])), options))
+            except Exception as error:
+                cause_of(error)
+        return Cost.total(costs)
+
     def _target(self, row: Block) -> Any:
         return self.settings.target if row.targets is None else row.targets[0]
 
@@ -107,6 +119,8 @@ class OneByOne:
             precision=options.precision,
             batch_size=settings.batch_size,
             stochastic=settings.stochastic,
+            dry_run=options.dry_run,
+            show_progress=False,
             **keywords,
         )
 

@@ -12,7 +12,7 @@ from captum_gefa.explain.text import explain_text
 from captum_gefa.storage.fingerprints import fingerprint
 
 ONE_BY_ONE: dict[str, Any] = {"text": explain_text, "image": explain_image}
-ENDS_ONLY = Options(n_samples=2, seed=0, control_variate="none")
+ENDS_ONLY = Options(n_samples=2, seed=0, control_variate="none", show_progress=False)
 _FOR_NUMBERS = ("baselines", "background", "feature_mask", "feature_names")
 _NOT_PASSED_ON = {"model", "text", "image", "text_pair", "resume", "sampling"}
 
@@ -83,5 +83,5 @@ class Plan:
 
     @property
     def most_at_once(self) -> int:
-        """Texts and images share nothing, and a learned control would be tuned for all its rows."""
+        """Texts and images share nothing, and nor do rows whose draws adapt."""
         return 1 if self.n_outputs is None or self.control_variate == "learned" else 4096

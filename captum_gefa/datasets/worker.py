@@ -123,7 +123,7 @@ class Worker:
     def _options(self, plan: Plan) -> Options:
         chosen = {name: getattr(plan, name) for name in ("seed", "n_samples", "control_variate")}
         if (self.settings.options.control_variate, plan.control_variate) == ("auto", "linear"):
-            chosen |= {"control_variate": "auto", "most_learned": 0}
+            chosen |= {"control_variate": "auto", "learns": False}
         return replace(self.settings.options, **chosen)
 
 

@@ -1,6 +1,7 @@
 """The estimator's settings and limits, checked before any model call."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
 
@@ -9,8 +10,6 @@ SAMPLINGS = ("stratified", "bernoulli")
 
 MAX_PLAYERS = 2**24
 MAX_QUERIES = 2**27
-#: "auto" learns a control for at most this many scalar games: examples x references x outputs.
-MOST_LEARNED = 32
 
 
 @dataclass(frozen=True)
@@ -22,11 +21,17 @@ class Options:
     control_variate: str = "auto"
     sampling: str = "stratified"
     precision: float | None = None
-    show_progress: bool = False
+    show_progress: bool | None = None
     checkpoint: str | os.PathLike[str] | None = None
+    dry_run: bool = False
     #: What the user calls `n_samples`, for error messages.
     budget_name: str = "n_samples"
-    most_learned: int = MOST_LEARNED
+    #: Whether "auto" may learn a control.
+    learns: bool = True
+    #: A face's own budget for so many relevant players, where `n_samples` is None.
+    default_budget: Callable[[int], int] | None = None
+    #: Stop each example once its estimated squared error is this share of its squared values.
+    settled: float | None = None
 
     def __post_init__(self) -> None:
         if self.n_samples is not None:
@@ -42,6 +47,8 @@ class Options:
             )
         if self.precision is not None:
             _check_precision(self.precision)
+        if not isinstance(self.dry_run, bool):
+            raise TypeError(f"dry_run must be True or False, not {self.dry_run!r}")
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
 

@@ -63,8 +63,10 @@ def shapley_values(
     checkpoint : path, optional
         A file that the queries go to as they are answered. The same call goes on from it, as
         with `resume`, and `Result.load` opens it.
-    show_progress : bool, default False
-        Show a progress bar.
+    dry_run : bool, default False
+        Ask the model nothing, and return the `Cost` that the call would have, at most.
+    show_progress : bool, optional
+        By default a bar appears after two seconds, on a terminal or in a notebook.
 
     Returns
     -------

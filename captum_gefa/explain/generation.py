@@ -7,6 +7,7 @@ from typing import Any, Unpack
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.explain.budget import waitable
 from captum_gefa.games.text.answers import Answer, given_answer
 from captum_gefa.games.text.generation import GenerationGame
 from captum_gefa.games.text.players import Players
@@ -66,7 +67,8 @@ def explain_generation(
     mask_token : str, optional
         For ``absence="mask"``; by default the tokenizer's own, if it has one.
     n_samples : int, optional
-        The most prompts to score; by default about 20 per player.
+        The most prompts to score. By default it stops once the values have settled, or at 512 to
+        1,024 queries.
     batch_size : int or "auto"
         The most prompts in one call of the model.
     stochastic, **options
@@ -95,7 +97,7 @@ def explain_generation(
         max_new_tokens = generating.get("max_new_tokens") or _rest_of(whole, token_model, tokens)
     request = _request(token_model, tokens, answer, max_new_tokens)
     game = GenerationGame(token_model, tokens, request, batch_size, generating)
-    return solve(game, settings, resume)
+    return solve(game, waitable(settings), resume)
 
 
 def _rest_of(max_length: int | None, model: TokenModel, prompt: TokenizedText) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Unpack
 
 from captum_gefa.engine.runs.pixels import PixelRun
+from captum_gefa.explain.budget import waitable
 from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.image.game import ImageGame, ImageModel
 from captum_gefa.games.image.models import class_names
@@ -70,7 +71,8 @@ def explain_image(
         For patches, superpixels or segments: give the order of deletion that lowers one class
         fastest, as `deletion_ranking` does, instead of Shapley values.
     n_samples : int, optional
-        The most queries per image; by default about 20 per player, or 5,000 for smoothed pixels.
+        The most queries per image. By default it stops once the values have settled, or at 512 to
+        1,024 queries; smoothed pixels get 5,000.
     batch_size : int or "auto"
         The most images in one call of the model.
     stochastic, **options
@@ -111,7 +113,9 @@ def explain_image(
         raise ValueError("target must give every image one class, or lists of one length")
     if ranking and isinstance(games[0].target, list) and len(games[0].target) > 1:
         raise ValueError("ranking=True needs one target for each image, not a list of classes")
-    return solve(games, settings, resume, run_type=PixelRun if games[0].smoothing else run)
+    if games[0].smoothing:
+        return solve(games, settings, resume, PixelRun)
+    return solve(games, waitable(settings, ranking), resume, run)
 
 
 def _for_each(name: str, value: Any, n_images: int, rank: int) -> list[Any]:

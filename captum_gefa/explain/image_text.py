@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from captum_gefa.explain.budget import waitable
 from captum_gefa.games.image.game import ImageModel
 from captum_gefa.games.image.models import load_processor
 from captum_gefa.games.image.players import find_segments
@@ -55,7 +56,8 @@ def explain_image_text(
     text_players : {"words", "tokens", "sentences"} or list of (start, end)
         The text's players. An absent one is removed; special tokens stay.
     n_samples : int, optional
-        The most queries per pair; by default about 20 per player.
+        The most queries per pair. By default it stops once the values have settled, or at 512 to
+        1,024 queries.
     batch_size : int or "auto"
         The most rows in one call of an encoder.
     **options
@@ -94,7 +96,7 @@ def explain_image_text(
         )
         masked = vision.masked(canvas, segments, baseline)
         games.append(ImageTextGame(encoder, assumptions, masked, caption, batch_size))
-    return solve(games, settings, resume)
+    return solve(games, waitable(settings), resume)
 
 
 def _processor(model: Any, processor: Any) -> Any:

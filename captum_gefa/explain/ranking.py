@@ -27,7 +27,7 @@ def deletion_ranking(
     batch_size: int | str = "auto",
     device: torch.device | str = "cpu",
     player_names: Sequence[str] | None = None,
-    show_progress: bool = False,
+    show_progress: bool | None = None,
     stochastic: bool | None = None,
 ) -> Result:
     """Rank a game's players so that deleting them in order lowers its output fastest.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
+from captum_gefa.explain.budget import waitable
 from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.text.classifier import ClassifierGame
 from captum_gefa.games.text.function import FunctionGame
@@ -70,7 +71,8 @@ def explain_text(
         Give the order of deletion that lowers `target` fastest, as `deletion_ranking` does,
         instead of Shapley values.
     n_samples : int, optional
-        The most queries per text; by default about 20 per player.
+        The most queries per text. By default it stops once the values have settled, or at 512 to
+        1,024 queries.
     batch_size : int or "auto"
         The most rows in one call of the model.
     stochastic, **options
@@ -104,7 +106,7 @@ def explain_text(
             FunctionGame(own, first, second, cut, target=label, name=name, **shared)
             for own, (name, first, second, cut, label) in zip(models, examples, strict=True)
         ]
-        return solve(functions, settings, resume, run_type(ranking))
+        return solve(functions, waitable(settings, ranking), resume, run_type(ranking))
     token_model = TokenModel(model, tokenizer, absence, mask_token, stochastic)
     limit = min(filter(None, (limit, token_model.limit)), default=None)
     games = []
@@ -115,7 +117,7 @@ def explain_text(
         games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
-    return solve(games, settings, resume, run_type(ranking))
+    return solve(games, waitable(settings, ranking), resume, run_type(ranking))
 
 
 def _string_models(

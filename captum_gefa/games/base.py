@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
@@ -88,10 +90,16 @@ class WrappingGame(ModelGame):
         self.batch_size, self.shrinks = game.batch_size, game.shrinks
         self.stochastic, self.assumptions = game.stochastic, game.assumptions
         self.background_weights, self.rows_per_query = game.background_weights, game.rows_per_query
-        self.removable_cost = game.removable_cost
+        self.removable_cost, self.row_numbers = game.removable_cost, game.row_numbers
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self.game.active(examples, references)
+
+    def strata(self) -> NDArray[np.uint8] | None:
+        return self.game.strata()
+
+    def n_tokens(self) -> int | None:
+        return self.game.n_tokens()
 
     def example_name(self, example: int) -> str:
         return self.game.example_name(example)

@@ -91,7 +91,7 @@ class Assumptions:
         answers = self._trial([*kept, *names], repeat)
         same = self.agree(expected, answers, _NOISE)
         noisy = noise and not same and not self.agree(expected, repeat(False), _NOISE)
-        if noisy:  # nothing can be compared, but a batch is what the user asked for
+        if noisy:  # nothing can be compared, but the model has answered a batch
             kept = [BATCHES] if answers is not None and answers.isfinite().all() else []
         elif same or self.agree(expected, answers):
             kept += names
@@ -101,6 +101,12 @@ class Assumptions:
                 noisy, kept = True, [BATCHES]
         self.trusted, self.tried = set(kept), self.tried | set(names)
         self.noisy = noisy if noise else self.noisy
+
+    def try_batches(self, repeat: Repeat) -> None:
+        """Of a random model, which can only show that it answers one."""
+        answers = self._trial([BATCHES], repeat)
+        self.trusted |= {BATCHES} if answers is not None and answers.isfinite().all() else set()
+        self.tried.add(BATCHES)
 
     def agree(
         self, expected: Tensor, answers: Tensor | None, shares: tuple[float, float] = _SHORTCUT

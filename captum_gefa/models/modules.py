@@ -1,9 +1,10 @@
 """Finding the torch modules that run behind a model, and borrowing them for one call."""
 
 import inspect
+import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, TypeGuard
@@ -166,7 +167,9 @@ class Watch:
         self.n_calls = 0
         #: The rows that have been answered, as far as the caller counts them.
         self.n_rows = 0
-        self._wary = False
+        #: About the multiplications for one row of the first call; None if no weights were seen.
+        self.work: int | None = None
+        self._wary, self._products = False, 0
         #: Called once, when the first call has shown the modules.
         self.listeners: list[Callable[[], None]] = []
         self._modules: WeakKeyDictionary[nn.Module, None] = WeakKeyDictionary()
@@ -198,6 +201,8 @@ class Watch:
         with borrowing() as loan, eager() if first and not self._compiled else nullcontext():
             self.borrow(loan)
             answer = self._call(loan, first or self.root is None, function, args, keywords)
+        if not self.n_calls:
+            self.work = _work_per_row(self._products, self.modules, [*args, *keywords.values()])
         self.n_calls += 1
         while self.listeners:
             self.listeners.pop()()
@@ -220,12 +225,14 @@ class Watch:
     def _hook(self, loan: Loan) -> Callable[[nn.Module, Any], None]:
         thread = threading.get_ident()
 
-        def entered(module: nn.Module, _: Any) -> None:
+        def entered(module: nn.Module, inputs: Any) -> None:
             if torch.compiler.is_compiling():
                 self._compiled = True
                 return
             if threading.get_ident() != thread:
                 return
+            if not self.n_calls and inputs and isinstance(inputs[0], Tensor):
+                self._products += inputs[0].numel() * math.isqrt(_n_weights(module))
             if module not in self._layers:
                 module = self._outermost(module)
                 self._know(module)
@@ -262,6 +269,26 @@ class Watch:
             self._compiled |= frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
             frame = frame.f_back
         return module
+
+
+def _n_weights(layer: nn.Module) -> int:
+    """Its own, unless they are only looked up. Each input meets about the root of that many."""
+    if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+        return 0
+    weights = layer.parameters(recurse=False)
+    return sum(own.numel() for own in weights if not nn.parameter.is_lazy(own))
+
+
+def _work_per_row(products: int, modules: list[nn.Module], inputs: list[Any]) -> int | None:
+    """A power of two, so that the batch does not matter. Fused layers show only their weights."""
+    batches = (
+        own.shape if hasattr(own, "shape") else [len(own)]
+        for own in inputs
+        if isinstance(own, Sized)
+    )
+    n_rows = next((shape[0] for shape in batches if len(shape)), 1)
+    weights = sum(_n_weights(layer) for module in modules for layer in module.modules())
+    return 2 ** round(math.log2(max(products / max(n_rows, 1), weights))) if weights else None
 
 
 @contextmanager

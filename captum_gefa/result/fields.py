@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.estimators.estimate import Outcome
-from captum_gefa.engine.estimators.shapley import CHEAPEST_FIRST
+from captum_gefa.engine.estimators.estimate import CHEAPEST_FIRST, Outcome
 from captum_gefa.engine.options import default_budget
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.engine.queries.log import Log
-from captum_gefa.engine.runs.stopping import noise_share
+from captum_gefa.engine.runs.stopping import converged
 from captum_gefa.games.base import Description
 from captum_gefa.result.totals import adding_up
 
@@ -214,9 +213,8 @@ def fields_of(
 def _columns(
     log: Log, outcome: Outcome, shape: tuple[int, ...], n_players: int
 ) -> dict[str, Tensor]:
-    precision, width = log.notes.get("precision"), torch.Size(shape).numel()
-    converged = outcome.exact | (precision is not None and noise_share(outcome) < precision)
-    columns = {"exact": outcome.exact, "converged": converged}
+    width = torch.Size(shape).numel()
+    columns = {"exact": outcome.exact, "converged": converged(log, outcome)}
     columns["n_queries"] = log.spent * log.rows_per_query
     for name in ("values", "std_error", "base_value", "output"):
         tensor = getattr(outcome, name)

@@ -7,8 +7,8 @@ import torch
 from captum.attr import PerturbationAttribution
 from captum.log import log_usage
 from torch import Tensor
-from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.table.rows import as_array
@@ -51,8 +51,8 @@ class CaptumFace(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         control_variate: str = "auto",
@@ -78,8 +78,8 @@ class CaptumFace(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = 1,
-        show_progress: bool = False,
+        perturbations_per_eval: int | str = "auto",
+        show_progress: bool | None = None,
         *,
         seed: int | None = None,
         control_variate: str = "auto",
@@ -109,7 +109,7 @@ class CaptumFace(PerturbationAttribution):
             how = Sampling(counting_rows(options), resume, stochastic, checkpoint)
             return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs)
         _check_not_sampling(options, stochastic)
-        with tqdm(total=len(rows), desc=self.get_name(), disable=not show_progress) as bar:
+        with progress_bar(show_progress, total=len(rows), desc=self.get_name()) as bar:
             result = Answer(trained, rows, choice, "auto").result()
             bar.update(len(rows))
         return like_inputs(result, inputs)

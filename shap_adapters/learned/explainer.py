@@ -149,7 +149,7 @@ class LearnedExplainer(CaptumFace, ABC):
         *,
         seed: int | None = None,
         batch_size: int | str = "auto",
-        show_progress: bool = False,
+        show_progress: bool | None = None,
     ) -> Check:
         """Compare the network with GEFA on the same game, and warn if it is poor.
 
@@ -179,7 +179,7 @@ class LearnedExplainer(CaptumFace, ABC):
         resume: Result | None = None,
         checkpoint: PathLike | None = None,
         batch_size: int | str = "auto",
-        show_progress: bool = False,
+        show_progress: bool | None = None,
     ) -> Result:
         """Run GEFA from the network's answer, for values with standard errors.
 

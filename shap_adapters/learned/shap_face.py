@@ -15,7 +15,7 @@ from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.games.base import Description
 from captum_gefa.models.containers import settled
 from captum_gefa.result import Result
-from shap_adapters import budgets, legacy
+from shap_adapters import backgrounds, budgets, legacy
 from shap_adapters.explanation import to_explanation
 from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target
 from shap_adapters.learned.captum_face import in_order_of
@@ -40,8 +40,8 @@ def shap_values(
     trained: Trained, X: Any, nsamples: Any, options: Mapping[str, Any]
 ) -> tuple[Result, Any]:
     """The Result, and what `KernelExplainer.shap_values` returns."""
-    if single := legacy.n_axes(X := settled(X)) == len(trained.removal.box.codec.shape):
-        X = named_row(X) if isinstance(X, pd.Series) else legacy.with_row_axis(X)
+    if single := backgrounds.n_axes(X := settled(X)) == len(trained.removal.box.codec.shape):
+        X = named_row(X) if isinstance(X, pd.Series) else backgrounds.with_row_axis(X)
     result = _explained(trained, X, "nsamples", {**options, "nsamples": nsamples})
     return result, legacy.legacy_values(result)[0 if single else ...]
 
@@ -53,7 +53,7 @@ def _explained(
     if unknown := [name for name in given if name not in (budget_name, "checkpoint", *_OPTIONS)]:
         raise TypeError(f"a trained explainer takes no argument {unknown[0]!r}")
     size, outputs, silent, seed, precision, max_rows, resume, l1_reg = map(given.get, _OPTIONS)
-    options = Options(None, seed, precision=precision, show_progress=not silent)
+    options = Options(None, seed, precision=precision, show_progress=False if silent else None)
     options = replace(options, budget_name=budget_name)
     rows, choice = trained.removal.box.codec.encode("X", X), _by_outputs(trained, outputs)
     size = "auto" if size in (None, "auto") else whole_number("batch_size", size, minimum=1)
@@ -66,7 +66,7 @@ def _explained(
             raise ValueError("error_bounds needs queries: pass max_evals too, to refine the values")
         return in_order_of(Answer(trained, rows, choice, size).result(), X)
     how = Sampling(
-        lambda game: budgets.with_budget(options, [game], evals, max_rows, False),
+        lambda game: budgets.with_budget(options, [game], evals, max_rows),
         resume,
         checkpoint=checkpoint,
     )

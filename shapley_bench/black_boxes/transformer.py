@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
 from shap_adapters.learned.vit import Backbone
@@ -100,7 +100,7 @@ def _some(n: int, most: int, generator: torch.Generator) -> Tensor:
 
 
 def _features(model: ViT, split: Split, device: str | torch.device, show_progress: bool) -> Split:
-    starts = tqdm(range(0, len(split), 32), "Black box", disable=not show_progress, leave=False)
+    starts = progress_bar(show_progress, range(0, len(split), 32), "Black box", leave=False)
     with torch.no_grad():
         parts = [model(split.x[start : start + 32].to(device)).cpu() for start in starts]
     return Split(torch.cat(parts), split.y)

@@ -55,7 +55,9 @@ class GEFA(Explainer):
         game = task.game()
         if self.sampling != "bernoulli":
             game.stochastic = None  # as in the default call, whose budget pays for a check
-        return solve(game, Options(budget, seed, self.control_variate, self.sampling)).values
+        return solve(
+            game, Options(budget, seed, self.control_variate, self.sampling, None, False)
+        ).values
 
 
 class UnbiasedKernelSHAP(Explainer):

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from captum_gefa.engine.seeds import derive
 from captum_gefa.storage.fingerprints import digest, weights_digest
 from captum_gefa.storage.store import Store, alike, named
@@ -110,7 +110,7 @@ class Job:
         return derive(self.settings.seed, *labels)
 
     def progress(self, items: Iterable[T], label: str, unit: str = "example") -> Iterable[T]:
-        return tqdm(items, desc=label, unit=unit, disable=not self.show_progress)
+        return progress_bar(self.show_progress, items, desc=label, unit=unit)
 
     def summary(self) -> Record:
         about = {"table": self.table, "settings": asdict(self.settings), "device": str(self.device)}

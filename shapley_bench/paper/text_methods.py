@@ -72,11 +72,13 @@ def partition_shap(game: Counted, queries: int, seed: int) -> Tensor:
 
 
 def gefa(game: Counted, queries: int, seed: int, **options: Any) -> Tensor:
-    return shapley_values(game, game.n_players, queries, seed, **options).values[0]
+    return shapley_values(
+        game, game.n_players, queries, seed, show_progress=False, **options
+    ).values[0]
 
 
 def gefa_ranking(game: Counted, queries: int, seed: int) -> Tensor:
-    return deletion_ranking(game, game.n_players, queries, seed).values[0]
+    return deletion_ranking(game, game.n_players, queries, seed, show_progress=False).values[0]
 
 
 def random(game: Counted, queries: int, seed: int) -> Tensor:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from tqdm.auto import tqdm
 
+from captum_gefa._bar import progress_bar
 from shapley_bench.report._text import visible
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ class Progress:
         """A log file gets the lines and no bars."""
         hidden = False if "ipykernel" in sys.modules else None  # None: unless it is a terminal
         label = visible(self.prefix + label)
-        return tqdm(items, label, leave=False, disable=not self.shown or hidden)
+        return progress_bar(self.shown and not hidden, items, label, leave=False)
 
     def say(self, text: str) -> None:
         if self.shown:

@@ -65,7 +65,7 @@ def _one(game: Game, cap: int | None, seed: int) -> Tree:
         result = exact(game)
     else:
         for total in (max(cap // _PILOT, 16), cap):
-            result = solve(game, Options(total, seed, "linear"), result)
+            result = solve(game, Options(total, seed, "linear", show_progress=False), result)
             if result.std_error.max() <= STOP * result.values.abs().max():
                 break
     assert result is not None

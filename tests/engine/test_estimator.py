@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from captum_gefa import shapley_values
 from captum_gefa.engine.designs.pairs import stratified
-from captum_gefa.engine.estimators.shapley import choose_control
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.solve import solve
@@ -182,14 +181,6 @@ def test_learning_works_in_any_mode(mode):
     plain = shapley_values(network(20), 20, 60, 0)
     resumed, expected = (shapley_values(network(20), 20, 100, resume=r) for r in (first, plain))
     torch.testing.assert_close(resumed.values, expected.values, atol=1e-5, rtol=0)
-
-
-def test_the_rule_for_auto():
-    assert choose_control("auto", 30, 60, True) == "learned"
-    assert choose_control("auto", 30, 60, False) == "linear"
-    assert choose_control("auto", 30, 29, False) == "size"
-    assert choose_control("auto", 5000, 29, True) == "learned"
-    assert choose_control("learned", 100_000, 10**6, True) == "size"
 
 
 @pytest.mark.parametrize("budget", [10, 40])

@@ -36,7 +36,10 @@ _KNOTS, _WIDTH = np.linspace(0, 1, 21), 0.05
 
 
 def adaptive(block: Block, n_pairs: int) -> Packed:
-    """The next round, of a block that is marked to adapt. Once unpaired, it stays so."""
+    """The next round, of a block that is marked to adapt. Once unpaired, it stays so.
+
+    A *blind* block follows only its budget, as its examples must not sway each other.
+    """
     if "adapts" not in block.notes:
         return stratified(block, n_pairs)
     p, total = block.n_players, len(block) + 2 * n_pairs
@@ -55,6 +58,7 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
         weight = weight / np.sqrt(1 - block.notes["adapts"] * (1 - sizes / p))
     ends = (min(max(int(share * total), least), most) // 2 * 2 for share, least, most in _ROUNDS)
     stop = next((end for end in ends if len(block) + 8 <= end <= total - 8), total)
+    stop = total if block.notes.get("blind") else stop
     wanted = _lacking(block, mirrored if paired else weight, stop)
     return (_pairs if paired else _singles)(block, wanted, stop - len(block))
 
@@ -65,7 +69,7 @@ def _spread(block: Block) -> tuple[Floats, int]:
     Each output of each example counts alike.
     """
     p, depths = block.n_players, block.depths()
-    if not (n := min(int(depths.max()), 4096)):
+    if block.notes.get("blind") or not (n := min(int(depths.max()), 4096)):
         return np.ones(p - 1), 1
     outputs = block.outputs[:n, depths >= n].flatten(1).cpu().numpy()
     angles = _angles(sizes_of(block.coalitions[:n]), p)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Estimate
+from captum_gefa.engine.queries.game import N_STRATA
 from captum_gefa.engine.queries.log import Log
 
 _FEWEST_REFERENCES = 5
@@ -23,15 +24,27 @@ class PoolSums:
     xd: Tensor
     #: The games in which x is not 0.
     n_active: Tensor
+    #: The sums of x, and their games, (examples, outputs or 1, players, strata), if there are any.
+    x_by_stratum: Tensor | None = None
+    count_by_stratum: Tensor | None = None
 
     @classmethod
     def empty(cls, log: Log) -> "PoolSums":
         n, k, p = log.n_examples, log.n_outputs, log.n_players
         moments = p if log.n_references > 1 else 0
         sums = [log.zeros(n, k, width) for width in (p, p, moments, moments, moments)]
+        if "strata" in log.notes:
+            sums += [log.zeros(n, width, p, N_STRATA) for width in (k, 1)]
         return cls(log.zeros(n), log.zeros(n), *sums)
 
-    def add(self, examples: Tensor, weights: Tensor, games: Estimate, exact: Tensor) -> None:
+    def add(
+        self,
+        examples: Tensor,
+        weights: Tensor,
+        games: Estimate,
+        exact: Tensor,
+        strata: Tensor | None,
+    ) -> None:
         weights = weights[:, None, None]
         x = weights * games.values
         variance = (weights.square() * games.variance).masked_fill(weights == 0, 0)
@@ -44,9 +57,20 @@ class PoolSums:
             self.xx.scatter_add_(0, rows, x.square())
             self.n_active.scatter_add_(0, rows, (x != 0).to(x))
             self.xd.scatter_add_(0, rows, x * x.sum(2, keepdim=True))
+        if strata is not None:
+            for sums, terms in (self.x_by_stratum, x), (self.count_by_stratum, x[:, :1] * 0 + 1):
+                assert sums is not None
+                within = torch.arange(terms[0].numel(), device=x.device).view(terms.shape[1:])
+                cells = (examples[:, None, None] * within.numel() + within) * N_STRATA
+                sums.view(-1).scatter_add_(0, (cells + strata[:, None]).flatten(), terms.flatten())
 
-    def mean(self, n_references: int, total: Tensor | None, relevant: Tensor) -> Estimate:
-        """The estimate for the whole pool, made to sum to `total` if that is given."""
+    def mean(
+        self, n_references: int, total: Tensor | None, relevant: Tensor, shares: Tensor | None
+    ) -> Estimate:
+        """The estimate for the whole pool, made to sum to `total` if that is given.
+
+        `shares`, (players, strata), are the whole pool's.
+        """
         n = self.count[:, None, None]
         whole = n == n_references
         if whole.all():
@@ -55,6 +79,10 @@ class PoolSums:
         values, between = self.x * scale, torch.zeros_like(self.x)
         if self.xx.numel():
             between = self.xx - self.x.square() / n.clamp_min(1)
+        within = between
+        if shares is not None:
+            shift, within = self._by_stratum(shares)
+            values = values + shift * n_references
         if total is not None:
             values, between, unexplained = self._completed(
                 values, between, total, relevant, n_references
@@ -63,12 +91,23 @@ class PoolSums:
             unexplained = torch.zeros_like(values)
         # Two-stage sampling: the spread between rows holds only the unseen rows' share of the
         # spread within them. Dividing by n - 4 widens it as Student's t does.
-        between = between.clamp_min(0) + self._unseen_row()
+        between = between.minimum(within).clamp_min(0) + self._unseen_row()
         between = between * scale.square() * n / (n - 4).clamp_min(1)
         variance = between * (1 - 1 / scale) + self.variance * scale + unexplained
         variance = variance.masked_fill(n < _FEWEST_REFERENCES, torch.inf)
         variance = variance.masked_fill(~relevant[:, None], 0)
         return Estimate(self.x.where(whole, values), self.variance.where(whole, variance))
+
+    def _by_stratum(self, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """The change in the mean of x if each stratum had its true share, and the squares left."""
+        sums, counts, n = self.x_by_stratum, self.count_by_stratum, self.count[:, None, None, None]
+        assert sums is not None
+        assert counts is not None
+        offsets = (sums - counts * self.x[..., None] / n.clamp_min(1)) / (counts + 0.5)
+        shift = (offsets * (shares - counts / n.clamp_min(1))).sum(3)
+        left = self.xx - (sums.square() / counts.clamp_min(1)).sum(3)
+        freedom = (counts - 1).clamp_min(0).sum(3) - 4
+        return shift, (left * n[..., 0] / freedom).where(freedom > 0, torch.inf)
 
     def _unseen_row(self) -> Tensor | float:
         """The square of one more row, unlike those drawn, as of a flag that is seldom set.

@@ -132,6 +132,24 @@ class Fit:
     variance: Tensor | float = 0.0
 
 
+def blend(first: Fit, second: Fit, share: Tensor) -> Fit:
+    """A convex mix of two fits. A fit without weight may hold anything."""
+    if first is second or (share == 0).all() or (share == 1).all():
+        return second if share.any() else first
+
+    def mix(a: Tensor | float, b: Tensor | float, power: int = 1) -> Tensor:
+        left, right = a * (1 - share) ** power, b * share**power
+        return left.where(share < 1, 0) + right.where(share > 0, 0)
+
+    return Fit(
+        mix(first.values, second.values),
+        mix(first.residuals, second.residuals),
+        mix(first.held_out, second.held_out),
+        lambda *draws: mix(first.predict(*draws), second.predict(*draws)),
+        variance=mix(first.variance, second.variance, power=2),
+    )
+
+
 class Control(Protocol):
     """Built once for a sample, then used on any number of games that share it."""
 

@@ -3,27 +3,21 @@
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.designs.pairs import is_balanced, n_coalitions
+from captum_gefa.engine.designs.pairs import n_coalitions
 from captum_gefa.engine.estimators import stages
-from captum_gefa.engine.estimators.controls import learned, linear
-from captum_gefa.engine.estimators.estimate import Estimate, Outcome
+from captum_gefa.engine.estimators.controls.choice import controlled, may_shrink
+from captum_gefa.engine.estimators.estimate import CHEAPEST_FIRST, Estimate, Outcome
 from captum_gefa.engine.estimators.literal import literal_estimate
 from captum_gefa.engine.estimators.pool import PoolSums
 from captum_gefa.engine.estimators.prior import posterior
 from captum_gefa.engine.estimators.sample import (
-    FEWEST_DRAWS,
-    Control,
     Observed,
     Sample,
     exact_share,
-    sampled_estimate,
 )
 from captum_gefa.engine.estimators.shrinkage import towards_even
 from captum_gefa.engine.estimators.unread import with_zeros
-from captum_gefa.engine.options import MOST_LEARNED
-from captum_gefa.engine.queries.log import ENDS, Block, Log
-
-CHEAPEST_FIRST = ("none", "size", "linear", "learned")
+from captum_gefa.engine.queries.log import ENDS, Block, Log, map_tensors
 
 
 class Ends:
@@ -167,7 +161,8 @@ class Group:
         sums, chain = self.sums(list(blocks), live), self.ends.chain
         literal = log.notes["sampling"] == "bernoulli"
         total = None if literal else chain[self.number + 1] - chain[self.number]
-        return sums.mean(log.n_references, total, self.members), sums.n_exact == log.n_references
+        estimate = sums.mean(log.n_references, total, self.members, log.notes.get("strata"))
+        return estimate, sums.n_exact == log.n_references
 
     def merged(self, estimate: Estimate, exact: Tensor) -> stages.Earlier:
         """All stages so far, given the open one's estimate."""
@@ -178,14 +173,14 @@ class Group:
     def sums(self, blocks: list[Block], live: Tensor) -> PoolSums:
         """Over the baseline games of these blocks, and of those that the log has dropped."""
         log, saved = self.log, self.log.by_example.get(f"sums {self.number}")
-        sums = (
-            PoolSums(**{k: v.clone() for k, v in saved.items()}) if saved else PoolSums.empty(log)
-        )
+        sums = PoolSums(**map_tensors(torch.clone, saved)) if saved else PoolSums.empty(log)
         weights = log.zeros(1) + 1 if log.weights is None else log.weights
         for block in blocks:
             if len(columns := live[block.examples].nonzero()[:, 0]):
                 own = weights[block.references[columns]]
-                sums.add(block.examples[columns], own, *self._block(block, columns))
+                strata = block.by_column.get("strata")
+                strata = None if strata is None else strata[columns]
+                sums.add(block.examples[columns], own, *self._block(block, columns), strata)
         return sums
 
     def _block(self, block: Block, columns: Tensor) -> tuple[Estimate, Tensor]:
@@ -251,46 +246,9 @@ class Group:
             return literal_estimate(block, observed, control)
         # The user's autocast is meant for the model, not for these fits.
         with torch.autocast(log.device.type, enabled=False):
-            sample = Sample(block, depth)
-            control = choose_control(control, p, len(sample), wants_learning(log))
-            self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
-            # With draws enough for the slopes, a warp of the outputs as they are is worth more.
-            guess = None if control == "learned" and len(sample) > 1.5 * p else guess
-            made = make_control(control, sample, log.n_references)
-            return sampled_estimate(sample, observed, made, guess)
-
-
-def may_shrink(log: Log) -> bool:
-    """The other settings are unbiased."""
-    return (
-        log.notes["control_variate"] in ("auto", "learned") and log.notes["sampling"] != "bernoulli"
-    )
-
-
-def wants_learning(log: Log) -> bool:
-    asked, n_games = log.notes["control_variate"], log.n_examples * log.n_references * log.n_outputs
-    few = n_games <= log.notes.get("most_learned", MOST_LEARNED)
-    return may_shrink(log) and (asked == "learned" or few)
-
-
-def choose_control(asked: str, n_players: int, n_draws: int, wanted: bool) -> str:
-    """For games of `n_draws` each, if a learned control is `wanted`. No clock is involved."""
-    if asked in ("none", "size"):
-        return asked
-    if wanted and 3 < n_players <= learned.MAX_PLAYERS and n_draws >= FEWEST_DRAWS:
-        return "learned"
-    # Until there is a pair per player, a balanced design leaves a linear fit nothing to gain.
-    fewest = n_players if is_balanced(n_players) else n_players // 4
-    return "size" if n_players > linear.MAX_PLAYERS or n_draws < fewest else "linear"
-
-
-def make_control(name: str, sample: Sample, n_references: int) -> Control:
-    """The named control, prepared for this sample."""
-    if name == "none":
-        return linear.NoControl(sample)
-    if name == "learned":
-        return learned.LearnedControl(sample, n_references)
-    return linear.LinearControl(sample, per_player=name != "size")
+            estimate, control = controlled(log, Sample(block, depth), observed, guess)
+        self.control = max(self.control, control, key=CHEAPEST_FIRST.index)
+        return estimate
 
 
 def _zero_inactive(estimate: Estimate, active: Tensor, literal: bool) -> Estimate:

@@ -71,7 +71,9 @@ def probes(
         left = left[live].min().expand_as(left) if game.aligned else left
         left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
         n_groups = wanted.sum(1).minimum(left // n_chains - 1).clamp_min(0)
-        if (name := f"probes {budget} {turn}") not in log.blocks and n_groups.any():
+        if (
+            name := f"probes {budget} {log.n_relevant} {turn}"
+        ) not in log.blocks and n_groups.any():
             examples = (live if game.aligned else n_groups > 0).nonzero()[:, 0]
             _open(game, log, name, examples.repeat(n_chains, 1), wanted, n_groups)
             yield from begun_probes(log)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.game import Game, Queries, Rows, as_sums, copy_length
 from captum_gefa.engine.queries.log import Block, Cells, Log
+from captum_gefa.models.assumptions import BATCHES
 from captum_gefa.models.forms import out_of_memory
 
 _QUEUED_BATCHES = 32
@@ -299,20 +300,32 @@ def check_finite(game: Game, outputs: Tensor, examples: Tensor) -> None:
 
 
 def _try_batch(game: Game, batch: Queries) -> Tensor | None:
-    """The batch's outputs, or None after halving the batch size for lack of memory."""
+    """The batch's outputs, or None after lowering the batch size."""
+    outputs = None
     try:
-        return _checked(game, batch, game.evaluate(batch))
+        outputs = game.evaluate(batch)
+        game.largest_batch = max(game.largest_batch, len(batch))
+        return _checked(game, batch, outputs)
     except Exception as error:
         if game.assumptions.excuses(error):
             raise Refused(batch.examples) from error
         if not (game.shrinks and out_of_memory(error)):
-            raise
+            if outputs is not None or not _may_be_too_large(game, batch):
+                raise
+            game.batch_size = game.largest_batch
+            return None
         smallest = copy_length(batch) if game.aligned else 1
         if len(batch) <= smallest or game.batch_size == 1:
             raise
         rows = len(batch) // smallest * (game.n_examples if game.aligned else 1)
         game.batch_size = max(min(game.batch_size, rows) // 2, 1)
         return None
+
+
+def _may_be_too_large(game: Game, batch: Queries) -> bool:
+    """We chose its size for a model that was written for one copy, and has had none so large."""
+    unproven = 0 < game.largest_batch < min(len(batch), game.batch_size)
+    return unproven and BATCHES in game.assumptions.offered and not game.assumptions.trying
 
 
 def _checked(game: Game, batch: Queries, outputs: Tensor) -> Tensor:

@@ -49,11 +49,11 @@ class Checks:
 
     @property
     def due(self) -> bool:
-        """A model that is known to be random has nothing to compare."""
+        """A model that is known to be random has nothing to compare, but may refuse a batch."""
         if self.log.notes.get("check"):
             return True
         if self.game.stochastic or self.assumptions.noisy:
-            return False
+            return BATCHES in self.assumptions.untried
         return self._seeks_noise or bool(self.assumptions.untried)
 
     def share_of(self, budget: int) -> int:
@@ -82,7 +82,10 @@ class Checks:
         repeat = partial(
             self._repeat, coalitions, max(spare, self._n_asked + len(coalitions)), most
         )
-        self.assumptions.settle(expected, repeat, begun["names"], begun["noise"])
+        if self.game.stochastic:
+            self.assumptions.try_batches(repeat)
+        else:
+            self.assumptions.settle(expected, repeat, begun["names"], begun["noise"])
         if not (self.game.aligned or self.assumptions.noisy or self.assumptions.holds(BATCHES)):
             self._ask_ends_alone(coalitions[: len(ends)], most)
         log.note({"check": None, "verdict": self.assumptions.state()})

@@ -17,6 +17,8 @@ Rows = slice | Tensor
 
 #: Players that are compared with their references at once.
 _COMPARED = 2**20
+#: The bands that a background's column is cut into.
+N_STRATA = 16
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class Game(ABC):
     batch_size: int = 1024
     #: Halve `batch_size` and try again when memory runs out.
     shrinks: bool = False
+    #: The most rows that the model has answered at once.
+    largest_batch: int = 0
     #: Every batch is whole copies of the unfinished examples, in order: a, b, a, b, ...
     aligned: bool = False
     #: The same query may get different answers. None: a repeated question is to tell.
@@ -80,7 +84,8 @@ class Game(ABC):
     prior: tuple[Tensor, Tensor] | None = None
     #: Queries with equal `keys` are paid for once, by all the games of a call.
     recalls: bool = False
-    #: (examples,) long: each example's place in a larger dataset, which then fixes its draws.
+    #: (examples,) long: numbers that fix each example's draws. It is then explained *apart*: as it
+    #: would be alone, whichever others are in the call.
     row_numbers: Tensor | None = None
 
     @cached_property
@@ -97,6 +102,12 @@ class Game(ABC):
     def repeatable(self) -> bool:
         """As far as is known, an answer stands for every later one to its question."""
         return self.assumptions.holds(BATCHES) and not (self.stochastic or self.assumptions.noisy)
+
+    @property
+    def work(self) -> int | None:
+        """About the multiplications in a query, once one has shown the model's modules."""
+        work = None if (model := self.assumptions.model) is None else model.watch.work
+        return work and work * self.rows_per_query
 
     @abstractmethod
     def evaluate(self, queries: Queries) -> Tensor:
@@ -140,6 +151,18 @@ class Game(ABC):
         The cost is in model rows. Only a game with `background_weights` needs this.
         """
         raise NotImplementedError(f"{type(self).__name__} has no background")
+
+    def strata(self) -> NDArray[np.uint8] | None:
+        """(references, players): the band of each row's entry, if rows have entries to compare."""
+        return None
+
+    def n_base_queries(self) -> int:
+        """Those that `background_outputs` takes for a whole background."""
+        return 0 if self.background_weights is None else len(self.background_weights)
+
+    def n_tokens(self) -> int | None:
+        """Those that the model reads in a query with every player, if it reads any."""
+        return None
 
     def keys(self, queries: Queries) -> list[Hashable]:
         """What the model would be asked, in short."""

@@ -138,7 +138,7 @@ class Log:
     seed: int
     #: (examples, players) bool: the player differs from at least one reference.
     relevant: Tensor
-    #: The most players that any one design has.
+    #: The most players that any one design has; of the examples at hand, where they are apart.
     n_relevant: int
     #: (references,), or None for one baseline per example.
     weights: Tensor | None
@@ -168,7 +168,10 @@ class Log:
         examples = torch.arange(game.n_examples, device=device)
         keys = examples if game.row_numbers is None else game.row_numbers.to(device)
         spent = torch.zeros_like(examples)
-        return cls(seed, relevant, int(most.max()), weights, keys, spent, game.rows_per_query)
+        log = cls(seed, relevant, int(most.max()), weights, keys, spent, game.rows_per_query)
+        if game.row_numbers is not None:
+            log.note({"apart": True}, {"n_relevant": most})
+        return log
 
     @property
     def device(self) -> torch.device:

@@ -12,7 +12,7 @@ from captum_gefa.engine.queries.log import CHECKS, ENDS, Block
 from captum_gefa.engine.seeds import derive
 
 #: Queries for a whole call, and for one that follows a failure, as it may many times over.
-_MOST, _AFTER_FAILURE = 8, 2
+MOST_RECHECKS, _AFTER_FAILURE = 8, 2
 #: A random model has changed if answers moved by this many times their variance.
 _NOISE_RATIO = 400
 
@@ -32,7 +32,7 @@ def recheck(askers: Sequence[Asker], failed: bool, argument: str) -> int:
     """Refuse a model that now answers differently. Returns the model rows that this took."""
     begun = [asker for asker in askers if asker.log.output_shape is not None]
     rng = np.random.default_rng(derive(sum(int(own.log.spent.sum()) for own in begun)))
-    n_queries, n_rows = _AFTER_FAILURE if failed else _MOST, 0
+    n_queries, n_rows = _AFTER_FAILURE if failed else MOST_RECHECKS, 0
     # Telling noise from change takes repeats, which one game must have to itself.
     chosen = rng.permutation(len(begun))[: n_queries if all(map(_is_steady, begun)) else 1]
     for turn, number in enumerate(chosen):
@@ -60,7 +60,9 @@ class _Recheck:
     def passes(self, n_queries: int) -> bool:
         n = max(n_queries // (self.copy * self.log.rows_per_query), 1)
         if self.log.stochastic:
-            return not (self._input_moved(min(n, 2)) or (n >= _MOST and self._coalitions_moved()))
+            return not (
+                self._input_moved(min(n, 2)) or (n >= MOST_RECHECKS and self._coalitions_moved())
+            )
         questions = self._draw(self.inner, n - n // 4)
         questions += self._draw([self.ends], n - len(questions))
         if self.steady:
@@ -78,7 +80,7 @@ class _Recheck:
         if answers.shape != logged.shape or torch.equal(answers, again):
             return False
         self.game.assumptions.noisy = True
-        n_more = (_MOST - self.n_rows) // (len(logged) * self.log.rows_per_query)
+        n_more = (MOST_RECHECKS - self.n_rows) // (len(logged) * self.log.rows_per_query)
         more = self._ask(questions * n_more)[1]
         repeats = torch.cat([answers, again, more]).unflatten(0, (-1, len(logged)))
         noise = 2 * repeats.var(0).sum(1).mean()

@@ -1,9 +1,10 @@
 """The loop that every kind of run goes through, and its budget."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Protocol
 
+import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
@@ -13,7 +14,7 @@ from captum_gefa.engine.queries.checks import CHECK_ROOM, Checks, end_points
 from captum_gefa.engine.queries.game import Game, as_sums
 from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.queries.rechecks import ModelChanged
-from captum_gefa.engine.runs.stopping import Precision
+from captum_gefa.engine.runs.stopping import converged, first_look, grown
 from captum_gefa.models.assumptions import BATCHES, REGROUPING
 
 #: A random model's background is asked until its noise has this many degrees of freedom.
@@ -57,40 +58,54 @@ class Loop:
         if "verdict" in log.notes:
             game.assumptions.restore(log.notes["verdict"])
         self.heed_noise()
-        names = ("sampling", "control_variate", "most_learned")
+        names = ("sampling", "control_variate", "learns", "settled")
         settings = {name: getattr(options, name) for name in names}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
         self.run = run_type(game, log, options)
+        if "n_relevant" in log.by_example:
+            log.n_relevant = int(log.by_example["n_relevant"].max())
         self.asker = Asker(game, log, call, self.run.distinct)
         self.checks = Checks(self.asker)
         #: The most queries per example, checks included.
         self.allowed = self._allowed()
 
-    @property
-    def cap(self) -> int:
-        """The most queries per example that go into the estimate."""
-        return min(self.allowed - self.checks.cost, self.run.ceiling())
-
-    def play(self, rule: Precision | None) -> Outcome:
-        """Spend the budget at once, or by steps until the stopping rule is met."""
-        log, run, cap, live = self.log, self.run, self.cap, self.log.everyone()
+    def play(self, report: Callable[[Outcome], None]) -> Outcome:
+        """Spend the budget, and report each estimate."""
         self._ask_end_points()
-        budgets = self._granted().clamp(min(rule.first_look(log), cap) if rule else cap, cap)
+        outcome = None
+        for live in self._alike():
+            outcome = self._play(live, outcome, report)
+        assert outcome is not None
+        return outcome
+
+    def _play(
+        self, live: Tensor, outcome: Outcome | None, report: Callable[[Outcome], None]
+    ) -> Outcome:
+        """At once, or by steps until the stopping rule is met."""
+        log, run, cap = self.log, self.run, self._cap(live)
+        budgets = self._granted().clamp(min(first_look(log) or cap, cap), cap)
         while True:
-            log.note({}, {"granted": budgets})
+            log.note({}, {"granted": budgets.where(live, self._granted())})
             for budget in budgets[live].unique().tolist():
                 for plan in run.plans(budget, live & (budgets == budget)):
                     self.asker.fill(plan)
-            outcome = run.estimate(log, live)
-            if rule is None:
-                return outcome
-            (outcome, unfinished), cap = rule.look(outcome, live), self.cap
-            if not (unfinished := unfinished & (budgets < cap)).any():
+            report(outcome := run.estimate(log, live).over(outcome, live))
+            unfinished = live & ~converged(log, outcome) & (budgets < (cap := self._cap(live)))
+            if not (first_look(log) and unfinished.any()):
                 return outcome
             if not self.game.aligned or self.game.assumptions.holds(REGROUPING):
                 live = unfinished
-            budgets = rule.grown(log, budgets).clamp_max(cap).where(live, budgets)
+            budgets = grown(log, budgets).clamp_max(cap)
+
+    def most_queries(self) -> int:
+        """For all examples, if the model is not found to be random."""
+        total, room = 0, self.checks.cost + CHECK_ROOM * self.checks.due
+        for live in self._alike():
+            most = (cap := self._cap(live)) + room
+            exact_first = cap == self.run.ceiling() and self.options.n_samples is None
+            total += int(live.sum()) * (most if exact_first else min(most, self.allowed))
+        return total
 
     def check(self) -> None:
         """Settle the game's assumptions, if the budget has room. Exact values go before a check."""
@@ -112,10 +127,36 @@ class Loop:
                 log.sum_up(name, 0, {}, {"repeats": True})
         log.note({"stochastic": bool(self.game.stochastic)})
 
+    def _alike(self) -> Iterator[Tensor]:
+        """Sets of examples that are played together, while the log counts only their players.
+
+        Where examples are apart, the counts are rounded up to a few, unless they may be enumerated.
+        """
+        log, most = self.log, self.log.n_relevant
+        if (counts := log.by_example.get("n_relevant")) is None:
+            yield log.everyone()
+            return
+        few = min((self.allowed // log.n_references).bit_length(), log.n_players)
+        steps = {*range(few + 1), *(math.ceil(log.n_players / 2 ** (k / 2)) for k in range(48))}
+        rounded = counts.new_tensor(sorted(steps))
+        rounded = rounded[torch.searchsorted(rounded, counts)]
+        for log.n_relevant in rounded.unique().tolist():
+            yield rounded == log.n_relevant
+        log.n_relevant = most
+
+    def _cap(self, live: Tensor) -> int:
+        """The most queries per example that go into the estimate."""
+        cap, options = min(self.allowed - self.checks.cost, self.run.ceiling()), self.options
+        if options.n_samples is None and options.default_budget and self.log.notes.get("apart"):
+            own = options.default_budget(self.log.n_relevant)
+            return min(cap, max(own, int(self._granted()[live].max())))
+        return cap
+
     def _ask_end_points(self) -> None:
         log = self.log
         for plan in end_points(log, log.n_ends, log.everyone()):
             self.asker.fill(plan)
+        log.note({"work": self.game.work or log.notes.get("work")})
         if log.weights is not None:
             self.asker.fill_background(1 + log.stochastic * math.ceil(_FREEDOM / len(log.weights)))
 
@@ -129,6 +170,8 @@ class Loop:
         least = self.run.least() + self.checks.cost
         if budget is None:
             budget = self.run.default_budget * (PRECISION_ROOM if self.options.precision else 1)
+            if self.options.default_budget:
+                budget = self.options.default_budget(self.log.n_players)
             granted = int(self._granted().max()) + self.checks.cost
             return max(min(budget, MAX_QUERIES), least, granted)
         if budget < 2:

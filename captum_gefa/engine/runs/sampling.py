@@ -2,27 +2,24 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from captum_gefa.engine.designs.adaptive import adaptive
+from captum_gefa.engine.designs.background import balanced_order, strata_shares
 from captum_gefa.engine.designs.bernoulli import bernoulli
 from captum_gefa.engine.designs.pairs import Design, n_coalitions
 from captum_gefa.engine.estimators import unread
 from captum_gefa.engine.estimators.controls import learned, linear
+from captum_gefa.engine.estimators.controls.choice import COSTLY, learned_share, may_shrink
 from captum_gefa.engine.estimators.estimate import Outcome
-from captum_gefa.engine.estimators.shapley import (
-    Ends,
-    Group,
-    may_shrink,
-    sampled_outcome,
-    shapley_outcome,
-    wants_learning,
-)
+from captum_gefa.engine.estimators.shapley import Ends, Group, sampled_outcome, shapley_outcome
 from captum_gefa.engine.options import Options, default_budget
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
@@ -32,7 +29,7 @@ from captum_gefa.engine.queries.log import ENDS, Log
 from captum_gefa.engine.runs.enumeration import enumerate_in_windows, window_for
 from captum_gefa.engine.seeds import bits, derive
 
-_FEWEST_REFERENCES = 8
+_FEWEST_REFERENCES, _FEWEST_STRATIFIED = 8, 100
 _WORTH_A_FIT = 1 / 24
 UNLIMITED = 2**61
 
@@ -85,7 +82,8 @@ class SamplingRun:
         self._latest = outcome, live
         yield from unread.probes(self.sampler.game, log, outcome, budget, room, live)
         left = room - int(unread.n_probed(log)[live].max())
-        if wants_learning(log) and left > _WORTH_A_FIT * budget:
+        costly = "apart" not in log.notes and (log.notes.get("work") or COSTLY) >= COSTLY
+        if costly and learned_share(log) == 1 and left > _WORTH_A_FIT * budget:
             self._latest = None
             yield from self.sampler.plans(budget - room + left, live)
 
@@ -112,12 +110,16 @@ class Sampler:
     def __init__(self, game: Game, log: Log, group: int = 0, design: Design = adaptive) -> None:
         self.game, self.log, self.group, self.design = game, log, group, design
         self.literal = log.notes["sampling"] == "bernoulli"
-        self.n_players = int(log.members(group).sum()) if "ranks" in log.notes else log.n_relevant
         self._drawn: dict[Any, Any] = {}
         if f"stage {group}" not in log.notes:
             log.note(*self._new_stage(derive(log.seed, group)))
         #: Examples whose earlier budget may have been interrupted.
         self._behind = self._budgets > 0
+
+    @property
+    def n_players(self) -> int:
+        log = self.log
+        return int(log.members(self.group).sum()) if "ranks" in log.notes else log.n_relevant
 
     def least(self) -> int:
         return int(self.used().max())
@@ -141,7 +143,7 @@ class Sampler:
 
     def plans(self, budget: int, live: Tensor) -> Iterator[Plan]:
         yield from self._catch_up(budget, live)
-        first = self._own("earlier") is None and not self._widths().any()
+        first = self._own("earlier") is None and not self._widths()[live].any()
         while True:
             room, earlier = budget - self._closed(), self._own("earlier")
             wanted = live & ((room > self._budgets) | first)
@@ -159,6 +161,10 @@ class Sampler:
         """Per example, the queries that the open stage may take."""
         return self._own("budget")
 
+    @cached_property
+    def _strata(self) -> NDArray[np.uint8] | None:
+        return self.game.strata() if self.log.n_references > _FEWEST_STRATIFIED else None
+
     def _own(self, name: str) -> Any:
         return self.log.by_example.get(f"{name} {self.group}")
 
@@ -174,12 +180,22 @@ class Sampler:
         return widths
 
     def _new_stage(self, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each example goes round one random order of the background, from a start of its own."""
-        log, n = self.log, self.log.n_references
-        order = upload(np.argsort(bits(derive(seed, "order"), np.arange(n))), log.device)
+        """Each example goes round one order of the background, from a start of its own.
+
+        A balanced order is balanced from its first row, where all then start.
+        """
+        log, n, stage = self.log, self.log.n_references, dict[str, Any]()
+        order = np.argsort(bits(derive(seed, "order"), np.arange(n)))
         starts = upload(bits(derive(seed, "starts"), log.keys.cpu().numpy()) % n, log.device)
+        if self._strata is not None:
+            order, starts = balanced_order(order, self._strata, seed), starts * 0
+            stage["strata"] = upload(strata_shares(self._strata), log.device)
         own = {"budget": log.spent * 0, "starts": starts, "sums": None}
-        stage = {f"stage {self.group}": {"seed": seed, "order": order, "keeps": True}}
+        stage[f"stage {self.group}"] = {
+            "seed": seed,
+            "order": upload(order, log.device),
+            "keeps": True,
+        }
         return stage, {f"{name} {self.group}": value for name, value in own.items()}
 
     def _catch_up(self, budget: int, live: Tensor) -> Iterator[Plan]:
@@ -195,7 +211,7 @@ class Sampler:
         log, keeps, exact = self.log, self._stage["keeps"], budget >= self.ceiling()
         if keeps and self.n_fitting(budget) >= log.n_examples:
             yield from self._grow(budget, live)
-        elif not self._widths().any() or (keeps and exact and live.all()):
+        elif not self._widths()[live].any() or (keeps and exact and live.all()):
             log.note({f"stage {self.group}": self._stage | {"keeps": False}})
             yield from self._grow(budget if exact else self._part_of(budget), live)
         else:
@@ -281,6 +297,7 @@ class Sampler:
         if not len(examples := (live & (widths < width)).nonzero()[:, 0]):
             return
         size = limits.CHUNK // max(log.n_players * log.n_outputs, 1)
+        size = 1 if _adapts_alone(log) else size
         if not self._stage["keeps"]:
             size = min(size, limits.MAX_NUMBERS // (4 * max(depth, 1) * log.n_outputs))
         for some in [examples] if self.game.aligned else examples.split(max(size, 1)):
@@ -318,17 +335,32 @@ class Sampler:
                 "seed": derive(seed, "design", p),
                 "repeats": log.stochastic,
             }
-            if wants_learning(log) and log.n_references == 1 and 3 < p <= learned.MAX_PLAYERS:
-                notes["adapts"] = game.removable_cost
+            if _adapts(log) and 3 < p <= learned.MAX_PLAYERS:
+                blind = "apart" in log.notes and not _adapts_alone(log)
+                notes |= {"adapts": game.removable_cost, "blind": blind}
             columns = {
                 "examples": examples[own],
                 "references": references[own],
                 "labels": labels[own],
             }
             by_column = {"active": active} if game.aligned and not active.equal(played) else {}
+            if "strata" in log.notes and self._strata is not None:
+                by_column["strata"] = upload(
+                    self._strata[references[own].cpu().numpy()], log.device
+                )
             names.append(next(free))
             log.open(names[-1], p, columns | {"notes": notes, "by_column": by_column})
         return names
+
+
+def _adapts(log: Log) -> bool:
+    return learned_share(log) == 1 and log.n_references == 1
+
+
+def _adapts_alone(log: Log) -> bool:
+    """Examples that are apart share no rounds, and rounds for each take time."""
+    worth_it = log.notes["control_variate"] == "learned" or (log.notes.get("work") or 0) >= COSTLY
+    return "apart" in log.notes and worth_it and _adapts(log)
 
 
 def covering_budget(log: Log) -> int:
@@ -338,10 +370,15 @@ def covering_budget(log: Log) -> int:
 
 
 def _enough(log: Log, p: int) -> int:
-    """Queries for one baseline game. A control needs a little more than a pair per player."""
+    """Queries for one baseline game."""
     plain = log.notes["sampling"] == "bernoulli" or log.notes["control_variate"] in ("none", "size")
-    enough = 32 if plain or p > linear.MAX_PLAYERS else 2 * (math.ceil(1.25 * p) + 2)
+    enough = 32 if plain or p > linear.MAX_PLAYERS else enough_for_a_fit(p)
     return enough if log.stochastic else min(enough, max(n_coalitions(p), 2))
+
+
+def enough_for_a_fit(n_players: int) -> int:
+    """A linear control needs a little more than a pair per player."""
+    return 2 * (math.ceil(1.25 * n_players) + 2)
 
 
 def _relabelling(seed: int, keys: Tensor, references: Tensor, played: Tensor) -> Tensor:

@@ -1,9 +1,5 @@
-"""Stopping each example at a precision."""
+"""Stopping each example early: at a precision, or once its picture has settled."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
-import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
@@ -11,6 +7,8 @@ from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.runs.sampling import covering_budget
 
 _GROWTH = 1.4
+#: A picture is not judged on fewer queries.
+_FEWEST_SETTLED = 192
 
 
 def noise_share(outcome: Outcome) -> Tensor:
@@ -21,37 +19,31 @@ def noise_share(outcome: Outcome) -> Tensor:
     return (error / outcome.values.abs().amax((1, 2))).masked_fill(error == 0, 0)
 
 
-class Precision:
-    """An example leaves at the first look that is precise enough. `report` hears of each look."""
+def converged(log: Log, outcome: Outcome) -> Tensor:
+    """Per example: it is exact, or meets the log's stopping rule."""
+    if precision := log.notes.get("precision"):
+        return outcome.exact | (noise_share(outcome) < precision)
+    if settled := log.notes.get("settled"):
+        noise, signal = (own.square().sum((1, 2)) for own in (outcome.std_error, outcome.values))
+        return outcome.exact | (noise <= settled * signal)
+    return outcome.exact
 
-    def __init__(self, precision: float, report: Callable[[Tensor], None] | None) -> None:
-        self.precision, self.report = precision, report
-        self._latest: Outcome | None = None
 
-    def first_look(self, log: Log) -> int:
-        """Error bars from a handful of queries are too unsteady to stop on."""
+def first_look(log: Log) -> int | None:
+    """None without a rule. Error bars from a handful of queries are too unsteady to stop on."""
+    if log.notes.get("precision"):
         return max(6 * log.n_relevant, 64) * min(log.n_references, 8)
+    return max(3 * log.n_relevant, _FEWEST_SETTLED) if log.notes.get("settled") else None
 
-    def look(self, outcome: Outcome, live: Tensor) -> tuple[Outcome, Tensor]:
-        """Every example's latest estimate, and those that need more."""
-        if self._latest is not None:
-            for name in ("values", "std_error", "base_value", "output", "exact"):
-                new, old = getattr(outcome, name), getattr(self._latest, name)
-                chosen = torch.where(live.view(-1, *[1] * (new.ndim - 1)), new, old)
-                outcome = replace(outcome, **{name: chosen})  # type: ignore[arg-type]
-        self._latest, share = outcome, noise_share(outcome)
-        if self.report:
-            self.report(share)
-        return outcome, live & ~(share < self.precision)
 
-    def grown(self, log: Log, budgets: Tensor) -> Tensor:
-        """Past the log's size every step is a fit of its own, so they are larger.
+def grown(log: Log, budgets: Tensor) -> Tensor:
+    """Past the log's size every step is a fit of its own, so they are larger.
 
-        A background's last rows remove the noise of sampling it, so no step stops short of them.
-        """
-        summed = any(
-            name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
-        )
-        grown, whole = (budgets.double() * (2 if summed else _GROWTH)).long(), covering_budget(log)
-        hastened = (2 * budgets).masked_fill(4 * budgets > whole, whole)
-        return grown.maximum(hastened * (budgets < whole))
+    A background's last rows remove the noise of sampling it, so no step stops short of them.
+    """
+    summed = any(
+        name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
+    )
+    larger, whole = (budgets.double() * (2 if summed else _GROWTH)).long(), covering_budget(log)
+    hastened = (2 * budgets).masked_fill(4 * budgets > whole, whole)
+    return larger.maximum(hastened * (budgets < whole))

@@ -1,18 +1,20 @@
 """Rows of a table, or arrays of any shape, explained against a weighted background."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from captum_gefa.engine.queries.game import Queries
+from captum_gefa.engine.queries.game import N_STRATA, Queries
 from captum_gefa.games.base import BackgroundRows, Description, ModelGame, set_batch_size
 from captum_gefa.games.table.players import find_players
-from captum_gefa.games.table.rows import ArrayTable, Table, as_array
+from captum_gefa.games.table.rows import Array, ArrayTable, Table, as_array
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import is_frame, is_polars, settled
@@ -61,7 +63,7 @@ class TableGame(ModelGame):
     ) -> None:
         self.model = model = Model.of(model, stochastic=False)
         self.stochastic, self.assumptions = model.stochastic, assumptions or Assumptions(model)
-        self.table = table = _table(inputs, background, keep_index)
+        self.table = table = table_of(inputs, background, keep_index)
         self.background_weights = _weights(weights, table.n_references)
         names = _checked_names(feature_names, table)
         self.players = find_players(groups, table.shape, table.columns or names)
@@ -84,6 +86,31 @@ class TableGame(ModelGame):
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         return BackgroundRows(self, self.evaluate).outputs(references)[None], len(references)
 
+    def strata(self) -> Array:
+        """A group goes by its first element."""
+        firsts = np.unique(self.players.of_element, return_index=True)[1]
+        blocks = (own.reshape(len(own), -1)[self.n_examples :].T for own in self.table.cells())
+        columns = [column for block in blocks for column in block]
+        return np.stack([_bands(columns[first]) for first in firsts], 1)
+
+    def differing_share(self) -> float:
+        """Of the players, between two rows of the background."""
+        if (n := self.table.n_references) < 2:
+            return 1.0
+        rng, size = np.random.default_rng(0), min(self._chunk, 256)
+        rows = rng.integers(n, size=size)
+        others = (rows + rng.integers(1, n, size)) % n
+        return float(
+            self.players.any(self.table.differs(rows + self.n_examples, others)).float().mean()
+        )
+
+    def set_apart(self) -> None:
+        """Let each row's own cells fix its draws, whichever dtypes hold their numbers."""
+        blocks = (own.reshape(len(own), -1)[: self.n_examples] for own in self.table.cells())
+        columns = [_as_numbers(column) for block in blocks for column in block.T]
+        numbers = np.stack(columns, 1)
+        self.row_numbers = row_digests(self.n_examples, [numbers]) & (2**62 - 1)
+
     def example_name(self, example: int) -> str:
         return f"row {self.first_row + example} of X"
 
@@ -103,7 +130,7 @@ class TableGame(ModelGame):
         return self.players.describe()
 
 
-def _table(inputs: Any, background: Any, keep_index: bool) -> Table:
+def table_of(inputs: Any, background: Any, keep_index: bool = False) -> Table:
     """In the library of the examples, or of the background if they are an array."""
     inputs, background = settled(inputs), settled(background)
     lead = inputs if is_frame(inputs) else background
@@ -116,6 +143,21 @@ def _table(inputs: Any, background: Any, keep_index: bool) -> Table:
 
         return FrameTable(inputs, background, keep_index)
     return ArrayTable(inputs, background)
+
+
+def _as_numbers(cells: Array) -> Array:
+    """Numbers in float32, which few round trips change, and other cells as hashes."""
+    if cells.dtype.kind not in "biuf":
+        hashes = (c if isinstance(c, Real) else zlib.crc32(str(c).encode()) for c in cells.tolist())
+        cells = np.fromiter(hashes, np.float64)
+    return np.nan_to_num(cells.astype(np.float64), nan=0.5).clip(-1e38, 1e38).astype(np.float32) + 0
+
+
+def _bands(cells: Array) -> Array:
+    """Each cell's stratum, by its rank. Equal cells share one."""
+    cells = _as_numbers(cells)
+    _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) * (N_STRATA / len(cells))).astype(np.uint8)[places]
 
 
 def _weights(weights: Any, n_references: int) -> Tensor:

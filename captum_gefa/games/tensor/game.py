@@ -70,7 +70,7 @@ class TensorGame(ModelGame):
         self.n_players = len(self.ids)
         self._spreads = [_spreader(players) for players in self.players]
         set_batch_size(self, batch_size, batch_name, row_size_of(*self.inputs), model)
-        if aligned and self.shrinks and self.stochastic is None:
+        if aligned and self.shrinks:
             self.assumptions.offer(BATCHES)
         if self._may_share_base:
             self.regroup()
@@ -111,6 +111,9 @@ class TensorGame(ModelGame):
         examples = torch.arange(self.n_examples, device=self.device)
         queries = self._empty(examples.repeat(len(pool)), pool.repeat_interleave(len(examples)))
         return ask(self, queries).unflatten(0, (len(pool), -1)).transpose(0, 1), len(queries)
+
+    def n_base_queries(self) -> int:
+        return super().n_base_queries() * (1 if self._may_share_base else self.n_examples)
 
     def fingerprint(self) -> dict[str, str]:
         pool = self.background_weights is not None

@@ -48,6 +48,10 @@ class GenerationGame(TokenGame):
             self.assumptions.offer(SKIPPING)
         self._check_length(len(answer.ids) if isinstance(answer, Answer) else answer)
 
+    def n_tokens(self) -> int:
+        answer = self.answer or self.request
+        return super().n_tokens() + (answer if isinstance(answer, int) else len(answer.ids))
+
     def tokens_in_row(self, width: int) -> int:
         n_answer = len(self._answer().ids)
         narrow = self.separate or self.assumptions.holds(SKIPPING)

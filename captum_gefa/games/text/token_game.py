@@ -58,6 +58,9 @@ class TokenGame(ModelGame):
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         return self.tokens.sizes(self.n_players)[examples] > 0
 
+    def n_tokens(self) -> int:
+        return self.tokens.ids.shape[1]
+
     def batches(self, queries: Queries) -> Iterator[Rows]:
         """Longest rows first, so that a lack of memory shows at once."""
         lengths, pads = self.tokens.lengths(queries), self.assumptions.holds(PADDING)

@@ -42,12 +42,12 @@ class LinearControl:
         self.capacity = max(2**17 // max(len(sample), p), 1)
         self.n_knots = min(max((n - self.n_terms) // 6, int(n >= 8)), 8, (p - 1) // 2)
         self.share, self.weight = sample.share[:n], sample.weight[:n]
-        self.features = self._features(
+        self.features = self.features_of(
             sample.centred(0, n) if per_player else self.share.new_zeros(n, 0), self.share
         )
         self.unseen, self.cost = (sample.part * (1 - sample.seen))[:n], sample.cost[:n]
         ridges = _ridges(n, p) if per_player else [1.0]
-        self.solvers, self.slack = self._solvers(ridges)
+        self.solvers, self.slack = ridge_solvers(self.features, self.weight, self.n_terms, ridges)
         self.corrections = self.share.new_ones(len(ridges))
         if per_player and is_balanced(p) and any(ridges):
             penalised = slice(int(not ridges[0]), None)
@@ -57,23 +57,25 @@ class LinearControl:
         self.inflation = 1 - 0.3 * min(2 * p / n, 1) if overstated else 1.0
 
     def estimate(self, observed: Observed) -> Estimate:
+        return corrected(self.sample, observed, self.fit(observed))
+
+    def fit(self, observed: Observed) -> Fit:
         total, sample = observed.total[:, None], self.sample
         target = sample.targets(observed.outputs, 0, len(self.share))
         target = target - total * sample.line(self.share)
-        coefficients, left_out, residuals, held_out, correction = self._best_ridge(target)
+        coefficients, left_out, residuals, held_out, correction = self.best_ridge(target)
         values = (total / self.n_players).expand(-1, self.n_players)
         if self.n_terms:
             slopes = left_out[:, : self.n_terms]
             values = values + slopes - slopes.mean(1, keepdim=True)
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
-            features = self._features(centred[:, : self.n_terms], share)
+            features = self.features_of(centred[:, : self.n_terms], share)
             return total * sample.line(share) + coefficients @ features.T
 
-        fit = Fit(values, residuals, held_out, predict, correction, self.inflation)
-        return corrected(sample, observed, fit)
+        return Fit(values, residuals, held_out, predict, correction, self.inflation)
 
-    def _best_ridge(self, target: Tensor) -> list[Tensor]:
+    def best_ridge(self, target: Tensor) -> list[Tensor]:
         """Per game, the fit with the least leave-one-out error."""
         fits = coefficients, left_out, residuals = self._regress(target)
         if len(self.solvers) == 1:
@@ -107,23 +109,26 @@ class LinearControl:
         extra = (terms * (1 / self.slack - 1)) @ (1 - seen)
         return ((self.n_players - 1 - plain) / extra).nan_to_num(1).clamp(0, 1)
 
-    def _features(self, centred: Tensor, share: Tensor) -> Tensor:
-        return torch.cat([centred, _size_hats(share, self.n_knots, self.sample.paired)], dim=1)
+    def features_of(self, centred: Tensor, share: Tensor) -> Tensor:
+        return torch.cat([centred, size_hats(share, self.n_knots, self.sample.paired)], dim=1)
 
-    def _solvers(self, ridges: list[float]) -> tuple[Tensor, Tensor]:
-        """Per ridge, the map from targets to coefficients and one less each pair's leverage."""
-        gram = (self.features.T * self.weight) @ self.features
-        # Centred masks say nothing about the slopes' mean; hold it at zero.
-        gram[: self.n_terms, : self.n_terms] += 1 / self.n_players
-        least = 1e4 * torch.finfo(gram.dtype).eps
-        grams = gram.expand(len(ridges), -1, -1).contiguous()
-        diagonals = grams.diagonal(dim1=1, dim2=2)
-        diagonals[:, : self.n_terms] += gram.new_tensor(ridges).clamp_min(least)[:, None]
-        diagonals[:, self.n_terms :] += _SIZE_RIDGE
-        inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(grams)[0])
-        solvers = (self.features @ inverses).mul_(self.weight[:, None])
-        leverage = torch.einsum("rnd,nd->rn", solvers, self.features)
-        return solvers, (1 - leverage).clamp_min(1e-3)
+
+def ridge_solvers(
+    features: Tensor, weight: Tensor, n_slopes: int, ridges: list[float]
+) -> tuple[Tensor, Tensor]:
+    """Per ridge, the map from targets to coefficients and one less each draw's leverage."""
+    gram = (features.T * weight) @ features
+    # Centred masks say nothing about the slopes' mean; hold it at zero.
+    gram[:n_slopes, :n_slopes] += 1 / max(n_slopes, 1)
+    least = 1e4 * torch.finfo(gram.dtype).eps
+    grams = gram.expand(len(ridges), -1, -1).contiguous()
+    diagonals = grams.diagonal(dim1=1, dim2=2)
+    diagonals[:, :n_slopes] += gram.new_tensor(ridges).clamp_min(least)[:, None]
+    diagonals[:, n_slopes:] += _SIZE_RIDGE
+    inverses = torch.cholesky_inverse(torch.linalg.cholesky_ex(grams)[0])
+    solvers = (features @ inverses).mul_(weight[:, None])
+    leverage = torch.einsum("rnd,nd->rn", solvers, features)
+    return solvers, (1 - leverage).clamp_min(1e-3)
 
 
 class Ridge:
@@ -138,7 +143,7 @@ class Ridge:
         n = self.n_draws = min(len(sample), _MAX_PAIRS, max(4 * _MAX_ENTRIES // p, 8))
         self.root = (sample.weight[:n] / sample.part[:n].sum()).sqrt()
         self.n_knots = min(max(n - p, n // 4) // 12, 8, (p - 1) // 2)
-        hats = _size_hats(sample.share[:n], self.n_knots, sample.paired) * self.root[:, None]
+        hats = size_hats(sample.share[:n], self.n_knots, sample.paired) * self.root[:, None]
         self.hats, self.to_hats = hats, torch.linalg.pinv(hats).T
         self.masks = sample.centred(0, n).mul_(self.root[:, None])
         self.masks_by_size = self.masks.T @ self.to_hats
@@ -152,7 +157,7 @@ class Ridge:
         levels, residuals = levels - slopes @ self.masks_by_size, residuals / self.root
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
-            hats = _size_hats(share, self.n_knots, sample.paired)
+            hats = size_hats(share, self.n_knots, sample.paired)
             return total * sample.line(share) + slopes @ centred.T + levels @ hats.T
 
         values, unsolved = total / sample.n_players + slopes, _squares(slopes) * _LEAST_RIDGE**2
@@ -168,9 +173,9 @@ class Ridge:
             slack = ((excess.square() + 4 * ridge).sqrt() - excess) / 2
             better = _squares(residuals) / _squares(slopes) * (1 - slack) / slack
             better = better.nan_to_num(_LEAST_RIDGE).clamp(_LEAST_RIDGE, 1e3)
-            if ((better / ridge).log().abs() < 0.4).all():
+            if (settled := (better / ridge).log().abs() < 0.4).all():
                 break
-            ridge = better
+            ridge = ridge.where(settled, better)
         return slopes, residuals, slack
 
     def _solve(self, target: Tensor, slopes: Tensor, ridge: Tensor) -> Tensor:
@@ -191,7 +196,7 @@ def _squares(rows: Tensor) -> Tensor:
     return rows.square().sum(1, keepdim=True)
 
 
-def _size_hats(share: Tensor, n_knots: int, paired: bool) -> Tensor:
+def size_hats(share: Tensor, n_knots: int, paired: bool) -> Tensor:
     """(draws, hats): piecewise linear functions of size. A pair's is 0 in the middle."""
     knots = torch.arange(1 if paired else -n_knots, n_knots + 1, device=share.device)
     return (1 - ((1 - 2 * share[:, None]) * n_knots - knots).abs()).clamp_min(0)

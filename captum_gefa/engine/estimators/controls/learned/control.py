@@ -9,7 +9,7 @@ from torch import Tensor
 from captum_gefa.engine.estimators.controls.learned.models import Direct, Warped
 from captum_gefa.engine.estimators.controls.linear import Ridge
 from captum_gefa.engine.estimators.estimate import Estimate
-from captum_gefa.engine.estimators.sample import Fit, Observed, Sample, Spread, residuals_of
+from captum_gefa.engine.estimators.sample import Fit, Observed, Sample, Spread, blend, residuals_of
 from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 
 #: A process takes so many draws, or so many mask entries. Later draws only correct it.
@@ -54,7 +54,7 @@ class LearnedControl:
         if (n := self.ridge.n_draws) > self.n_draws:
             learned = self._extended(learned, observed, n)
             share = self._share(learned, linear)
-        return _blend(learned, linear, share.masked_fill(exact | ~_is_sound(learned), 1))
+        return blend(learned, linear, share.masked_fill(exact | ~_is_sound(learned), 1))
 
     def _learn(self, observed: Observed, unit: Tensor) -> Fit:
         (n, p), width = self.signs.shape, 1 + self.sample.paired
@@ -74,7 +74,7 @@ class LearnedControl:
             for model in models:
                 model.tune(min(draws, n), None)
         fits = [self._valued(own.fit(n, self.sample), observed) for own in models]
-        return _blend(fits[0], fits[-1], self._share(fits[0], fits[-1]))
+        return blend(fits[0], fits[-1], self._share(fits[0], fits[-1]))
 
     def _inner(self, fit: Fit) -> Fit:
         rows = slice(self.n_ends, None)
@@ -180,21 +180,3 @@ class LearnedControl:
 
 def _is_sound(fit: Fit) -> Tensor:
     return (fit.values.sum(1, keepdim=True) + fit.held_out.sum(1, keepdim=True)).isfinite()
-
-
-def _blend(first: Fit, second: Fit, share: Tensor) -> Fit:
-    """A convex mix of two fits. A fit without weight may hold anything."""
-    if first is second or (share == 0).all() or (share == 1).all():
-        return second if share.any() else first
-
-    def mix(a: Tensor | float, b: Tensor | float, power: int = 1) -> Tensor:
-        left, right = a * (1 - share) ** power, b * share**power
-        return left.where(share < 1, 0) + right.where(share > 0, 0)
-
-    return Fit(
-        mix(first.values, second.values),
-        mix(first.residuals, second.residuals),
-        mix(first.held_out, second.held_out),
-        lambda *draws: mix(first.predict(*draws), second.predict(*draws)),
-        variance=mix(first.variance, second.variance, power=2),
-    )

@@ -1,0 +1,28 @@
+"""The one-call functions' default: what a person would wait for."""
+
+from dataclasses import replace
+
+from captum_gefa.engine.options import Options, default_budget
+
+#: The squared standard errors, as a share of the squared values, at which a picture has settled.
+SETTLED = 0.05
+#: The cap is 4 queries per player, within these numbers.
+LOWEST_CAP, HIGHEST_CAP = 512, 1024
+
+
+def waitable(options: Options, ranking: bool = False) -> Options:
+    """As they are, if they have a budget or a precision."""
+    if options.n_samples is not None or options.precision is not None:
+        return options
+    if ranking:
+        return replace(options, default_budget=_ranking_cap)
+    return replace(options, default_budget=_cap, settled=SETTLED)
+
+
+def _cap(n_players: int) -> int:
+    return min(default_budget(n_players), max(4 * n_players, LOWEST_CAP), HIGHEST_CAP)
+
+
+def _ranking_cap(n_players: int) -> int:
+    """A search has no error to settle, and needs room for a deletion curve."""
+    return min(default_budget(n_players), max(4 * n_players, HIGHEST_CAP))
