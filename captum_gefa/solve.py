@@ -20,7 +20,7 @@ from captum_gefa.models import borrowing
 from captum_gefa.progress import Progress
 from captum_gefa.result import Result
 from captum_gefa.result.checkpoint import Checkpoint
-from captum_gefa.result.cost import Cost
+from captum_gefa.result.cost import Cost, cost_of, total_cost
 from captum_gefa.result.fields import Logged, Part, UnevenOutputs, fields_of
 from captum_gefa.result.resuming import identity, resumed
 from captum_gefa.result.storage import Contents
@@ -117,7 +117,7 @@ class _Solver:
 
     def cost(self) -> Cost:
         rechecks = [MOST_RECHECKS * bool(self.earlier), *[0] * (len(self.loops) - 1)]
-        return Cost.total(map(Cost.of, self.loops, rechecks))
+        return total_cost(map(cost_of, self.loops, rechecks))
 
     def result(self) -> Result:
         """With the estimates of unfinished games as they stand."""

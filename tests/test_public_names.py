@@ -25,7 +25,7 @@ PACKAGES = (
     *(f"shapley_bench.{name}" for name in ("datasets", "black_boxes", "explainers", "report")),
 )
 #: Their fields and methods are public, and their constructors are not.
-RETURNED = {"Images", "Intervals", "Report", "Residuals", "Result", "Results", "Task"}
+RETURNED = {"Cost", "Images", "Intervals", "Report", "Residuals", "Result", "Results", "Task"}
 #: Classes that users meet without importing them, by where they are met.
 MET = {
     "FastSHAP.check.returns": "shap_adapters.learned.checking:Check",
@@ -134,7 +134,7 @@ def test_the_reference_lists_the_public_names():
 
 def test_shared_options_show_their_defaults_and_others_are_refused():
     shown = inspect.signature(captum_gefa.explain_text).parameters
-    defaults = {"seed": None, "control_variate": "auto", "resume": None, "show_progress": False}
+    defaults = {"seed": None, "control_variate": "auto", "resume": None, "show_progress": None}
     assert {name: shown[name].default for name in defaults} == defaults
     for unknown in ("sede", "budget_name", "options"):
         with pytest.raises(TypeError, match=rf"^explain_text\(\) got an unexpected .* '{unknown}'"):

@@ -1,130 +1,104 @@
-"""Wall time to a given error: ours with its defaults, beside Captum's and SHAP's samplers.
+"""Wall time to a given error, and the default call, beside Captum's and SHAP's samplers.
 
-Budgets come from untimed runs, which are kept in --output, so that the same command goes on after
-an interruption. Times come from fresh runs. On a CPU, exits with 1 if a target is missed.
+Finished runs are kept in --output, so that the same command goes on after an interruption.
+Exits with 1 if a target is missed.
 """
 
 import argparse
 import os
-import platform
+import subprocess
 import sys
+import time
 from pathlib import Path
+from statistics import fmean, geometric_mean, median
 
 import torch
+from captum.attr import ShapleyValueSampling
 
-from benchmarks.speed.budgets import PERMUTATIONS, Judge, find_budgets
-from benchmarks.speed.extras import EXTRAS
-from benchmarks.speed.peers import PEERS, STANDARD
-from benchmarks.speed.timing import Race
-from benchmarks.speed.works import WORKS
+from benchmarks.speed import works
+from benchmarks.speed.peers import PEERS
+from benchmarks.speed.race import GOALS, Race, reached
+from captum_gefa import GEFA
 
-INSIDE_TARGET = 0.9
+IMPORT_TARGET = 0.3
+_IMPORT = """
+import time, captum.attr
+start = time.perf_counter()
+from captum_gefa import GEFA
+print(time.perf_counter() - start)
+"""
 
 
-def compare(work, args):
-    """Print one work's figures, and return whether they meet the targets."""
-    peers = [peer for peer in PEERS if peer is STANDARD or not args.no_other_peers]
-    print(f"\n{work.title}; players: {[case.n_players for case in work.cases]}")
-    work.seeds = args.seeds or work.seeds
-    judge = Judge(work, args.output, args.permutations)
-    print(
-        f"reference: {judge.reference_budget:.0f} queries per player, "
-        f"own error {judge.reference_error:.2g}"
-    )
-    try:
-        found = find_budgets(judge, peers)
-    finally:
-        judge.save()
-    race = None if args.budgets_only else Race(work, args.rounds or (2 if work.large else 15))
-    met = True
-    for permutations, budgets in found.items():
-        print(f"error {judge.goal(permutations):.3g}, as with {permutations} permutations")
-        reached = {name: budget for name, (budget, enough) in budgets.items() if enough}
-        if race is None or "ours" not in reached:
-            print_lines(budgets, {}, {})
-            met &= "ours" in reached
-            continue
-        most = work.slack * min(reached[peer.name] for peer in peers if peer.name in reached)
-        contenders = [peer for peer in peers if peer.name in reached and reached[peer.name] <= most]
-        timings, best, calls = race.run(contenders, reached)
-        print_lines(budgets, timings, race.batch_sizes)
-        print(
-            f"  {best} is fastest; its timed run's error is {judge.error(timings[best].values):.3g}"
+def compare(work, path, peers=PEERS):
+    """Print a line for each error, and return whether they meet the target."""
+    race, ratios = Race(work, peers, path), []
+    ladders = [race.ladders(number) for number in range(len(work.cases))]
+    for goal in GOALS:
+        cells = {}
+        for name in ladders[0]:
+            rungs = [reached(own[name], goal) for own in ladders]
+            cells[name] = [geometric_mean(vars(r)[k] for r in rungs) for k in ("seconds", "budget")]
+        ours, best = cells.pop("ours"), min(cells, key=cells.get)
+        ratios.append(cells[best][0] / ours[0])
+        theirs, own = (
+            f"{budget:.1f} in {seconds:.3g} s" for seconds, budget in (cells[best], ours)
         )
-        on_cpu = args.device.type == "cpu"
-        verdicts = [verdict(judge, *call, timings[best], on_cpu) for call in calls.items()]
-        met &= any(verdicts)
-    return met
+        print(f"| {work.name} | {goal} | {best}, {theirs} | {own} | {ratios[-1]:.1f} |", flush=True)
+    return min(ratios) >= work.target
 
 
-def print_lines(budgets, timings, batch_sizes):
-    for name, (budget, enough) in budgets.items():
-        line = f"  {name:21}{'' if enough else 'more than '}{budget:.1f} queries per player"
-        if timing := timings.get(name):
-            line += f", {'more than ' if timing.values is None else ''}{timing.seconds:.3g} s"
-            line += f", batch size {batch_sizes[name]}"
-        print(line, flush=True)
-
-
-def verdict(judge, name, ours, peer, on_cpu):
-    """Print the figures of one of our calls, and return whether they meet the targets."""
-    work, ratio, inside = judge.work, peer.seconds / ours.seconds, ours.inside / ours.seconds
-    print(
-        f"  {name}: {ours.seconds:.3g} s; its timed run's error is {judge.error(ours.values):.3g}"
+def defaults(n_rows, rounds=9):
+    """With no argument but the rows: a tenth of Captum's error, in no more time."""
+    (case,) = works.mlp(n_rows).cases
+    turns = []
+    for seed in range(rounds + 1):
+        torch.manual_seed(seed)
+        for method in (ShapleyValueSampling, GEFA):
+            start = time.perf_counter()
+            values = method(case.forward).attribute(case.inputs)
+            turns.append((time.perf_counter() - start, case.error(values)))
+    (seconds, error), (our_seconds, our_error) = (
+        (median(own[0] for own in turns[first::2]), fmean(own[1] for own in turns[first::2]))
+        for first in (2, 3)  # after a warm-up
     )
-    print(f"    fastest peer's time over ours: {ratio:.2f} (target on a CPU: {work.target:g})")
-    if on_cpu:
-        target = f" (target {INSIDE_TARGET:.0%})" if work.large else ""
-        print(f"    our time inside the model: {inside:.1%}{target}", flush=True)
-    return ratio >= work.target and (inside >= INSIDE_TARGET or not work.large)
+    print(
+        f"defaults, {n_rows:,} rows: Captum's error is {error:.3f} in {seconds:.3f} s,"
+        f" and ours {our_error:.4f} in {our_seconds:.3f} s"
+    )
+    return our_error <= error / 10 and our_seconds <= seconds
 
 
-def hardware(device):
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    path = Path("/proc/cpuinfo")
-    lines = path.read_text().splitlines() if path.exists() else ()
-    names = (line.partition(": ")[2] for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.machine())}, threads: {torch.get_num_threads()}"
-
-
-def parse(argv):
-    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    add = parser.add_argument
-    add("--device", type=torch.device, default="cpu", help="cuda: full sizes, and the paper's run")
-    add("--only", nargs="+", choices=[*WORKS, *EXTRAS])
-    add("--permutations", type=int, nargs="+", choices=PERMUTATIONS, default=PERMUTATIONS)
-    add("--inputs", type=int, help="rows, images or reviews, instead of each work's own number")
-    add("--seeds", type=int, help="runs behind a peer's error; ours gets twice as many")
-    add("--rounds", type=int, help="timed runs of the fastest peer, in turns with ours")
-    add("--budgets-only", action="store_true", help="find the budgets and time nothing")
-    add("--no-other-peers", action="store_true", help="compare with ShapleyValueSampling alone")
-    add("--data", type=Path, default=os.environ.get("GEFA_DATA", "../shared"))
-    add("--output", type=Path, default=Path("output/speed"))
-    args = parser.parse_args(argv)
-    if args.device.type not in ("cpu", "cuda"):
-        parser.error(f"--device must be cpu or cuda, not {args.device}")
-    args.full = args.device.type == "cuda"
-    if args.full and not torch.cuda.is_available():
-        parser.error("--device: torch finds no CUDA device")
-    for name in ("inputs", "seeds", "rounds"):
-        if getattr(args, name) is not None and getattr(args, name) < 1:
-            parser.error(f"--{name} must be at least 1")
-    args.only = args.only or [*WORKS, "import", *["paper"] * args.full]
-    if set(args.only) & {"resnet", "vit", "text"} and not (args.data / "data").is_dir():
-        parser.error(f"--data: {args.data} has no data/ folder; pass --data or set GEFA_DATA")
-    return args
+def import_time():
+    command = [sys.executable, "-c", _IMPORT]
+    seconds = median(float(subprocess.check_output(command)) for _ in range(3))
+    print(f"importing GEFA adds {seconds:.2f} s to captum.attr (target {IMPORT_TARGET} s)")
+    return seconds <= IMPORT_TARGET
 
 
 def main(argv=None):
-    args = parse(argv)
-    args.output /= args.device.type
-    args.output.mkdir(parents=True, exist_ok=True)
-    print(f"{hardware(args.device)}; torch {torch.__version__}")
-    met = [compare(WORKS[name](args), args) for name in args.only if name in WORKS]
-    if not args.budgets_only:
-        met += [EXTRAS[name](args) for name in args.only if name in EXTRAS]
-    return int(not args.full and not all(met))
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="+", help="some of import, defaults, mlp and the live games' families")
+    add("--data", type=Path, default=os.environ.get("GEFA_DATA", "../shared"))
+    add("--output", type=Path, default=Path("output/speed.json"))
+    args = parser.parse_args(argv)
+    folder = args.data / "games/large"
+    families = works.live_families(folder) if (folder / "values.npz").exists() else {}
+    known = ["import", "defaults", "mlp", *families]
+    if unknown := [name for name in args.only or () if name not in known]:
+        parser.error(f"--only: {unknown[0]} is none of {', '.join(known)}; games are in {folder}")
+    if not families:
+        print(f"{folder} holds no live games, so images and text are left out")
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    print(f"torch {torch.__version__}, threads: {torch.get_num_threads()}")
+    met = []
+    for name in args.only or known:
+        if name in ("import", "defaults"):
+            met += [import_time()] if name == "import" else [defaults(8), defaults(1000)]
+        else:
+            work = works.mlp(1000) if name == "mlp" else works.live(folder, name)
+            met.append(compare(work, args.output))
+    return int(not all(met))
 
 
 if __name__ == "__main__":

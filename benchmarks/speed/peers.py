@@ -1,6 +1,5 @@
 """Captum's and SHAP's samplers behind one call. Absent features are zero."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,15 +13,10 @@ class Peer:
     name: str
     #: (forward, inputs, queries per input, seed, batch size) -> values, shaped like the inputs.
     explain: Callable
-    #: It averages independent draws of this many passes over the players. 0: it fits a regression.
-    passes: int = 0
+    #: It averages independent draws, so its error falls as 1/queries.
+    permutes: bool = False
     #: It explains one row at a time.
     loops: bool = True
-
-    def whole(self, queries, n_players):
-        """The next budget that it can spend."""
-        draw = self.passes * n_players or 1
-        return math.ceil(queries / draw - 1e-9) * draw
 
 
 def shapley_value_sampling(forward, inputs, queries, seed, batch_size):
@@ -40,17 +34,19 @@ def kernel_shap(forward, inputs, queries, seed, batch_size):
 def shap_permutation(forward, inputs, queries, seed, batch_size):
     import shap
 
-    model, rows, zeros = _as_arrays(forward, inputs, batch_size)
+    model, rows, zeros = _as_arrays(forward, inputs)
     explainer = shap.PermutationExplainer(model, shap.maskers.Independent(zeros), seed=seed)
     draw = 2 * rows.shape[1]
     max_evals = queries // draw * (draw + 1)
-    return torch.from_numpy(explainer(rows, max_evals=max_evals, silent=True).values)
+    return torch.from_numpy(
+        explainer(rows, max_evals=max_evals, batch_size=draw + 1, silent=True).values
+    )
 
 
 def shap_kernel(forward, inputs, queries, seed, batch_size):
     import shap
 
-    model, rows, zeros = _as_arrays(forward, inputs, batch_size)
+    model, rows, zeros = _as_arrays(forward, inputs)
     np.random.seed(seed)  # noqa: NPY002 (KernelExplainer has no other seed)
     explainer = shap.KernelExplainer(model, zeros)
     return torch.from_numpy(
@@ -58,22 +54,18 @@ def shap_kernel(forward, inputs, queries, seed, batch_size):
     )
 
 
-def _as_arrays(forward, inputs, batch_size):
-    """SHAP hands over many rows at once, and leaves batching to the model's function."""
-
+def _as_arrays(forward, inputs):
     def model(rows):
-        parts = torch.tensor(rows).to(inputs).split(batch_size)
-        return torch.cat([forward(part) for part in parts]).cpu().numpy()
+        return forward(torch.tensor(rows).to(inputs)).numpy()
 
     rows = inputs.cpu().numpy()
     return model, rows, np.zeros_like(rows[:1])
 
 
-STANDARD = Peer("ShapleyValueSampling", shapley_value_sampling, passes=1, loops=False)
-#: Those whose budgets are cheap to find come first, and limit the others' search.
+#: Those whose errors are cheap to find come first, and limit the others' ladders.
 PEERS = (
-    STANDARD,
-    Peer("SHAP Permutation", shap_permutation, passes=2),
+    Peer("ShapleyValueSampling", shapley_value_sampling, permutes=True, loops=False),
+    Peer("SHAP Permutation", shap_permutation, permutes=True),
     Peer("SHAP Kernel", shap_kernel),
     Peer("KernelShap", kernel_shap),
 )

@@ -53,7 +53,7 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int = 25,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str = 1,
         show_progress: bool | None = None,
     ) -> Future[Inputs]:
         """As `attribute`, for a model that returns a `torch.futures.Future`."""

@@ -147,7 +147,7 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str = 1,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,
@@ -159,7 +159,8 @@ class GEFA(ShapleyValueSampling):
     ) -> Future[Inputs]:
         """As `attribute`, for a model that returns a `torch.futures.Future`.
 
-        It returns at once. The model is called from another thread, with several calls in flight.
+        It returns at once. The model is called from another thread, with several calls in flight,
+        each of one copy of the batch by default.
         """
         options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)

@@ -16,7 +16,7 @@ from captum_gefa.datasets.settings import Settings
 from captum_gefa.datasets.worker import Worker
 from captum_gefa.engine.options import Options, one_of, whole_number
 from captum_gefa.models.containers import settled
-from captum_gefa.result.cost import Cost
+from captum_gefa.result.cost import Cost, total_cost
 from captum_gefa.storage.files import PathLike
 
 _COUNTED_AT_ONCE = 256
@@ -153,7 +153,7 @@ def _cost(worker: Worker, reader: Reader, options: Options) -> Cost:
     while (block := reader.read(start, start + _COUNTED_AT_ONCE)) is not None:
         costs += [worker.explainer.cost(block, options)] if len(block.rows) else []
         start = block.stop
-    return Cost.total(costs)
+    return total_cost(costs)
 
 
 def _folder_path(folder: PathLike, data: Any) -> Path:

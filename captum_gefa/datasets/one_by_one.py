@@ -20,7 +20,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model
 from captum_gefa.result import Result
-from captum_gefa.result.cost import Cost
+from captum_gefa.result.cost import Cost, total_cost
 from captum_gefa.storage.fingerprints import networks
 
 _SHARD_ROWS = 32
@@ -94,7 +94,7 @@ class OneByOne:
                 costs.append(self._result(block.take(np.array([place])), options))
             except Exception as error:
                 cause_of(error)
-        return Cost.total(costs)
+        return total_cost(costs)
 
     def _target(self, row: Block) -> Any:
         return self.settings.target if row.targets is None else row.targets[0]

@@ -26,17 +26,16 @@ class Cost:
     model_rows: int
     tokens: int | None = None
 
-    @classmethod
-    def of(cls, loop: Loop, n_rechecks: int = 0) -> "Cost":
-        """What is left of one game."""
-        game, log = loop.game, loop.log
-        queries = max(loop.most_queries() - int(log.spent.sum()), 0) + n_rechecks
-        base = 0 if log.weights is None or log.background else game.n_base_queries()
-        rows, n_tokens = (queries + base) * game.rows_per_query, game.n_tokens()
-        return cls(queries, rows, n_tokens and n_tokens * rows)
 
-    @classmethod
-    def total(cls, costs: Iterable["Cost"]) -> "Cost":
-        """Of several games."""
-        queries, rows, tokens = zip(*(vars(cost).values() for cost in costs), strict=True)
-        return cls(sum(queries), sum(rows), sum(filter(None, tokens)) or None)
+def cost_of(loop: Loop, n_rechecks: int = 0) -> Cost:
+    """What is left of one game."""
+    game, log = loop.game, loop.log
+    queries = max(loop.most_queries() - int(log.spent.sum()), 0) + n_rechecks
+    base = 0 if log.weights is None or log.background else game.n_base_queries()
+    rows, n_tokens = (queries + base) * game.rows_per_query, game.n_tokens()
+    return Cost(queries, rows, n_tokens and n_tokens * rows)
+
+
+def total_cost(costs: Iterable[Cost]) -> Cost:
+    queries, rows, tokens = zip(*(vars(cost).values() for cost in costs), strict=True)
+    return Cost(sum(queries), sum(rows), sum(filter(None, tokens)) or None)

@@ -84,7 +84,7 @@ def test_every_larger_budget_is_a_hard_cap_and_complete(budget, n_features, n_ex
 def test_three_features_take_eight_coalitions(stochastic, repeats):
     net, x, asked = network(3), randn(1, 3), []
     method = GEFA(lambda rows: asked.append(rows) or net(rows))
-    result = method.explain(x, n_samples=2000, stochastic=stochastic)
+    result = method.explain(x, n_samples=2000, perturbations_per_eval=1, stochastic=stochastic)
     assert [len(rows) for rows in asked] == [1] * (8 + repeats)
     assert len(torch.cat(asked).unique(dim=0)) == 8
     assert result.exact.all()

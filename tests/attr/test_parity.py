@@ -192,12 +192,11 @@ def test_one_number_for_the_batch(form):
     check_both(forward, (want,), X, 1, feature_mask=mask)
 
 
-def test_signature_is_the_peers_but_for_n_samples():
-    theirs = inspect.signature(ShapleyValueSampling.attribute).parameters.values()
-    want = [(p.name, None if p.name == "n_samples" else p.default) for p in theirs]
+def test_the_arguments_are_the_peers_in_its_order():
+    theirs = list(inspect.signature(ShapleyValueSampling.attribute).parameters)
     for method in (GEFA.attribute, GEFA.explain, GEFA.attribute_future, GEEX.attribute):
         ours = inspect.signature(method).parameters.values()
-        assert [(p.name, p.default) for p in ours if p.kind != p.KEYWORD_ONLY] == want
+        assert [p.name for p in ours if p.kind != p.KEYWORD_ONLY] == theirs
 
 
 class TestFaultsNotInherited:

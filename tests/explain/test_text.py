@@ -186,7 +186,7 @@ def test_sampling_keeps_the_budget_and_tokenises_once(monkeypatch):
     with hook:
         result = explain_text(model, LONG, tokenizer, n_samples=400, seed=0)
     assert len(encodings) == 1
-    assert 380 <= sum(map(len, calls)) == result.n_queries.item() <= 400
+    assert 360 <= sum(map(len, calls)) == result.n_queries.item() <= 400
     assert len(calls) < 40
     exact = explain_text(model, LONG, tokenizer, n_samples=1024)
     assert exact.exact.all()

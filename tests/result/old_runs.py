@@ -43,9 +43,11 @@ _CALLS = {
     "many": _game(300),
     "bernoulli": _game(9, sampling="bernoulli"),
     "random": _game(4, stochastic=True),
-    "batch": lambda model, **given: gefa.GEFA(model).explain(INPUTS, **given),
+    "batch": lambda model, **given: gefa.GEFA(model).explain(
+        INPUTS, perturbations_per_eval=1, **given
+    ),
     "background": lambda model, **given: gefa.GEFA(model).explain(
-        INPUTS[:1], background=POOL, **given
+        INPUTS[:1], background=POOL, perturbations_per_eval=1, **given
     ),
     "asymmetric": lambda model, **given: gefa.asymmetric_shapley_values(
         model, 12, [[1, 3, 5, 7, 9, 11], 0, [2, 4, 6, 8, 10]], batch_size=4, **given

@@ -20,7 +20,7 @@ def old(name):
 def test_a_finished_runs_coalitions_are_found_for_all_its_answers(name, monkeypatch):
     whole, model = old(f"{name}-whole"), Model()
     with monkeypatch.context() as patch:
-        patch.setattr(rechecks, "_MOST", 1000)  # so that every answer is asked for again
+        patch.setattr(rechecks, "MOST_RECHECKS", 1000)  # so that every answer is asked for again
         CALLS[name](Model(), n_samples=60, resume=whole)
     again = CALLS[name](model, n_samples=60, resume=whole)
     assert (again.n_queries - whole.n_queries).max() <= 4

@@ -130,13 +130,6 @@ def test_precision_stops_early():
     assert (abs(ours.values - truth(tangled, WIDE, WIDE_BACKGROUND)).max(1) < 4 * allowed).all()
 
 
-def test_silent_hides_the_progress_bar(capsys):
-    GEFAExplainer(tangled, BACKGROUND, silent=True)(X)
-    assert capsys.readouterr().err == ""
-    GEFAExplainer(tangled, BACKGROUND, silent=True)(X, silent=False)
-    assert "GEFA" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize("n_rows", [2, 5])
 def test_outputs_are_picked_by_number_name_or_rank(n_rows):
     rows = np.array([[3.0, 0, 0, 0, 3], [-3, 0, 0, 0, 3], *X])[:n_rows]

@@ -30,7 +30,7 @@ def balanced_order(
     varies = spread > 1e-6
     scale = spread.clip(1e-6) ** -0.25 / np.sqrt(varies.sum(1, keepdims=True).clip(1, None))
     players, cuts = varies.nonzero()
-    features = (strata[order[:n]][:, players] <= cuts.astype(np.uint8)) - below[varies]
+    features = (strata[order[:n]].take(players, 1) <= cuts.astype(np.uint8)) - below[varies]
     features *= scale[varies].astype(np.float32)
     places, excess = np.arange(len(order)), np.zeros(len(cuts), np.float32)
     steps = np.arange(min(n, _CHOSEN))[:, None]

@@ -32,7 +32,8 @@ _ROUNDING = 2**-21
 def probing_room(log: Log, budget: int) -> int:
     """The queries that are set aside: none until the values have had 8 per player."""
     p = log.n_relevant
-    room = min((budget - 8 * p) // 6, max(p + 24, min(budget // 64, 1024)), 2**23 // log.n_players)
+    share = budget // 64 if log.n_references == 1 else max(budget // 20, min(budget // 8, 8 * p))
+    room = min((budget - 8 * p) // 6, max(p + 24, min(share, 1024)), 2**23 // log.n_players)
     return room * (room >= 10)
 
 
@@ -63,7 +64,7 @@ def probes(
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
     for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 8, 1), 32))):
-        (evidence, wanted), left = _findings(log, outcome), room - n_probed(log)
+        (evidence, wanted, _), left = _findings(log, outcome), room - n_probed(log)
         wanted &= (live & ~outcome.exact)[:, None]
         wanted &= evidence < _ENOUGH * (1 if turn < 2 else 4)
         if turn == 2 and log.n_references == 1:  # in a background it may not have differed yet
@@ -88,12 +89,12 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
     if exact_only:
         zero &= outcome.exact[:, None, None]
     if _probes(log) and not log.stochastic:
-        evidence, suspects = _findings(log, outcome)
+        evidence, suspects, fitful = _findings(log, outcome)
         unread = ((evidence >= _ENOUGH) & suspects)[:, None]
         # Many players who seldom matter can be plain together, though none is alone.
         pulls = (values / std_error).nan_to_num(0).masked_fill(~unread, 0).sum(2, keepdim=True)
         plausible = pulls.square() <= _SUSPECT**2 * unread.sum(2, keepdim=True)
-        zero |= unread & plausible.all(1, keepdim=True)
+        zero |= unread & (plausible.all(1, keepdim=True) | ~fitful[:, None])
     if not (removed := values * zero).count_nonzero():
         return outcome
     weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
@@ -132,11 +133,11 @@ def _plan_steps(log: Log, name: str) -> None:
     log.plan(name, pack(np.stack([~flipped, flipped], 2).reshape(n_groups + 1, -1)))
 
 
-def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
-    """(examples, players): the evidence that each is unread, and who is still a suspect.
+def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor, Tensor]:
+    """By example: the evidence that each is unread, the suspects, and if the model is *fitful*.
 
     A change clears a player who was alone in its step. If none of several is its likely cause, they
-    need far more evidence. All need twice as much of a model that reads some only at times.
+    need far more evidence. All need twice as much of a fitful model, which reads some at times.
     """
     evidence, cleared = log.zeros(2, log.n_examples, log.n_players)
     blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
@@ -153,7 +154,7 @@ def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
     fitful = ((blamed > 0) & (evidence > 0)).any(1, keepdim=True)
     reach = _SUSPECT / (1 + fitful[..., None] * (outcome.control == "learned")) * outcome.std_error
     suspects = (outcome.values.abs() <= reach).all(1) & log.relevant & (cleared == 0)
-    return evidence / (1 + fitful), suspects & ((blamed == 0) | (evidence >= 3 * _ENOUGH))
+    return evidence / (1 + fitful), suspects & ((blamed == 0) | (evidence >= 3 * _ENOUGH)), fitful
 
 
 def _steps(block: Block, scales: Tensor, signed: Tensor) -> tuple[Tensor, Tensor]:
