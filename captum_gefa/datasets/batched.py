@@ -96,7 +96,7 @@ class Batched:
         explained = self._n_explained(self._n_outputs)
         control = self.settings.options.control_variate
         if control == "auto":
-            work = self.games.model.watch.work or self._row_size * _WORK_PER_NUMBER
+            work = self.games.model.watch.gauge.work or self._row_size * _WORK_PER_NUMBER
             control = "learned" if pays_for_learning(work, explained) else "linear"
         size = _SHARD_NUMBERS // max(self._row_size, explained * self._n_players, 1)
         size = max(min(size, _SHARD_ROWS), 1)

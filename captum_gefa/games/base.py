@@ -150,7 +150,8 @@ def set_batch_size(
 
     def fit() -> int:
         device = game.device if model is None else model.device(game.device)
-        rows = auto_batch_size(device, row_size, model.modules if model else ())
+        known = (model.modules, model.watch.gauge.widest) if model else ()
+        rows = auto_batch_size(device, row_size, *known)
         return max(min(rows, most or rows) // copy, 1) * copy
 
     def refit() -> None:
@@ -158,5 +159,5 @@ def set_batch_size(
             game.batch_size = fit()
 
     game.batch_size = first = fit()
-    if model is not None and not (model.modules or model.watch.n_calls):
-        model.watch.listeners.append(refit)  # the first call shows the modules behind a function
+    if model is not None and not model.watch.n_calls:
+        model.watch.listeners.append(refit)  # the first call shows the modules, and their width

@@ -97,6 +97,8 @@ def _numeric_cells(frame: Any) -> Any:
 EMBEDDING_WIDTH = 512
 #: A CPU gains nothing from batches beyond its caches, and may be killed when memory runs out.
 _CPU_ELEMENTS, _CPU_ROWS = 2**20, 2**13
+#: A network with narrow layers takes more rows, while each layer's input stays below this.
+_CPU_LAYER_ELEMENTS = 2**22
 #: CUDA's fused attention takes at most 65,535 rows.
 _ACCELERATOR_ELEMENTS, _ACCELERATOR_ROWS = 2**23, 2**15
 #: Peak bytes of activations per input element, with room to spare for a convolutional network.
@@ -111,13 +113,19 @@ _TOO_LARGE = (
 )
 
 
-def auto_batch_size(device: torch.device, row_size: int, modules: Sequence[nn.Module] = ()) -> int:
-    """The number of rows of `row_size` floats that suits the device."""
+def auto_batch_size(
+    device: torch.device,
+    row_size: int,
+    modules: Sequence[nn.Module] = (),
+    widest: int | None = None,
+) -> int:
+    """The rows of `row_size` floats that suit the device. `widest` is a row in its largest layer."""
     weights = sum(weight.numel() for module in modules for weight in _parameters(module))
     row_size = max(row_size, math.isqrt(weights), 1)  # a narrow input may feed wide layers
     elements, rows = _ACCELERATOR_ELEMENTS, _ACCELERATOR_ROWS
     if device.type == "cpu":
-        elements, rows = _CPU_ELEMENTS, _CPU_ROWS
+        room = _CPU_LAYER_ELEMENTS * row_size // widest if widest else 0
+        elements, rows = min(max(room, _CPU_ELEMENTS), 3 * _CPU_ELEMENTS), _CPU_ROWS
     elif device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         elements = (torch.cuda.mem_get_info(device)[0] + cached) // _BYTES_PER_ELEMENT

@@ -1,10 +1,9 @@
 """Finding the torch modules that run behind a model, and borrowing them for one call."""
 
 import inspect
-import math
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 from typing import Any, TypeGuard
@@ -13,6 +12,8 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+
+from captum_gefa.models.gauge import Gauge
 
 #: A larger buffer is data, not a statistic, and is not copied.
 _LARGEST_BUFFER = 2**22
@@ -167,9 +168,9 @@ class Watch:
         self.n_calls = 0
         #: The rows that have been answered, as far as the caller counts them.
         self.n_rows = 0
-        #: About the multiplications for one row of the first call; None if no weights were seen.
-        self.work: int | None = None
-        self._wary, self._products = False, 0
+        self._wary = False
+        #: What the first call shows of the model's size.
+        self.gauge = Gauge()
         #: Called once, when the first call has shown the modules.
         self.listeners: list[Callable[[], None]] = []
         self._modules: WeakKeyDictionary[nn.Module, None] = WeakKeyDictionary()
@@ -202,7 +203,7 @@ class Watch:
             self.borrow(loan)
             answer = self._call(loan, first or self.root is None, function, args, keywords)
         if not self.n_calls:
-            self.work = _work_per_row(self._products, self.modules, [*args, *keywords.values()])
+            self.gauge.close(self.modules, [*args, *keywords.values()])
         self.n_calls += 1
         while self.listeners:
             self.listeners.pop()()
@@ -231,8 +232,8 @@ class Watch:
                 return
             if threading.get_ident() != thread:
                 return
-            if not self.n_calls and inputs and isinstance(inputs[0], Tensor):
-                self._products += inputs[0].numel() * math.isqrt(_n_weights(module))
+            if not self.n_calls:
+                self.gauge.add(module, inputs)
             if module not in self._layers:
                 module = self._outermost(module)
                 self._know(module)
@@ -269,26 +270,6 @@ class Watch:
             self._compiled |= frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
             frame = frame.f_back
         return module
-
-
-def _n_weights(layer: nn.Module) -> int:
-    """Its own, unless they are only looked up. Each input meets about the root of that many."""
-    if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
-        return 0
-    weights = layer.parameters(recurse=False)
-    return sum(own.numel() for own in weights if not nn.parameter.is_lazy(own))
-
-
-def _work_per_row(products: int, modules: list[nn.Module], inputs: list[Any]) -> int | None:
-    """A power of two, so that the batch does not matter. Fused layers show only their weights."""
-    batches = (
-        own.shape if hasattr(own, "shape") else [len(own)]
-        for own in inputs
-        if isinstance(own, Sized)
-    )
-    n_rows = next((shape[0] for shape in batches if len(shape)), 1)
-    weights = sum(_n_weights(layer) for module in modules for layer in module.modules())
-    return 2 ** round(math.log2(max(products / max(n_rows, 1), weights))) if weights else None
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from captum_gefa.engine.designs.pairs import (
     complements,
     evenly_spread,
     n_coalitions,
+    product,
     sizes_of,
     stratified,
     turns,
@@ -74,11 +75,12 @@ def _spread(block: Block) -> tuple[Floats, int]:
     outputs = block.outputs[:n, depths >= n].flatten(1).cpu().numpy()
     angles = _angles(sizes_of(block.coalitions[:n]), p)
     outputs = (outputs - outputs[0]) / np.ptp(outputs, axis=0).clip(1e-300)
-    squares = (outputs - _near(angles, _KNOTS, 0.02) @ _near(_KNOTS, angles) @ outputs) ** 2
+    near = _near(_KNOTS, angles)
+    squares = (outputs - product(_near(angles, _KNOTS, 0.02), product(near, outputs))) ** 2
     squares = (squares / squares.mean(0).clip(1e-300)).mean(1)
     # Where outputs are mostly one number, a few others say little of where more would lie.
     ties = (outputs == np.median(outputs, axis=0)).mean()
-    spread = np.sqrt(_near(_KNOTS, angles) @ squares + 8 * ties**2 * (squares**2).mean() / n)
+    spread = np.sqrt(product(near, squares) + 8 * ties**2 * (squares**2).mean() / n)
     # In coarse steps, so that a model's rounding hardly ever changes a draw.
     spread = np.exp(np.round(5 * np.log(spread + _FLOOR)) / 5)
     return np.interp(_angles(np.arange(1, p), p), _KNOTS, spread), n

@@ -36,7 +36,7 @@ def balanced_order(
     steps = np.arange(min(n, _CHOSEN))[:, None]
     draws = np.random.default_rng(seed).integers(steps, n, (len(steps), _CANDIDATES))
     for step, candidates in enumerate(draws):
-        best = candidates[features.take(places.take(candidates), 0).dot(excess).argmin()]
+        best = candidates[np.einsum("cf,f->c", features[places[candidates]], excess).argmin()]
         places[step], places[best] = places[best], places[step]
         excess += features[places[step]]
     return order[places]

@@ -7,8 +7,10 @@ the one without the last player counts as smaller.
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from captum_gefa.engine.queries.log import Block, Packed, pack, spans, unpack
@@ -24,6 +26,11 @@ _COUNTABLE = 2**40
 #: Above this, choosing would cost more than a cheap model's queries.
 _MAX_BALANCED, _CANDIDATES = 256, 12
 _BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(1, dtype=np.uint8)
+
+
+def product(left: NDArray[Any], right: NDArray[Any]) -> NDArray[Any]:
+    """By torch. NumPy's own threads would go on spinning, and slow the model that runs next."""
+    return torch.from_numpy(left).matmul(torch.from_numpy(right)).numpy()
 
 
 def n_coalitions(n_players: int) -> int:
@@ -217,7 +224,7 @@ def _precision(logged: Packed, p: int) -> NDArray[np.float64]:
     masks = unpack(logged, p)
     shares = masks.mean(1, keepdims=True)
     scaled = (masks - shares) / np.sqrt(p * shares * (1 - shares))
-    return np.eye(p) + scaled.T @ scaled
+    return np.eye(p) + product(scaled.T, scaled)
 
 
 def _balanced(
@@ -234,20 +241,20 @@ def _balanced(
     earlier ones: a greedy D-optimal design. The others are candidates that were not looked at.
     """
     p, order, stops = len(precision), np.arange(len(candidates)), np.cumsum(counts)
-    inverse = np.linalg.inv(precision)
-    starts, ends, ones = (stops - counts).tolist(), stops.tolist(), np.ones(p)
+    inverse = torch.from_numpy(precision).inverse().contiguous().numpy()
+    starts, ends = (stops - counts).tolist(), stops.tolist()
     places, head = turns(sizes[:n_chosen]), sizes[:n_chosen]
     for size, taken in zip(head.tolist(), places.tolist(), strict=True):
         place, stop = starts[size] + taken, ends[size]
         first = max(min(starts[size] + taken * n_tried, stop - n_tried), place)
         few = candidates.take(order[first : min(first + n_tried, stop)], 0)
         rows = np.unpackbits(few, axis=1, count=p) - size / p
-        solved = rows.dot(inverse)
-        leverage = (solved * rows).dot(ones).tolist()
+        solved = product(rows, inverse)
+        leverage = np.einsum("cp,cp->c", solved, rows).tolist()
         least = max(leverage) * (1 - 1e-6)  # ties are common, and must go alike on every machine
         best = next(k for k, own in enumerate(leverage) if own >= least)
         row = solved[best, None]
-        inverse -= row.T.dot(row / (size * (p - size) / p + leverage[best]))
+        inverse -= row.T * (row / (size * (p - size) / p + leverage[best]))
         order[place], order[first + best] = order[first + best], order[place]
     rest = sizes[n_chosen:]
     return order[np.concatenate([(stops - counts)[head] + places, stops[rest] - 1 - turns(rest)])]

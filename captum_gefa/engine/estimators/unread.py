@@ -64,7 +64,7 @@ def probes(
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
     for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 8, 1), 32))):
-        (evidence, wanted, _), left = _findings(log, outcome), room - n_probed(log)
+        (evidence, wanted), left = _findings(log, outcome), room - n_probed(log)
         wanted &= (live & ~outcome.exact)[:, None]
         wanted &= evidence < _ENOUGH * (1 if turn < 2 else 4)
         if turn == 2 and log.n_references == 1:  # in a background it may not have differed yet
@@ -89,12 +89,12 @@ def with_zeros(log: Log, outcome: Outcome, exact_only: bool) -> Outcome:
     if exact_only:
         zero &= outcome.exact[:, None, None]
     if _probes(log) and not log.stochastic:
-        evidence, suspects, fitful = _findings(log, outcome)
+        evidence, suspects = _findings(log, outcome)
         unread = ((evidence >= _ENOUGH) & suspects)[:, None]
         # Many players who seldom matter can be plain together, though none is alone.
         pulls = (values / std_error).nan_to_num(0).masked_fill(~unread, 0).sum(2, keepdim=True)
         plausible = pulls.square() <= _SUSPECT**2 * unread.sum(2, keepdim=True)
-        zero |= unread & (plausible.all(1, keepdim=True) | ~fitful[:, None])
+        zero |= unread & plausible.all(1, keepdim=True)
     if not (removed := values * zero).count_nonzero():
         return outcome
     weights = std_error.square().clamp(1e-200, 1e200) * (log.relevant[:, None] & ~zero)
@@ -120,6 +120,7 @@ def _open(
     active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
     flipped = wanted[examples] & active & (counts > 0)
     groups = (order - flipped.long()).argsort(1).argsort(1) % counts.clamp_min(1)
+    gamma = 0.15 + 0.7 * gamma  # or two chains might start at one end
     gamma[: chains.shape[1]] = len(chains) == 1
     labels = 2 * groups.where(flipped, most) + (players >= gamma)
     depths = torch.full_like(examples, most + 1) if game.aligned else counts[:, 0] + 1
@@ -133,11 +134,11 @@ def _plan_steps(log: Log, name: str) -> None:
     log.plan(name, pack(np.stack([~flipped, flipped], 2).reshape(n_groups + 1, -1)))
 
 
-def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor, Tensor]:
-    """By example: the evidence that each is unread, the suspects, and if the model is *fitful*.
+def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor]:
+    """(examples, players): the evidence that each is unread, and who is still a suspect.
 
     A change clears a player who was alone in its step. If none of several is its likely cause, they
-    need far more evidence. All need twice as much of a fitful model, which reads some at times.
+    need far more evidence. All need twice as much of a model that reads some only at times.
     """
     evidence, cleared = log.zeros(2, log.n_examples, log.n_players)
     blocks = [own for own in _probes(log).values() if own.outputs.shape[2]]
@@ -154,7 +155,7 @@ def _findings(log: Log, outcome: Outcome) -> tuple[Tensor, Tensor, Tensor]:
     fitful = ((blamed > 0) & (evidence > 0)).any(1, keepdim=True)
     reach = _SUSPECT / (1 + fitful[..., None] * (outcome.control == "learned")) * outcome.std_error
     suspects = (outcome.values.abs() <= reach).all(1) & log.relevant & (cleared == 0)
-    return evidence / (1 + fitful), suspects & ((blamed == 0) | (evidence >= 3 * _ENOUGH)), fitful
+    return evidence / (1 + fitful), suspects & ((blamed == 0) | (evidence >= 3 * _ENOUGH))
 
 
 def _steps(block: Block, scales: Tensor, signed: Tensor) -> tuple[Tensor, Tensor]:
