@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 SHELL := bash -o pipefail
 
 .PHONY: demo test lint manual installs gpu
@@ -22,11 +23,9 @@ manual: .venv/dev.installed
 installs: .venv/dev.installed
 	$(BIN)/python tests/install/check.py --python $(PYTHON)
 
-gpu: .venv/dev.installed
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no CUDA device')"
+gpu:
 	mkdir -p output
-	$(BIN)/pytest -m gpu | tee output/gpu.txt
-	$(BIN)/python -u -m benchmarks.speed --device cuda | tee -a output/gpu.txt
+	$(GPU_PYTHON) -u -m benchmarks.gpu 2>&1 | tee output/gpu.txt
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """Shared fixtures. GEFA_DATA names the folder that holds `games/` and `data/`."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def forbid_skip(report):
+    """Or, on a machine that has only some of the extras, skip what needs the others."""
+    missing = re.search(r"No module named .*", str(report.longrepr)) if report.failed else None
+    if missing and os.environ.get("GEFA_SKIP_MISSING"):
+        report.outcome, report.longrepr = "skipped", (report.fspath, None, missing[0])
     if report.skipped and os.environ.get("GEFA_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"GEFA_NO_SKIPS is set, and this was skipped: {report.longrepr}"

@@ -1,7 +1,7 @@
 """A stand-in for CUDA devices, and for Apple's MPS, on a machine that has none.
 
 Tensors stay in the CPU's memory and carry a device as a label. As on a real GPU, mixing devices
-or calling `.numpy()` raises. The operations that would make the host wait are counted.
+or calling `.numpy()` raises. Operations are counted, and those that would make the host wait.
 The device "mps" also refuses float64, and the operations that some torch since 2.4 lacks there.
 """
 
@@ -92,7 +92,7 @@ def vmap(function, *settings, plain=torch.vmap, **more):
 class SimulatedGPU(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.waits = 0
+        self.waits = self.operations = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
@@ -107,6 +107,7 @@ class SimulatedGPU(TorchFunctionMode):
         device = self._common_device(name, args, kwargs)
         check_generator(name, kwargs, device)
         if device != CPU:
+            self.operations += 1
             self._check_operation(name, args)
             check_mps_kernel(name, tensors_in(args, kwargs), device)
         elif name in ("copy_", "__setitem__") and torch.is_tensor(source := args[-1]):

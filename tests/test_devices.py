@@ -19,7 +19,6 @@ from captum_gefa import (
     explain_text,
     shapley_values,
 )
-from quantus_metrics import NAOPC
 from tests.reference import exact_shapley
 from tests.simulated_gpu import excusing_models, simulated_gpus
 from tests.small_clip import small_clip
@@ -93,6 +92,9 @@ def with_geex(device, budget, copies=2):
 
 CALLS = {
     "learned": on_tensors,
+    "logit": lambda d: GEFA(nn.Sequential(mlp(), nn.Softmax(1)).double().to(d)).explain(
+        rows(20).double().to(d), target=0, seed=0
+    ),
     "linear": lambda d, n=120: on_tensors(d, n, control_variate="linear"),
     "size": lambda d: on_tensors(d, control_variate="size"),
     "literal": lambda d, n=120: on_tensors(d, n, sampling="bernoulli"),
@@ -143,6 +145,17 @@ def test_the_host_does_not_wait_for_each_batch(name):
             CALLS.get(name, with_geex)("cuda", budget)
         waits.append(simulation.waits)
     assert waits[1] - waits[0] < 200 / 3
+
+
+@pytest.mark.parametrize(("n_players", "budget"), [(14, 280), (49, 200)])
+def test_the_learned_controls_operations_do_not_grow_with_the_examples(n_players, budget):
+    counts = []
+    for n_examples in (2, 48):
+        with simulated_gpus() as simulation:
+            model, x = mlp(n_players).to("cuda"), rows(n_examples, n_players).to("cuda")
+            GEFA(model).explain(x, target=0, n_samples=budget, control_variate="learned", seed=0)
+        counts.append(simulation.operations)
+    assert counts[1] < 1.1 * counts[0]
 
 
 @pytest.mark.parametrize(
@@ -215,6 +228,8 @@ def test_a_nan_on_a_gpu_names_its_example():
 
 @pytest.mark.gpu
 def test_a_metric_on_a_gpu_agrees_with_the_cpu():
+    from quantus_metrics import NAOPC
+
     batch = {
         "x_batch": rows(3).numpy(),
         "y_batch": np.arange(3),

@@ -119,7 +119,7 @@ def auto_batch_size(
     modules: Sequence[nn.Module] = (),
     widest: int | None = None,
 ) -> int:
-    """The rows of `row_size` floats that suit the device. `widest` is a row in its largest layer."""
+    """The rows of `row_size` floats that suit the device. `widest` is one in its widest layer."""
     weights = sum(weight.numel() for module in modules for weight in _parameters(module))
     row_size = max(row_size, math.isqrt(weights), 1)  # a narrow input may feed wide layers
     elements, rows = _ACCELERATOR_ELEMENTS, _ACCELERATOR_ROWS

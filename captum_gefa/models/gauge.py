@@ -1,13 +1,16 @@
-"""A model's size for one row, from the layers that its first call enters.
+"""A model's size for one row, from the layers and the products of its first call.
 
-Torch's `FlopCounterMode` would be more exact, but it changes which kernels run.
+Torch's `FlopCounterMode` would be more exact, but its first use imports the compiler.
 """
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "linear", "conv1d", "conv2d", "conv3d"}
 
 
 class Gauge:
@@ -18,6 +21,8 @@ class Gauge:
         self.work: int | None = None
         self.widest: int | None = None
         self._products = self._numbers = 0
+        #: To enter around a function, which may multiply without any module.
+        self.bare = _BareProducts()
 
     def add(self, layer: nn.Module, inputs: Sequence[Any]) -> None:
         """Each number that enters a layer meets about the root of its weights."""
@@ -29,8 +34,22 @@ class Gauge:
         """Fused and compiled layers are not entered, and show only their weights."""
         n_rows = next(filter(None, map(_length, inputs)), 1)
         weights = sum(_n_weights(layer) for module in modules for layer in module.modules())
-        self.work = _rounded(max(self._products / n_rows, weights) * (weights > 0))
+        self.work = _rounded(max(self._products / n_rows, self.bare.count / n_rows, weights))
         self.widest = _rounded(self._numbers / n_rows)
+
+
+class _BareProducts(TorchFunctionMode):
+    count = 0
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if getattr(func, "__name__", None) in _PRODUCTS and len(args) > 1:
+            left, right = (own.shape for own in args[:2])
+            inner = math.prod(right[1:]) if func.__name__.startswith("conv") else left[-1]
+            self.count += result.numel() * inner
+        return result
 
 
 def _n_weights(layer: nn.Module) -> int:

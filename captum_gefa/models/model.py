@@ -15,6 +15,9 @@ from captum_gefa.models.findings import Findings
 from captum_gefa.models.forms import Form
 from captum_gefa.models.modules import Watch, device_of, dtype_of, weights_of
 
+#: What a forest or a booster takes for a row is worth about so many multiplications.
+_ESTIMATORS_WORK = 2**16
+
 
 class Model:
     """A module, a function, a method, an estimator or a pipeline.
@@ -94,6 +97,12 @@ class Model:
     def modules(self) -> list[nn.Module]:
         """The model if it is a module, and those that have been seen to run behind it."""
         return self.watch.modules
+
+    @property
+    def work(self) -> int | None:
+        """About the multiplications for one row, if the first call has shown any."""
+        fitted = not self._plain and estimators.is_estimator(self.function)
+        return self.watch.gauge.work or (_ESTIMATORS_WORK if fitted else None)
 
     @property
     def output_names(self) -> list[str] | None:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from itertools import chain
 from typing import Any, TypeGuard
 from weakref import WeakKeyDictionary, WeakSet, ref
@@ -201,6 +202,8 @@ class Watch:
         first = self.n_calls < _FIRST_CALLS
         with borrowing() as loan, eager() if first and not self._compiled else nullcontext():
             self.borrow(loan)
+            if not self.n_calls and self.root is None and _is_eager():
+                function = partial(_within, self.gauge.bare, function)
             answer = self._call(loan, first or self.root is None, function, args, keywords)
         if not self.n_calls:
             self.gauge.close(self.modules, [*args, *keywords.values()])
@@ -289,6 +292,16 @@ def eager() -> Iterator[None]:
             _EAGER_USERS.pop()
             if not _EAGER_USERS:
                 _EAGER_STANCE.close()
+
+
+def _is_eager() -> bool:
+    """Within `eager`, whether no compiled code can run."""
+    return "torch._dynamo" not in sys.modules or hasattr(torch.compiler, "set_stance")
+
+
+def _within(context: Any, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    with context:
+        return function(*args, **keywords)
 
 
 def unwrapped(model: Any) -> Any:

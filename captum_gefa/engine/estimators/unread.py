@@ -76,7 +76,8 @@ def probes(
             name := f"probes {budget} {log.n_relevant} {turn}"
         ) not in log.blocks and n_groups.any():
             examples = (live if game.aligned else n_groups > 0).nonzero()[:, 0]
-            _open(game, log, name, examples.repeat(n_chains, 1), wanted, n_groups)
+            need = wanted / (1 + evidence).square()
+            _open(game, log, name, examples.repeat(n_chains, 1), need, n_groups)
             yield from begun_probes(log)
 
 
@@ -108,17 +109,15 @@ def _probes(log: Log) -> dict[str, Block]:
     return {name: own for name, own in log.blocks.items() if name.startswith("probes")}
 
 
-def _open(
-    game: Game, log: Log, name: str, chains: Tensor, wanted: Tensor, n_groups: Tensor
-) -> None:
+def _open(game: Game, log: Log, name: str, chains: Tensor, need: Tensor, n_groups: Tensor) -> None:
     """`chains` is (chains, examples). A lone one starts from the input; of more, one is empty."""
     most, p, examples = int(n_groups.max()), log.n_players, chains.flatten()
     keys, turns = log.keys[chains, None].cpu().numpy(), np.arange(len(chains))[:, None, None]
     draws = bits(derive(log.seed, name), keys, turns, np.arange(2 * p + 2)) / 2**63
     players, order, gamma, place = upload(draws, log.device).flatten(0, 1).split([p, p, 1, 1], 1)
-    references, counts = (place[:, 0] * log.n_references).long(), n_groups[examples, None]
-    active = game.active(examples.to(game.device), references.to(game.device)).to(log.device)
-    flipped = wanted[examples] & active & (counts > 0)
+    references, active = _telling_references(game, log, examples, place[:, 0], need[examples])
+    counts = n_groups[examples, None]
+    flipped = (need[examples] > 0) & active & (counts > 0)
     groups = (order - flipped.long()).argsort(1).argsort(1) % counts.clamp_min(1)
     gamma = 0.15 + 0.7 * gamma  # or two chains might start at one end
     gamma[: chains.shape[1]] = len(chains) == 1
@@ -126,6 +125,18 @@ def _open(
     depths = torch.full_like(examples, most + 1) if game.aligned else counts[:, 0] + 1
     columns = {"examples": examples, "references": references, "labels": labels.int()}
     log.open(name, 2 * most, columns | {"by_column": {"depth": depths}})
+
+
+def _telling_references(
+    game: Game, log: Log, examples: Tensor, draws: Tensor, need: Tensor
+) -> tuple[Tensor, Tensor]:
+    """For each chain, of a few rows the one that differs most where needed, and where it does."""
+    n, tried = log.n_references, torch.arange(min(log.n_references, 4), device=log.device)
+    rows = ((draws * n).long() + tried[:, None]) % n
+    asked = (own.to(game.device) for own in (examples.repeat(len(tried)), rows.flatten()))
+    active = game.active(*asked).to(log.device).unflatten(0, rows.shape)
+    best, chain = (active * need).sum(2).argmax(0), torch.arange(len(examples), device=log.device)
+    return rows[best, chain], active[best, chain]
 
 
 def _plan_steps(log: Log, name: str) -> None:

@@ -106,7 +106,7 @@ class Game(ABC):
     @property
     def work(self) -> int | None:
         """About the multiplications in a query, once one has shown the model's modules."""
-        work = None if (model := self.assumptions.model) is None else model.watch.gauge.work
+        work = None if (model := self.assumptions.model) is None else model.work
         return work and work * self.rows_per_query
 
     @abstractmethod

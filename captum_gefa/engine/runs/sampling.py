@@ -44,6 +44,7 @@ class SamplingRun:
     def __init__(self, game: Game, log: Log, options: Options) -> None:
         self.log, self.sampler = log, Sampler(game, log, design=self.design)
         self.default_budget = default_budget(log.n_players, log.n_references)
+        self._budgeted = options.n_samples is not None
         #: An estimate that only probes have followed, and its live examples.
         self._latest: tuple[Outcome, Tensor] | None = None
 
@@ -82,8 +83,9 @@ class SamplingRun:
         self._latest = outcome, live
         yield from unread.probes(self.sampler.game, log, outcome, budget, room, live)
         left = room - int(unread.n_probed(log)[live].max())
-        costly = "apart" not in log.notes and (log.notes.get("work") or COSTLY) >= COSTLY
-        if costly and learned_share(log) == 1 and left > _WORTH_A_FIT * budget:
+        dear = self._budgeted or (log.notes.get("work") or COSTLY) >= COSTLY
+        refits = dear and learned_share(log) == 1 and "apart" not in log.notes
+        if refits and left > _WORTH_A_FIT * budget:
             self._latest = None
             yield from self.sampler.plans(budget - room + left, live)
 

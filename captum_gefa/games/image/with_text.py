@@ -61,7 +61,7 @@ class TokenCaption:
     ) -> None:
         tokenizer, self._encoder = reader.tokenizer, Model(reader.model.get_text_features)  # type: ignore[union-attr]
         tokens = tokenize(tokenizer, text, players, limit=reader.limit, name=name)
-        self.players = tokens.players
+        self.players, self.n_tokens = tokens.players, len(tokens.ids)
         self._ids = replace(reader.masked_ids(tokens), pad_id=tokenizer.pad_token_id or 0)
         # SigLIP reads the last position, so it needs rows padded to its full width.
         self._width = reader.limit if "siglip" in reader.config.model_type else None
@@ -97,7 +97,7 @@ class StringCaption:
         self._encode = encoder.answer
         self._writer = FunctionGame(encoder, text, None, players)
         self._embeddings = Embeddings("text", encoder, assumptions)
-        self.players = self._writer.players
+        self.players, self.n_tokens = self._writer.players, None
         self.active = torch.ones(self.players.n_players, dtype=torch.bool)
 
     def __call__(self, masks: Tensor) -> Tensor:
@@ -142,6 +142,9 @@ class ImageTextGame(ModelGame):
 
     def example_name(self, example: int) -> str:
         return f"{self.image.canvas.name} with {self.caption.players.text!r:.60}"
+
+    def n_tokens(self) -> int | None:
+        return self.caption.n_tokens
 
     def fingerprint(self) -> dict[str, str]:
         text = self.caption.players

@@ -17,7 +17,7 @@ from captum_gefa.engine.estimators.shrinkage import towards_even
 from captum_gefa.engine.queries.log import Log
 
 #: The games that are learned whatever that costs: beside a cheap model, and beside an unknown one.
-FEW, MANY = 3, 48
+FEW, MANY = 3, 64
 #: A query of this many multiplications pays for learning one output.
 COSTLY = 2**21
 

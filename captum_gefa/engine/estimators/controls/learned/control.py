@@ -15,7 +15,7 @@ from captum_gefa.engine.estimators.shrinkage import sparse_posterior
 #: A process takes so many draws, or so many mask entries. Later draws only correct it.
 _MAX_DRAWS, _MAX_ENTRIES = 2048, 2**23
 MAX_PLAYERS = 2**15
-#: Past this work, draws**2 * (draws + 4 players), only the better process is finished.
+#: Past this work, draws**2 * (draws + 4 players), a CPU finishes only the better process.
 _BOTH = 2e9
 #: The squared gap to the unbiased estimate, over that one's variance, up to which a fit stands.
 _SOUND = 0.7
@@ -27,9 +27,10 @@ class LearnedControl:
     def __init__(self, sample: Sample, n_pooled: int = 1) -> None:
         p, self.sample, self.n_pooled = sample.n_players, sample, n_pooled
         n = self.n_draws = min(len(sample), _MAX_DRAWS, 100 * p, _MAX_ENTRIES // p)
-        room = 2**19 if sample.share.is_cpu else 2**24
-        self.both = n**2 * (n + 4 * p) <= _BOTH
-        self.capacity = min(max(room // (n * max(n, 4 * p)), 1), 32) if self.both else 1
+        on_cpu = sample.share.is_cpu
+        self.both = not on_cpu or n**2 * (n + 4 * p) <= _BOTH
+        fitting = _room(sample.share.device) // (n * max(n, 4 * p)) * self.both
+        self.capacity = max(min(fitting, 32) if on_cpu else fitting, 1)
         # The end points come first: as a pair, or each alone.
         self.n_ends, signs = 2 - sample.paired, sample.centred(0, n).sign()
         ends = signs.new_tensor([[-1.0], [1.0]])[: self.n_ends].expand(-1, p)
@@ -176,6 +177,13 @@ class LearnedControl:
             doubt = doubt + (chance * (left + (-n_queries * news / 2).exp())) ** 3
         # Some of the fit always stays, so that the values keep its order.
         return doubt.clamp_max(1e3) * ~self._is_exact(fit)[:, 0] / self.n_pooled**2
+
+
+def _room(device: torch.device) -> int:
+    """Entries of one batch of matrices. A card takes all it can, as each step has its launch."""
+    if device.type != "cuda":
+        return 2**19
+    return max(torch.cuda.mem_get_info(device)[0] // 256, 2**24)
 
 
 def _is_sound(fit: Fit) -> Tensor:

@@ -45,6 +45,8 @@ class Surface:
     ) -> None:
         self.signs, self.relevance, self.odd, self.even = signs, relevance, odd, even
         self.n_players, self.dtype = signs.shape[1], dtype
+        #: The games that size a chunk. On a card, their number already suits its memory.
+        self._n_chunked = len(odd) if odd.is_cpu else 1
         self.slopes = slopes - relevance * (odd @ signs)
         grid = torch.linspace(-1, 1, self.n_players + 1, dtype=signs.dtype, device=signs.device)
         self.by_size = levels @ size_terms(grid).T - even.sum(1, keepdim=True)
@@ -76,7 +78,7 @@ class Surface:
             return _table_values(link(self._everywhere())), torch.zeros_like(self.slopes)
         points, weights = self._path(n_points // 4 * 2, seed)
         gains = []
-        for start, stop in spans(0, len(points), len(self.odd) * self.n_players * 4):
+        for start, stop in spans(0, len(points), self._n_chunked * self.n_players * 4):
             here, flipped = self._with_flips(chunk := points[start:stop])
             change = link(here)[..., None] - link(flipped)
             gains.append((change[:, 0] - change[:, 1]) * chunk * weights[start:stop, None])
@@ -120,7 +122,7 @@ class Surface:
     def _sums(self, points: Tensor, by_sinh: Tensor, by_cosh: Tensor) -> Tensor:
         """(games, 2, points, columns), for weights (games, draws, columns)."""
         sums = []
-        for start, stop in spans(0, len(points), self.odd.numel()):
+        for start, stop in spans(0, len(points), self._n_chunked * len(self.signs)):
             rising = (points[start:stop].to(self.dtype) @ self._scaled).exp_()
             falling = rising.reciprocal()
             sinh, cosh = (rising - falling) @ by_sinh, rising.add_(falling) @ by_cosh
