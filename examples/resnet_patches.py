@@ -52,7 +52,6 @@ def main(argv=None):
         target=target,
         feature_mask=patches(image.shape[-1], args.grid),
         n_samples=args.queries,
-        perturbations_per_eval="auto",
         show_progress=True,
         seed=0,
     )
