@@ -41,9 +41,12 @@ def with_budget(
     if automatic:
         evals = _hosts_evals(options, n_players := max(game.n_players for game in games))
         if differing and pool is not None and max_rows is None and options.precision is None:
-            rows = _hosts_rows(options, n_players, evals) * differing()
-            own = partial(_table_budget, len(pool), rows, 2**n_players + _CHECKS <= evals)
-            return replace(options, default_budget=own)
+            if 2**n_players + _CHECKS <= evals and len(pool) <= SHAPS_ROWS:
+                return replace(options, default_budget=lambda p: len(pool) * 2**p + 2)
+            n_rows = min(len(pool), SHAPS_ROWS)
+            rows = _hosts_rows(options, n_players, evals) * differing() * n_rows
+            aim = max(int(np.interp(n_rows, (1, SHAPS_ROWS), _SHARES) * rows), 1)
+            return replace(options, aim=aim, default_budget=partial(_table_budget, len(pool), aim))
         evals *= 1 if options.precision is None else PRECISION_ROOM
     queries = whole_number(options.budget_name, evals, minimum=2)
     if pool is not None:
@@ -69,16 +72,9 @@ def _hosts_rows(options: Options, n_players: int, evals: int) -> int:
     return evals // (2 * n_players + 1) * 2 * n_players
 
 
-def _table_budget(n_references: int, hosts_rows: float, exact: bool, n_relevant: int) -> int:
-    """Exact where the host is. It does not depend on which other rows are explained."""
-    if exact and n_references <= SHAPS_ROWS:
-        return n_references * 2**n_relevant + 2
-    n_rows = min(n_references, SHAPS_ROWS)
-    share = np.interp(n_rows, (1, SHAPS_ROWS), _SHARES)
-    return max(
-        int(share * hosts_rows * n_rows),
-        min(n_references, _FEWEST_ROWS) * enough_for_a_fit(n_relevant) + _CHECKS,
-    )
+def _table_budget(n_references: int, aim: int, n_relevant: int) -> int:
+    """It does not depend on which other rows are explained."""
+    return max(aim, min(n_references, _FEWEST_ROWS) * enough_for_a_fit(n_relevant) + _CHECKS)
 
 
 def _allowed(games: Sequence[ModelGame], max_rows: Any) -> int:

@@ -154,8 +154,8 @@ class GEFAExplainer(shap.Explainer):
             Against a table, a Series is one row, and its Explanation has no axis of rows.
         max_evals : int or "auto"
             A hard cap on coalitions for each row and background row, end points included. "auto"
-            is 500, or all of them for up to 10 features. Against a table of any size, it takes
-            about a quarter of the model rows that SHAP would.
+            is 500, or all of them for up to 10 features. Against a table of any length, it takes
+            about a quarter of the model rows that SHAP would, or more if many columns need it.
         error_bounds : bool
             Also set `lower_bounds` and `upper_bounds` to 95% intervals.
         batch_size : int or "auto"

@@ -25,6 +25,7 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
 
     `n_samples` counts permutations: each allows a query per player, and one more is for the
     baseline. `torch.manual_seed` fixes the result. `GEFA` has error bars and more options.
+    A single permutation leaves no query to fit with, and is Captum's own.
     """
 
     @log_usage()
@@ -36,13 +37,16 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int = 25,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
     ) -> Inputs:
         """As in Captum, but batches and the progress bar are automatic, as in `GEFA.attribute`."""
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = _held_at_baseline(CaptumGame, self.forward_func, *given, perturbations_per_eval)
         options = _permutations(game, n_samples, show_progress)
+        if n_samples == 1 and game.model.source is self.forward_func:  # no LLMAttribution
+            copies = 1 if perturbations_per_eval in (None, "auto") else perturbations_per_eval
+            return game.model.run(super().attribute, *given, 1, copies, bool(show_progress))
         return _attributions(solve_game(game, options))
 
     def attribute_future(
@@ -79,7 +83,7 @@ class KernelShap(captum.attr.KernelShap):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int = 25,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         return_input_shape: bool = True,
         show_progress: bool | None = None,
     ) -> Inputs:
@@ -88,7 +92,7 @@ class KernelShap(captum.attr.KernelShap):
         game = CaptumGame.of(self.forward_func, *given, perturbations_per_eval)
         game.one_output = True
         # Captum fits each example on its own too, so learning costs its users little.
-        options = Options(n_samples, control_variate="learned", show_progress=show_progress)
+        options = Options(n_samples, None, "learned", show_progress=show_progress, cautious=False)
         result = solve_game(game, options)
         values = result.values.reshape(len(result), game.n_players)
         if return_input_shape:
@@ -102,7 +106,7 @@ def _permutations(game: CaptumGame, n_samples: int, show_progress: bool | None) 
     n_players = int((game.ids >= 0).sum())
     queries = whole_number("n_samples", n_samples, minimum=1) * n_players + 1
     control = "learned" if n_samples < _SCARCE else "auto"
-    return Options(max(queries, 2), control_variate=control, show_progress=show_progress)
+    return Options(max(queries, 2), None, control, show_progress=show_progress, cautious=False)
 
 
 def _held_at_baseline(

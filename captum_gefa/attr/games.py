@@ -50,7 +50,7 @@ class CaptumGame(TensorGame):
         target: Any,
         additional_forward_args: Any,
         feature_mask: Any,
-        perturbations_per_eval: int | str,
+        perturbations_per_eval: int | str | None,
         stochastic: bool | None = None,
         frozen: Any = None,
         background: Any = None,
@@ -62,6 +62,8 @@ class CaptumGame(TensorGame):
         model = Model(_OnePass(owner) if is_local else forward_func, stochastic, first=as_given)
         if owner and args and stochastic is None and callable(getattr(args[0], "baselines", None)):
             model.stochastic = True  # the prompt is drawn, and the modules are still evaluated
+        if perturbations_per_eval is None:
+            perturbations_per_eval = "auto" if stochastic is None else 1
         game = cls(
             *(model, _tensors(inputs), baselines, target, args, feature_mask),
             frozen=frozen,
@@ -69,6 +71,7 @@ class CaptumGame(TensorGame):
             batch_size=_one_copy(perturbations_per_eval) if owner else perturbations_per_eval,
             batch_name="perturbations_per_eval",
         )
+        game.may_be_batched = owner is None
         game._adds_up = owner is not None and owner.attr_target == "log_prob"
         return game
 

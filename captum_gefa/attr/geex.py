@@ -55,7 +55,7 @@ class GEEX(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,

@@ -50,7 +50,7 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,
@@ -79,9 +79,10 @@ class GEFA(ShapleyValueSampling):
         n_samples : int, optional
             The most rows that the model is asked about per example, with end points and checks.
             These are queries, not permutations. By default about 20 per player.
-        perturbations_per_eval : int or "auto", default "auto"
+        perturbations_per_eval : int or "auto", optional
             Copies of the batch in one call. "auto" suits the device, as far as a check shows that
-            the model allows it.
+            the model allows it. That is the default, unless `stochastic` is given: then nothing is
+            checked, and the default is 1.
         background : Tensor or tuple of Tensor, optional
             A pool of reference rows to average over, instead of `baselines`.
         frozen : bool Tensor or tuple of them, optional
@@ -112,7 +113,7 @@ class GEFA(ShapleyValueSampling):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,

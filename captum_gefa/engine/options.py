@@ -28,6 +28,10 @@ class Options:
     budget_name: str = "n_samples"
     #: Whether "auto" may learn a control.
     learns: bool = True
+    #: From a few dozen queries, keep close to an even split rather than risk doing worse than it.
+    cautious: bool = True
+    #: Against a background, the queries to spend where no baseline game needs more for its fit.
+    aim: int | None = None
     #: A face's own budget for so many relevant players, where `n_samples` is None.
     default_budget: Callable[[int], int] | None = None
     #: Stop each example once its estimated squared error is this share of its squared values.

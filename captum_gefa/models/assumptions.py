@@ -102,11 +102,10 @@ class Assumptions:
         self.trusted, self.tried = set(kept), self.tried | set(names)
         self.noisy = noisy if noise else self.noisy
 
-    def try_batches(self, repeat: Repeat) -> None:
-        """Of a random model, which can only show that it answers one."""
-        answers = self._trial([BATCHES], repeat)
-        self.trusted |= {BATCHES} if answers is not None and answers.isfinite().all() else set()
-        self.tried.add(BATCHES)
+    def reopen(self, name: str) -> None:
+        """After a check that was too small to settle this offer."""
+        if name in self.offered:
+            self.trusted, self.tried = self.trusted - {name}, self.tried - {name}
 
     def agree(
         self, expected: Tensor, answers: Tensor | None, shares: tuple[float, float] = _SHORTCUT

@@ -11,6 +11,7 @@ class Cost:
     """The most that a call will spend on all its examples, as `dry_run=True` returns it.
 
     It spends less where it stops early or finds exact values, and what is resumed is left out.
+    A model that turns out to be random is not enumerated, and may use its whole budget.
 
     Attributes
     ----------

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,10 +14,12 @@ from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame, WrappingGame
 from captum_gefa.games.tensor.forward import Target
 from captum_gefa.result import Result, result_of
+from captum_gefa.result.cost import Cost, total_cost
 from captum_gefa.result.resuming import earlier_description
 from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 from captum_gefa.storage.fingerprints import digest, row_digests
+from shap_adapters.learned.probes import PER_CALL
 from shap_adapters.learned.removal import BatchSize, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 
@@ -68,6 +71,15 @@ def counting_rows(options: Options) -> Callable[[ModelGame], Options]:
         return replace(options, n_samples=options.n_samples // rows)
 
     return for_game
+
+
+def dry_cost(trained: Trained, rows: Tensor, options: Options | None) -> Any:
+    """The `Cost` of the network's answer or of refining it, with the model's check."""
+    game = trained.removal.game(rows)
+    cost: Any = Cost(len(rows), len(rows) * game.rows_per_query)
+    if options is not None:
+        cost = solve(game, replace(counting_rows(options)(game), dry_run=True))
+    return total_cost([cost, Cost(PER_CALL, PER_CALL)])
 
 
 class Answer:

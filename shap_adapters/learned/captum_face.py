@@ -17,7 +17,7 @@ from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result, description_of, with_description
 from captum_gefa.result.fields import PER_EXAMPLE
 from captum_gefa.storage.files import PathLike
-from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows
+from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows, dry_cost
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
@@ -51,7 +51,7 @@ class CaptumFace(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,
@@ -78,7 +78,7 @@ class CaptumFace(PerturbationAttribution):
         additional_forward_args: Any = None,
         feature_mask: Inputs | None = None,
         n_samples: int | None = None,
-        perturbations_per_eval: int | str = "auto",
+        perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
         *,
         seed: int | None = None,
@@ -90,22 +90,27 @@ class CaptumFace(PerturbationAttribution):
         precision: float | None = None,
         resume: Result | None = None,
         checkpoint: PathLike | None = None,
+        dry_run: bool = False,
     ) -> Result:
         """As `attribute`, but return a `Result`.
 
         The network's own has the kind "predicted" and NaN for standard errors. With `n_samples`,
-        `precision`, `resume` or `checkpoint`, it is that of `refine`.
+        `precision`, `resume` or `checkpoint`, it is that of `refine`. A dry run counts
+        as if nothing were resumed.
         """
         trained = self._trained
         options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
         rows = rows_of(trained, inputs)
         _check_game(trained, rows, baselines, background, feature_mask)
         _check_extras(rows, additional_forward_args, frozen)
-        size = perturbations_per_eval
+        size = "auto" if perturbations_per_eval is None else perturbations_per_eval
         if size != "auto":
             size = whole_number("perturbations_per_eval", size, minimum=1) * len(rows)
         choice = by_target(trained, target, len(rows))
-        if (n_samples, precision, checkpoint) != (None, None, None) or resume is not None:
+        refines = (n_samples, precision, checkpoint) != (None, None, None) or resume is not None
+        if dry_run:
+            return dry_cost(trained, rows, options if refines else None)
+        if refines:
             how = Sampling(counting_rows(options), resume, stochastic, checkpoint)
             return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs)
         _check_not_sampling(options, stochastic)

@@ -11,7 +11,7 @@ from captum_gefa.storage.fingerprints import digest
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval, Removal
 
 #: The most made-up rows, the most that a call asks, and the most numbers in all of them.
-_MOST, _PER_CALL, _ELEMENTS = 32, 8, 2**16
+_MOST, PER_CALL, _ELEMENTS = 32, 8, 2**16
 #: A blend of fewer rows than this would give them away.
 _LEAST_ROWS = 8
 #: A change of this share of the outputs' spread is taken for another device or precision.
@@ -71,7 +71,7 @@ class Probes:
     def check(self, removal: Removal, everything: bool = False) -> int:
         """Refuse a model that answers differently. Returns the number of queries."""
         usable = removal.box.codec.decodable(self.rows).nonzero()[:, 0].roll(-self.turn)
-        picked = usable if everything else usable[: min(_count(self.rows), _PER_CALL)]
+        picked = usable if everything else usable[: min(_count(self.rows), PER_CALL)]
         if removal.box.model is None or not len(picked):
             return 0
         ask, misses = removal.model_outputs if self.linked else removal.raw_outputs, []

@@ -96,6 +96,18 @@ def test_kernel_shap_gives_a_column_for_each_id(n_rows):
     assert_close(ours, captums("KernelShap", *given, **options), atol=2e-2, rtol=0)
 
 
+def test_kernel_shaps_default_tells_thirty_players_apart():
+    weights = torch.arange(30.0)
+    values = KernelShap(lambda x: x @ weights).attribute(torch.ones(8, 30))
+    assert (values - weights).square().mean() < 0.75 * weights.var()
+
+
+def test_one_permutation_is_exact_on_an_additive_model():
+    rows = randn(2, 6).float()
+    values = ShapleyValueSampling(lambda x: x @ WEIGHTS).attribute(rows, n_samples=1)
+    assert_close(values, rows * WEIGHTS)
+
+
 def test_kernel_shap_needs_one_output():
     with pytest.raises(ValueError, match="target must pick one of the model's 3 outputs"):
         KernelShap(counter := Counter(network(6))).attribute(randn(2, 6))
@@ -165,10 +177,9 @@ def test_an_images_parts_for_a_language_model(method):
 class TestAutomaticBatches:
     rows, weights = randn(3, 12), randn(3, 12, seed=1)
 
-    @pytest.mark.parametrize("stochastic", [None, False, True])
-    def test_the_default_call_is_batched(self, stochastic):
+    def test_the_default_call_is_batched(self):
         counter = Counter(network(12))
-        GEFA(counter).attribute(self.rows, target=0, stochastic=stochastic)
+        GEFA(counter).attribute(self.rows, target=0)
         assert len(counter.calls) < 20 < counter.rows / 20
 
     @pytest.mark.parametrize("stochastic", [None, False, True])
@@ -176,9 +187,35 @@ class TestAutomaticBatches:
         method = GEFA(lambda x: (x * self.weights).sum(1))
         assert_close(method.attribute(self.rows, stochastic=stochastic), self.rows * self.weights)
 
-    def test_a_model_that_mixes_its_rows_gets_one_copy(self):
-        GEFA(counter := Counter(lambda x: (x - x.mean(0)).tanh().sum(1))).attribute(self.rows)
+    @pytest.mark.parametrize(
+        "mixing",
+        [
+            lambda x: x - x.mean(0),
+            lambda x: x / (1e-3 + x.norm()),
+            lambda x: x / (1e-3 + x.abs().max()),
+            lambda x: x.index_put((torch.tensor([2]),), x[2] * (torch.arange(12) < 4)),
+        ],
+        ids=["mean", "norm", "max", "by place"],
+    )
+    def test_a_model_that_mixes_its_rows_gets_one_copy(self, mixing):
+        GEFA(counter := Counter(lambda x: mixing(x).tanh().sum(1))).attribute(self.rows)
         assert sum(rows > 3 for rows in counter.calls) <= 2 < len(counter.calls) / 100
+
+    @pytest.mark.parametrize("stochastic", [None, False])
+    @pytest.mark.parametrize("n_samples", [20, 40, 95, 96, 300])
+    def test_a_seed_gives_the_same_values_at_any_batch_size(self, n_samples, stochastic):
+        options = {"target": 0, "n_samples": n_samples, "seed": 0, "stochastic": stochastic}
+        default, *others = (
+            GEFA(network(12)).explain(self.rows, perturbations_per_eval=size, **options)
+            for size in (None, "auto", 1, 7)
+        )
+        for other in others:
+            assert_close(other.values, default.values, atol=1e-4, rtol=0)
+
+    def test_a_small_check_does_not_vouch_for_batches(self):
+        counter = Counter(lambda x: (x / (1e-3 + x.norm())).sum(1))
+        GEFA(counter).explain(self.rows, n_samples=60)
+        assert sum(rows > 3 for rows in counter.calls) == 1
 
     def test_a_service_that_limits_its_batch_is_given_what_it_has_taken(self):
         def service(rows):

@@ -74,6 +74,14 @@ def test_it_is_a_captum_attribution_with_gefas_signatures(case):
         assert ours == gefas
 
 
+@pytest.mark.parametrize("n_samples", [None, 400])
+def test_a_dry_run_bounds_the_cost(case, n_samples):
+    cost = case.captum.explain(case.x, n_samples=n_samples, dry_run=True)
+    result = case.captum.explain(case.x, n_samples=n_samples)
+    assert result.n_queries.sum() + result.n_background_queries <= cost.model_rows
+    assert cost.queries <= len(case.x) * (n_samples or 20 * case.x[0].numel()) + 8
+
+
 def test_targets_and_tuples(case):
     x, attribute, before = case.x, case.captum.attribute, case.x.clone()
     whole = attribute(x)

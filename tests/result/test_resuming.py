@@ -153,8 +153,7 @@ def test_picked_rows_are_topped_up_alone(tmp_path):
         arguments = {"baselines": baselines, "target": targets, "additional_forward_args": scales}
         arguments = {name: own[rows] for name, own in arguments.items()} | given
         gefa = GEFA(lambda x, scale: sent.append(len(x)) or scale * model(x))
-        arguments |= {"perturbations_per_eval": 1, "stochastic": False}
-        return gefa.explain(inputs[rows], n_samples=n_samples, **arguments)
+        return gefa.explain(inputs[rows], n_samples=n_samples, stochastic=False, **arguments)
 
     first = explain(slice(None), 100)
     first[[7, 2, 4]].save(tmp_path / "three.gefa")

@@ -55,6 +55,18 @@ def test_a_third_of_shaps_rows_and_a_fifth_of_its_error(n_background):
     assert_allclose(ours.base_values, model.predict(background).mean(), rtol=1e-5)
 
 
+@pytest.mark.parametrize("n_background", [10, 1000])
+def test_error_bars_hold_on_a_table_of_flags(n_background):
+    rows = (np.random.default_rng(1).random((1020, 40)) < 0.1).astype(float)
+    labels = 3 * rows[:, :3].prod(1) + np.sin(2 * rows[:, 3:10].sum(1))
+    model = XGBRegressor(n_estimators=30, max_depth=5, n_jobs=1).fit(rows, labels)
+    background, rows = rows[:n_background], rows[-20:]
+    masker = shap.maskers.Independent(background, max_samples=n_background)
+    truth = shap.TreeExplainer(model, masker).shap_values(rows)
+    ours = GEFAExplainer(model.predict, background, seed=0)(rows)
+    assert (abs(ours.values - truth) <= 1.96 * ours.error_std + 1e-6).mean() >= 0.9
+
+
 def test_few_features_are_exact_where_shap_is():
     rows = load_breast_cancer().data[:, :10]
     explainer = GEFAExplainer(lambda x: np.log1p(x).prod(1), rows[:100])

@@ -73,8 +73,9 @@ class PoolSums:
         """
         n = self.count[:, None, None]
         whole = n == n_references
+        own = self._steadied(relevant)
         if whole.all():
-            return Estimate(self.x, self.variance)
+            return Estimate(self.x, own)
         scale = n_references / n.clamp_min(1)
         values, between = self.x * scale, torch.zeros_like(self.x)
         if self.xx.numel():
@@ -93,10 +94,19 @@ class PoolSums:
         # spread within them. Dividing by n - 4 widens it as Student's t does.
         between = between.minimum(within).clamp_min(0) + self._unseen_row()
         between = between * scale.square() * n / (n - 4).clamp_min(1)
-        variance = between * (1 - 1 / scale) + self.variance * scale + unexplained
+        variance = between * (1 - 1 / scale) + own * scale + unexplained
         variance = variance.masked_fill(n < _FEWEST_REFERENCES, torch.inf)
         variance = variance.masked_fill(~relevant[:, None], 0)
-        return Estimate(self.x.where(whole, values), self.variance.where(whole, variance))
+        return Estimate(self.x.where(whole, values), own.where(whole, variance))
+
+    def _steadied(self, relevant: Tensor) -> Tensor:
+        """A player in few games may show no error by chance, so it borrows from all players'."""
+        if not self.xx.numel():
+            return self.variance
+        games = (self.n_active + 1) * relevant[:, None]
+        share = games / games.sum(2, keepdim=True).clamp_min(1)
+        pooled = (share * self.variance.sum(2, keepdim=True)).masked_fill(share == 0, 0)
+        return 0.8 * self.variance + 0.2 * pooled
 
     def _by_stratum(self, shares: Tensor) -> tuple[Tensor, Tensor]:
         """The change in the mean of x if each stratum had its true share, and the squares left."""
@@ -107,7 +117,8 @@ class PoolSums:
         shift = (offsets * (shares - counts / n.clamp_min(1))).sum(3)
         left = self.xx - (sums.square() / counts.clamp_min(1)).sum(3)
         freedom = (counts - 1).clamp_min(0).sum(3) - 4
-        return shift, (left * n[..., 0] / freedom).where(freedom > 0, torch.inf)
+        scarcity = 1 + 6 / self.n_active.clamp_min(1)  # as of a flag's few rows
+        return shift, (left * scarcity * n[..., 0] / freedom).where(freedom > 0, torch.inf)
 
     def _unseen_row(self) -> Tensor | float:
         """The square of one more row, unlike those drawn, as of a flag that is seldom set.

@@ -49,11 +49,11 @@ class Checks:
 
     @property
     def due(self) -> bool:
-        """A model that is known to be random has nothing to compare, but may refuse a batch."""
+        """A model that is known to be random has nothing to compare."""
         if self.log.notes.get("check"):
             return True
         if self.game.stochastic or self.assumptions.noisy:
-            return BATCHES in self.assumptions.untried
+            return False
         return self._seeks_noise or bool(self.assumptions.untried)
 
     def share_of(self, budget: int) -> int:
@@ -82,10 +82,10 @@ class Checks:
         repeat = partial(
             self._repeat, coalitions, max(spare, self._n_asked + len(coalitions)), most
         )
-        if self.game.stochastic:
-            self.assumptions.try_batches(repeat)
-        else:
-            self.assumptions.settle(expected, repeat, begun["names"], begun["noise"])
+        self.assumptions.settle(expected, repeat, begun["names"], begun["noise"])
+        too_small = len(coalitions) < len(ends) + 2 and self._n_relevant > 1
+        if too_small and BATCHES in begun["names"] and self.game.may_be_batched:
+            self.assumptions.reopen(BATCHES)
         if not (self.game.aligned or self.assumptions.noisy or self.assumptions.holds(BATCHES)):
             self._ask_ends_alone(coalitions[: len(ends)], most)
         log.note({"check": None, "verdict": self.assumptions.state()})
@@ -93,6 +93,12 @@ class Checks:
     @property
     def _seeks_noise(self) -> bool:
         return self.game.stochastic is None and self.assumptions.noisy is None
+
+    @property
+    def _tries_batches(self) -> bool:
+        return self.game.may_be_batched and (
+            self._seeks_noise or BATCHES in self.assumptions.untried
+        )
 
     @property
     def _n_relevant(self) -> int:
@@ -103,9 +109,14 @@ class Checks:
         ends = self._n_ends
         if self._n_relevant < 2:
             return [ends]
+        costs = [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
         if ends == 1:  # the input alone shows nothing of how absent players are filled in
-            return [ends + 2]
-        return [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
+            costs = [ends + 2]
+        if not self._tries_batches:
+            return costs
+        # A baseline of zeros hides most ways of mixing rows.
+        others = self._seeks_noise or len(self.assumptions.untried) > 1
+        return [ends + 4, *costs * others]
 
     def _wanted(self, ends: Tensor) -> int:
         """Coalitions to repeat: a model that is sure at both ends may be random between them."""
@@ -117,7 +128,10 @@ class Checks:
         return 0 if self._n_relevant < 2 else min(max(share, 2), _MOST_INNER)
 
     def _coalitions(self, n_inner: int) -> Packed:
-        """The end points, then random halves of the players that can matter, in opposite pairs."""
+        """The end points, then random halves of the players that can matter, in opposite pairs.
+
+        To try batches, the first pair is as uneven as can be, so that rows differ in every way.
+        """
         ends = self.log.end_coalitions()[: self._n_ends]
         if not n_inner:
             return ends
@@ -126,7 +140,10 @@ class Checks:
         draws = draws.reshape(n_inner, -1)
         draws[1::2] = ~draws[: n_inner - 1 : 2]
         masks = np.ones((n_inner, self.log.n_players), bool)
-        np.put_along_axis(masks, players[draws.argsort(1)[:, : len(players) // 2]], False, 1)
+        n_absent = np.full((n_inner, 1), len(players) // 2)
+        if self._tries_batches and n_inner > 1:
+            n_absent[:2, 0] = 1, len(players) - 1
+        masks[:, players] = draws.argsort(1).argsort(1) >= n_absent
         return np.concatenate([ends, pack(masks)])
 
     def _repeat(self, coalitions: Packed, spare: int, most: int, together: bool) -> Tensor | None:

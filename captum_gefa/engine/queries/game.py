@@ -72,6 +72,8 @@ class Game(ABC):
     largest_batch: int = 0
     #: Every batch is whole copies of the unfinished examples, in order: a, b, a, b, ...
     aligned: bool = False
+    #: It is checked for batches at any batch size, so that a seed gives the same values at all.
+    may_be_batched: bool = False
     #: The same query may get different answers. None: a repeated question is to tell.
     stochastic: bool | None = False
     #: (references,) weights of a background pool, summing to 1. None: one baseline per example.

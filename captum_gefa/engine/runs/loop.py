@@ -58,7 +58,7 @@ class Loop:
         if "verdict" in log.notes:
             game.assumptions.restore(log.notes["verdict"])
         self.heed_noise()
-        names = ("sampling", "control_variate", "learns", "settled")
+        names = ("sampling", "control_variate", "learns", "cautious", "aim", "settled")
         settings = {name: getattr(options, name) for name in names}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)

@@ -256,19 +256,21 @@ class Sampler:
     def _grow(self, budget: int, live: Tensor) -> Iterator[Plan]:
         """Bring the live examples up to `budget` queries. Doing it again finishes the work."""
         (width, depth), self._drawn = self._spread(budget), {}
+        aimed = (self.log.notes.get("aim") or UNLIMITED) // width
         self.log.note({}, {f"budget {self.group}": self._budgets.masked_fill(live, budget)})
         for name, block in self.log.blocks_of(self.group).items():
             if live[block.examples].any():
-                yield from self._play(name, depth, live)
+                yield from self._play(name, depth, aimed, live)
         for examples, places in self._missing(width, depth, live):
             for name in self._open(examples, places):
-                yield from self._play(name, depth, live)
+                yield from self._play(name, depth, aimed, live)
 
-    def _play(self, name: str, depth: int, live: Tensor) -> Iterator[Plan]:
+    def _play(self, name: str, depth: int, aimed: int, live: Tensor) -> Iterator[Plan]:
         log, keeps, block = self.log, self._stage["keeps"], self.log.blocks[name]
         p, finite = block.n_players, not (self.literal or log.stochastic)
         depth = depth * (p > 0) if self.literal else depth // 2 * 2 * (p > 1)
         depth = min(depth, n_coalitions(p)) if finite else depth
+        depth = min(depth, max(aimed // 2 * 2, _enough(log, p)))
         too_long = not keeps and finite and depth == n_coalitions(p) > window_for(log, block)
         if too_long or block.n_summed:
             yield from enumerate_in_windows(log, name)

@@ -70,7 +70,7 @@ class TensorGame(ModelGame):
         self.n_players = len(self.ids)
         self._spreads = [_spreader(players) for players in self.players]
         set_batch_size(self, batch_size, batch_name, row_size_of(*self.inputs), model)
-        if aligned and self.shrinks:
+        if aligned and self.shrinks and self.stochastic is None:
             self.assumptions.offer(BATCHES)
         if self._may_share_base:
             self.regroup()

@@ -57,7 +57,7 @@ def controlled(
         # With draws enough for the slopes, a warp of the outputs as they are is worth more.
         warps = name in ("logit", "learned") and len(sample) > 1.5 * sample.n_players
         prior = None if warps or guess is None else guess[games]
-        control = make_control(name, sample, log.n_references)
+        control = make_control(name, sample, log)
         return sampled_estimate(sample, observed[games], control, prior)
 
     width = log.n_outputs if log.notes.get("apart") else len(observed.total)
@@ -88,14 +88,14 @@ def cheap_control(log: Log, sample: Sample, observed: Observed) -> str:
     return "logit" if suits and logit.are_probabilities(observed).any() else "linear"
 
 
-def make_control(name: str, sample: Sample, n_references: int) -> Control:
+def make_control(name: str, sample: Sample, log: Log) -> Control:
     """The named control, prepared for this sample."""
     if name == "none":
         return linear.NoControl(sample)
     if name == "learned":
-        return learned.LearnedControl(sample, n_references)
+        return learned.LearnedControl(sample, log.n_references, log.notes.get("cautious", True))
     if name == "logit":
-        return logit.LogitControl(sample, n_references)
+        return logit.LogitControl(sample, log.n_references)
     return linear.LinearControl(sample, per_player=name != "size")
 
 

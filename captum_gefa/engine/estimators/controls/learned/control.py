@@ -24,7 +24,9 @@ _SOUND = 0.7
 class LearnedControl:
     """`n_pooled` such estimates will be averaged, which leaves their bias and not their noise."""
 
-    def __init__(self, sample: Sample, n_pooled: int = 1) -> None:
+    def __init__(self, sample: Sample, n_pooled: int = 1, cautious: bool = True) -> None:
+        #: Some of the fit always stays, so that the values keep its order.
+        self.most_doubt = 1e3 if cautious else 0.3
         p, self.sample, self.n_pooled = sample.n_players, sample, n_pooled
         n = self.n_draws = min(len(sample), _MAX_DRAWS, 100 * p, _MAX_ENTRIES // p)
         on_cpu = sample.share.is_cpu
@@ -175,8 +177,7 @@ class LearnedControl:
             steps = targets[:, share.argsort(stable=True)].diff(dim=1)
             news = (steps.square().mean(1) / targets.var(1) / 2).nan_to_num(0).clamp_max(1)
             doubt = doubt + (chance * (left + (-n_queries * news / 2).exp())) ** 3
-        # Some of the fit always stays, so that the values keep its order.
-        return doubt.clamp_max(1e3) * ~self._is_exact(fit)[:, 0] / self.n_pooled**2
+        return doubt.clamp_max(self.most_doubt) * ~self._is_exact(fit)[:, 0] / self.n_pooled**2
 
 
 def _room(device: torch.device) -> int:
