@@ -87,7 +87,7 @@ def main():
     parser.add_argument("--datasets", nargs="+", choices=DATASETS, default=list(DATASETS))
     parser.add_argument("--rows", type=int, default=50, help="rows to explain")
     parser.add_argument("--background", type=int, nargs="+", default=[10, 100, 300, 3000, 20_000])
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=4)
     args = parser.parse_args()
     print("| Data | Background | SHAP's error, model rows, seconds | Ours | Ours over SHAP's |")
     met = []

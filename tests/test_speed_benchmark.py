@@ -65,7 +65,10 @@ def test_a_peer_plays_the_game_within_its_budget(peer):
     assert model.rows <= 2400 * 1.05
 
 
-def test_a_comparison_is_held_to_its_target_and_goes_on_from_its_runs(tmp_path, capsys):
+def test_a_comparison_is_held_to_its_target_and_goes_on_from_its_runs(
+    tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("benchmarks.speed.race._TURNS", 2)
     work = works.Work("small", [small_case(model := Network())], target=0)
     assert compare(work, tmp_path / "runs.json")
     asked, work.target = model.rows, 1e9

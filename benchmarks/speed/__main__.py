@@ -34,20 +34,23 @@ def compare(work, path, peers=PEERS):
     race, ratios = Race(work, peers, path), []
     ladders = [race.ladders(number) for number in range(len(work.cases))]
     for goal in GOALS:
-        cells = {}
-        for name in ladders[0]:
-            rungs = [reached(own[name], goal) for own in ladders]
-            cells[name] = [geometric_mean(vars(r)[k] for r in rungs) for k in ("seconds", "budget")]
-        ours, best = cells.pop("ours"), min(cells, key=cells.get)
-        ratios.append(cells[best][0] / ours[0])
-        theirs, own = (
-            f"{budget:.1f} in {seconds:.3g} s" for seconds, budget in (cells[best], ours)
+        rungs = [{name: reached(own, goal) for name, own in each.items()} for each in ladders]
+        best = min(peers, key=lambda peer: geometric_mean(r[peer.name].seconds for r in rungs))
+        budgets = [(own[best.name].budget, own["ours"].budget) for own in rungs]
+        seconds = [race.turns(number, best, *pair) for number, pair in enumerate(budgets)]
+        budgets, seconds = (
+            [*map(geometric_mean, zip(*own, strict=True))] for own in (budgets, seconds)
         )
-        print(f"| {work.name} | {goal} | {best}, {theirs} | {own} | {ratios[-1]:.1f} |", flush=True)
+        ratios.append(seconds[0] / seconds[1])
+        theirs, ours = (f"{a:.1f} in {b:.3g} s" for a, b in zip(budgets, seconds, strict=True))
+        print(
+            f"| {work.name} | {goal} | {best.name}, {theirs} | {ours} | {ratios[-1]:.1f} |",
+            flush=True,
+        )
     return min(ratios) >= work.target
 
 
-def defaults(n_rows, rounds=9):
+def defaults(n_rows, rounds=15):
     """With no argument but the rows: a tenth of Captum's error, in no more time."""
     (case,) = works.mlp(n_rows).cases
     turns = []

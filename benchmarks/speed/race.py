@@ -18,6 +18,8 @@ GOALS = (0.1, 0.03)
 LOOPED_ROWS = 50
 #: Runs of two passes over the players, from which a permutation sampler's error follows.
 _DRAWS = 8
+#: Turns go on for about so many seconds, or up to so many.
+_SECONDS, _TURNS = 6, 15
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,12 @@ class Race:
         case, found = self.work.cases[number], {}
 
         def hopeless(ladder):
-            """Even with a third of its error, it would not be the fastest."""
-            best = partial(_least_seconds, found.values())
-            return all(reached(ladder, goal).seconds > 3 * best(goal) for goal in GOALS)
+            """Even if its error fell with the cube of its queries, it would not be the fastest."""
+            best, top = partial(_least_seconds, found.values()), ladder[-1]
+            return all(top.seconds * (top.error / goal) ** (1 / 3) > best(goal) for goal in GOALS)
 
         for peer in self.peers:
-            rows = case.inputs[: LOOPED_ROWS if peer.loops else None]
-            explain = partial(peer.explain, case.forward, rows, batch_size=self.work.batch_size)
-            run = partial(self._rung, number, peer.name, explain)
+            run = partial(self._rung, number, peer.name, self._call(peer, case))
             if peer.permutes:
                 found[peer.name] = [run(_DRAWS, 2)]
             else:
@@ -83,24 +83,42 @@ class Race:
         run = partial(self._rung, number, self.version, case.ours, 2)
         return found | {"ours": climb(run, 2, 2, 32)}
 
+    def turns(self, number, peer, theirs, ours):
+        """Median seconds at these budgets, in turns, so that a drift in speed hits both alike.
+
+        A peer that needs far more queries is timed on some of them.
+        """
+        case, timed = self.work.cases[number], []
+        part = 2 * math.ceil(min(theirs, max(2 * ours, 16)) / 2)
+        name = f"{self.version} in turn at {ours:g}"
+        calls = [(f"{name} {peer.name}", self._call(peer, case), part), (name, case.ours, ours)]
+        while len(timed) < _TURNS and sum(map(sum, timed)) < _SECONDS:
+            timed.append([self._run(number, *call, len(timed))[0] for call in calls])
+        return median(own[0] for own in timed) * theirs / part, median(own[1] for own in timed)
+
+    def _call(self, peer, case):
+        rows = case.inputs[: LOOPED_ROWS if peer.loops else None]
+        return partial(peer.explain, case.forward, rows, batch_size=self.work.batch_size)
+
     def _rung(self, number, name, explain, n_seeds, budget):
-        case, runs = self.work.cases[number], []
-        for seed in range(n_seeds * self.work.repeats):
-            if (key := f"{self.work.name} {number} {name} {budget:g} {seed}") not in self.runs:
-                self._warm_up(name, explain, case)
-                start = time.perf_counter()
-                values = explain(math.ceil(budget * case.n_players), seed)
-                seconds = (time.perf_counter() - start) * len(case.inputs) / len(values)
-                self.runs[key] = seconds, case.error(values)
-                with atomic(self.path) as path:
-                    path.write_text(json.dumps(self.runs))
-            runs.append(self.runs[key])
+        seeds = range(n_seeds * self.work.repeats)
+        runs = [self._run(number, name, explain, budget, seed, warm=True) for seed in seeds]
         return Rung(budget, median(own[0] for own in runs), fmean(own[1] for own in runs))
 
-    def _warm_up(self, name, explain, case):
-        if name not in self._warm:
-            explain(2 * case.n_players + 2, 0)
-            self._warm.add(name)
+    def _run(self, number, name, explain, budget, seed, warm=False):
+        """Its seconds for all of the case's rows, and its error."""
+        case = self.work.cases[number]
+        if (key := f"{self.work.name} {number} {name} {budget:g} {seed}") not in self.runs:
+            if warm and name not in self._warm:
+                explain(2 * case.n_players + 2, 0)
+                self._warm.add(name)
+            start = time.perf_counter()
+            values = explain(math.ceil(budget * case.n_players), seed)
+            seconds = (time.perf_counter() - start) * len(case.inputs) / len(values)
+            self.runs[key] = seconds, case.error(values)
+            with atomic(self.path) as path:
+                path.write_text(json.dumps(self.runs))
+        return self.runs[key]
 
 
 def _least_seconds(ladders, goal):

@@ -154,10 +154,11 @@ def _as_numbers(cells: Array) -> Array:
 
 
 def _bands(cells: Array) -> Array:
-    """Each cell's stratum, by its rank. Equal cells share one."""
+    """Each cell's stratum, by its rank. Equal cells share one, and leave the others to the rest."""
     cells = _as_numbers(cells)
     _, places, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    return ((counts.cumsum() - counts / 2) * (N_STRATA / len(cells))).astype(np.uint8)[places]
+    counts = np.minimum(counts, len(cells) / N_STRATA)
+    return ((counts.cumsum() - counts / 2) * (N_STRATA / counts.sum())).astype(np.uint8)[places]
 
 
 def _weights(weights: Any, n_references: int) -> Tensor:
