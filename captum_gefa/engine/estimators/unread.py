@@ -64,13 +64,16 @@ def probes(
     One chain clears most suspects of a smooth model. More follow for the others, in two rounds.
     """
     for turn, n_chains in enumerate((1, _ENOUGH, min(max(room // 8, 1), 32))):
-        (evidence, wanted), left = _findings(log, outcome), room - n_probed(log)
+        left = room - n_probed(log)
+        left = left[live].min().expand_as(left) if game.aligned else left
+        left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
+        if (left < 2 * n_chains).all():
+            continue
+        evidence, wanted = _findings(log, outcome)
         wanted &= (live & ~outcome.exact)[:, None]
         wanted &= evidence < _ENOUGH * (1 if turn < 2 else 4)
         if turn == 2 and log.n_references == 1:  # in a background it may not have differed yet
             wanted &= evidence > 0
-        left = left[live].min().expand_as(left) if game.aligned else left
-        left = left - (left // 4).clamp_min(2 * _ENOUGH) * (turn == 0)
         n_groups = wanted.sum(1).minimum(left // n_chains - 1).clamp_min(0)
         if (
             name := f"probes {budget} {log.n_relevant} {turn}"
