@@ -69,6 +69,7 @@ def test_a_comparison_is_held_to_its_target_and_goes_on_from_its_runs(
     tmp_path, capsys, monkeypatch
 ):
     monkeypatch.setattr("benchmarks.speed.race._TURNS", 2)
+    monkeypatch.setattr("benchmarks.speed.race._PAUSE", 0)
     work = works.Work("small", [small_case(model := Network())], target=0)
     assert compare(work, tmp_path / "runs.json")
     asked, work.target = model.rows, 1e9

@@ -20,6 +20,8 @@ LOOPED_ROWS = 50
 _DRAWS = 8
 #: Turns go on for about so many seconds, or up to so many.
 _SECONDS, _TURNS = 6, 15
+#: Seconds before each run, for the threads of the one before to stop spinning.
+_PAUSE = 0.2
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ class Race:
             if warm and name not in self._warm:
                 explain(2 * case.n_players + 2, 0)
                 self._warm.add(name)
+            time.sleep(_PAUSE)
             start = time.perf_counter()
             values = explain(math.ceil(budget * case.n_players), seed)
             seconds = (time.perf_counter() - start) * len(case.inputs) / len(values)
