@@ -19,7 +19,7 @@ LOOPED_ROWS = 50
 #: Runs of two passes over the players, from which a permutation sampler's error follows.
 _DRAWS = 8
 #: Turns go on for about so many seconds, or up to so many.
-_SECONDS, _TURNS = 6, 15
+_SECONDS, _TURNS = 18, 15
 #: Seconds before each run, for the threads of the one before to stop spinning.
 _PAUSE = 0.2
 
