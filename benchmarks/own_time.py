@@ -10,6 +10,7 @@ import importlib.util
 import multiprocessing
 import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -63,7 +64,7 @@ def odd_shap(value: Value, n_players: int, budget: int) -> object:
 
 def compare(games: list[KnownGame]) -> None:
     methods = {"GEFA": gefa}
-    if importlib.util.find_spec("shapiq"):
+    if sys.version_info >= (3, 12) and importlib.util.find_spec("shapiq"):
         methods["OddSHAP"] = odd_shap
     for explain in methods.values():
         explain(games[0].value, len(games[0].shapley), 256)
