@@ -73,7 +73,9 @@ def pytest_collection_modifyitems(config, items):
 
 def forbid_skip(report):
     """Or, on a machine that has only some of the extras, skip what needs the others."""
-    missing = re.search(r"No module named .*", str(report.longrepr)) if report.failed else None
+    missing = (
+        re.search(r"No module named '[\w.]+'", str(report.longrepr)) if report.failed else None
+    )
     if missing and os.environ.get("GEFA_SKIP_MISSING"):
         report.outcome, report.longrepr = "skipped", (report.fspath, None, missing[0])
     if report.skipped and os.environ.get("GEFA_NO_SKIPS"):

@@ -1,6 +1,5 @@
 import matplotlib
 import pytest
-import shap
 
 matplotlib.use("Agg")
 
@@ -16,6 +15,8 @@ def close_figures():
 @pytest.fixture(autouse=True)
 def uncompiled_peers(monkeypatch):
     """On tables this small, Numba takes longer to compile SHAP's loops than Python to run them."""
+    import shap  # here, so that a machine without it can run the other folders' GPU tests
+
     for module in shap.explainers._exact, shap.maskers._tabular, shap.utils._masked_model:
         for name, function in vars(module).copy().items():
             if hasattr(function, "py_func"):
