@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -63,3 +64,20 @@ def test_running_sums_go_on(name, n_players, budget, kept, monkeypatch):
     result = shapley_values(Model(), n_players, budget, stochastic=False, resume=old(name))
     assert result.n_queries == whole.n_queries
     assert relative_error(result.values[0], truth) < (1e-20 if whole.exact else 0.05)
+
+
+def test_a_run_of_the_shap_face_goes_on_within_its_cap():
+    """It had `max_rows=900`."""
+    random = np.random.default_rng(0)
+    background, rows = random.normal(size=(130, 13)), random.normal(size=(3, 13))
+    background[:, ::2], rows[:, ::2] = background[:, ::2].round(), rows[:, ::2].round()
+    rows[1, 4:] = background[0, 4:]
+
+    def model(z):
+        return np.tanh(z[:, :6].sum(1)) + z[:, 6:9].prod(1) + np.abs(z[:, 9:]).max(1)
+
+    explainer = pytest.importorskip("shap_adapters").GEFAExplainer(model, background)
+    explainer(rows, max_rows=900, resume=old("table-whole"))
+    assert explainer.result.n_queries.max() <= 900
+    better, truth = explainer(rows, resume=explainer.result), explainer(rows, max_evals=600)
+    assert np.square(better.values - truth.values).sum() < 0.005 * np.square(truth.values).sum()

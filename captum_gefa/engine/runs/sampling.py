@@ -66,11 +66,11 @@ class SamplingRun:
             spare = budget - log.n_references * _enough(log, sampler.n_players)
             room = unread.probing_room(log, budget)
             room = min(room, spare) if spare >= 0 else room  # a whole background comes first
+        used = sampler.used()  # an earlier call may have left less room
         yield from sampler.plans(budget - max(room, probed), live)
         if room:
-            yield from self._probe(
-                budget, min(room, budget - int(sampler.used()[live].max())), live
-            )
+            left = budget - int(used.maximum(sampler.used())[live].max())
+            yield from self._probe(budget, min(room, left), live)
 
     def estimate(self, log: Log, live: Tensor) -> Outcome:
         if self._latest and self._latest[1].equal(live):

@@ -40,6 +40,8 @@ def upgrade(tree: State) -> State:
 
 def log_of(game: Game, state: State, seed: int, sampling: str, n_queries: Tensor) -> Log:
     log = Log.of(game, seed)
+    log.keys = torch.arange(game.n_examples, device=log.device)  # no example was apart
+    log.notes, log.by_example = {}, {}
     log.n_relevant = int((log.relevant.any(0)[None] if game.aligned else log.relevant).sum(1).max())
     state = map_tensors(lambda own: own.to(log.device), state)
     log.spent += -(-n_queries.to(log.device) // game.rows_per_query)
