@@ -16,8 +16,8 @@ from captum_gefa.games.base import ModelGame
 ENUMERATED, DEFAULT_EVALS = 10, 500
 #: It cuts a table to this many rows.
 SHAPS_ROWS = 100
-#: Our share of its model rows: against one background row, and against 100, whose errors cancel.
-_SHARES = (0.33, 0.24)
+#: Our share of its model rows, by the background's. More rows' errors cancel, until it is sampled.
+_SHARES = {1: 0.33, SHAPS_ROWS: 0.24, 2 * SHAPS_ROWS: 0.29}
 #: Whatever that comes to, there is enough to fit so many background rows.
 _FEWEST_ROWS = 150
 #: Room beside the largest enumeration, to find out if the model is random.
@@ -45,7 +45,7 @@ def with_budget(
                 return replace(options, default_budget=lambda p: len(pool) * 2**p + 2)
             n_rows = min(len(pool), SHAPS_ROWS)
             rows = _hosts_rows(options, n_players, evals) * differing() * n_rows
-            aim = max(int(np.interp(n_rows, (1, SHAPS_ROWS), _SHARES) * rows), 1)
+            aim = max(int(np.interp(len(pool), [*_SHARES], [*_SHARES.values()]) * rows), 1)
             return replace(options, aim=aim, default_budget=partial(_table_budget, len(pool), aim))
         evals *= 1 if options.precision is None else PRECISION_ROOM
     queries = whole_number(options.budget_name, evals, minimum=2)

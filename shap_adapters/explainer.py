@@ -163,7 +163,7 @@ class GEFAExplainer(shap.Explainer):
         outputs : int, str, list of them, or a chain like `shap.Explanation.argsort.flip[:2]`
             The outputs to explain. A chain is resolved on each row's own prediction.
         silent : bool
-            Hide the progress bar.
+            Hide the progress bar, or show it at once. By default it appears after two seconds.
         seed : int, optional
             None draws one from torch's global generator.
         precision : float, optional
@@ -300,11 +300,12 @@ class GEFAExplainer(shap.Explainer):
         games = [
             ChosenOutputs(own, call["outputs"], self._names_of_outputs, varying) for own in games
         ]
+        shown = not call["silent"] if call["silent"] or given.get("silent") is False else None
         options = Options(
             seed=call["seed"],
             precision=call["precision"],
             control_variate=self._arguments["control_variate"],
-            show_progress=False if call["silent"] else None,
+            show_progress=shown,
             dry_run=given.get("dry_run", False),
             checkpoint=given.get("checkpoint"),
             budget_name=name,

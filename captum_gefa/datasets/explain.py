@@ -41,7 +41,7 @@ def explain_dataset(
     stochastic: bool | None = None,
     batch_size: int | str = "auto",
     shard_size: int | None = None,
-    show_progress: bool | None = None,
+    show_progress: bool = True,
     dry_run: bool = False,
     loader: bool = False,
     workers: int | None = None,
@@ -88,8 +88,8 @@ def explain_dataset(
         The most rows in one call of the model.
     shard_size : int, optional
         Rows in one file. By default up to 4,096, and fewer for large rows.
-    show_progress : bool, optional
-        A bar of finished rows; by default as in `shapley_values`.
+    show_progress : bool
+        Show a bar of finished rows.
     dry_run : bool
         Read the data, ask and write nothing, and return the `Cost` of all rows, as for a new folder
         and without the few hundred queries that try the model.

@@ -144,7 +144,10 @@ def test_when_progress_is_shown(stream, delay, disabled, show, shown, monkeypatc
         lambda: gefa.KernelShap(Model()).attribute(ROWS[:1], show_progress=show),
         lambda: gefa.GEEX(Model()).attribute(ROWS[:1], n_samples=50, show_progress=show),
     ]
-    for call in calls + [lambda: CALLS["table"](Model(), silent=show is False)] * (not show):
+    for call in [
+        *calls,
+        lambda: CALLS["table"](Model(), silent=None if show is None else not show),
+    ]:
         monkeypatch.setattr(sys, "stderr", written := stream())
         call()
         assert ("100%" in written.getvalue()) == bool(written.getvalue()) == shown
