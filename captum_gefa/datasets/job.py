@@ -37,9 +37,7 @@ class Job:
         self.shards = OpenShards(folder)
         self.n_rows = self.n_bad = self.n_resumed = self.n_check_queries = 0
 
-    def run(
-        self, workers: Worker | Pool, shard_size: int | None, show_progress: bool | None
-    ) -> Report:
+    def run(self, workers: Worker | Pool, shard_size: int | None, show_progress: bool) -> Report:
         manifest = self.folder.manifest
         manifest, trial = self._resume(workers, manifest) if manifest else self._begin(workers)
         plan = manifest.plan
