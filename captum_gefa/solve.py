@@ -14,7 +14,7 @@ from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.queries.rechecks import MOST_RECHECKS, ModelChanged, recheck
 from captum_gefa.engine.runs.loop import Loop, Run, check_assumptions
 from captum_gefa.engine.runs.sampling import SamplingRun
-from captum_gefa.engine.seeds import derive
+from captum_gefa.engine.seeds import derive, drawn_seed
 from captum_gefa.games.base import ModelGame
 from captum_gefa.models import borrowing
 from captum_gefa.progress import Progress
@@ -79,7 +79,7 @@ class _Solver:
             self.logs, seed = self.earlier.logs, self.earlier.seed
         else:
             if seed is None:
-                seed = 0 if options.dry_run else int(torch.randint(2**62, (), device="cpu"))
+                seed = 0 if options.dry_run else drawn_seed()
             places = (k * (game.row_numbers is None) for k, game in enumerate(games))
             self.logs = [
                 Log.of(game, derive(seed, k)) for game, k in zip(games, places, strict=True)

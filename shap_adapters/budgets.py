@@ -41,12 +41,7 @@ def with_budget(
     if automatic:
         evals = _hosts_evals(options, n_players := max(game.n_players for game in games))
         if differing and pool is not None and max_rows is None and options.precision is None:
-            if 2**n_players + _CHECKS <= evals and len(pool) <= SHAPS_ROWS:
-                return replace(options, default_budget=lambda p: len(pool) * 2**p + 2)
-            n_rows = min(len(pool), SHAPS_ROWS)
-            rows = _hosts_rows(options, n_players, evals) * differing() * n_rows
-            aim = max(int(np.interp(len(pool), [*_SHARES], [*_SHARES.values()]) * rows), 1)
-            return replace(options, aim=aim, default_budget=partial(_table_budget, len(pool), aim))
+            return _against_table(options, n_players, evals, len(pool), differing)
         evals *= 1 if options.precision is None else PRECISION_ROOM
     queries = whole_number(options.budget_name, evals, minimum=2)
     if pool is not None:
@@ -56,6 +51,17 @@ def with_budget(
     if own_base and pool is not None:
         queries = max(queries - 1, 2)  # of two queries, the second is never used
     return replace(options, n_samples=min(queries, MAX_QUERIES) if automatic else queries)
+
+
+def _against_table(
+    options: Options, n_players: int, evals: int, n_references: int, differing: Callable[[], float]
+) -> Options:
+    """Exact where the host is with its `evals`, and otherwise a share of its model rows."""
+    if 2**n_players + _CHECKS <= evals and n_references <= SHAPS_ROWS:
+        return replace(options, default_budget=lambda p: n_references * 2**p + 2)
+    rows = _hosts_rows(options, n_players, evals) * differing() * min(n_references, SHAPS_ROWS)
+    aim = max(int(np.interp(n_references, [*_SHARES], [*_SHARES.values()]) * rows), 1)
+    return replace(options, aim=aim, default_budget=partial(_table_budget, n_references, aim))
 
 
 def _hosts_evals(options: Options, n_players: int) -> int:

@@ -13,6 +13,7 @@ from torch.futures import Future
 from captum_gefa.attr.games import CaptumGame
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.game import Queries, copy_length
+from captum_gefa.engine.seeds import drawn_seed
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ def seeded(options: Options) -> Options:
     """The seed is drawn now, or the other thread would race for the global generator."""
     if options.seed is not None:
         return options
-    return replace(options, seed=int(torch.randint(2**62, (), device="cpu")))
+    return replace(options, seed=drawn_seed())
 
 
 def in_background(work: Callable[[], T], device: torch.device) -> Future[T]:

@@ -16,7 +16,7 @@ from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.queries.asking import Refused, ask, batches_at_once, same_shape
 from captum_gefa.engine.queries.game import Game, Queries, sum_dtype
-from captum_gefa.engine.seeds import derive
+from captum_gefa.engine.seeds import derive, drawn_seed
 from captum_gefa.games.tensor.arguments import Tensors
 from captum_gefa.models import borrowing
 from captum_gefa.models.assumptions import BATCHES
@@ -127,7 +127,7 @@ class _Noise:
         self.inputs, self.sigma = path.inputs, _positive("sigma", sigma)
         self.kernel = None if blur is None else _kernel(blur, path.inputs)
         if seed is None:
-            seed = int(torch.randint(2**62, (), device="cpu"))
+            seed = drawn_seed()
         seed = derive(whole_number("seed", seed, minimum=0), "GEEX")
         self.generator = torch.Generator(path.device).manual_seed(seed)
 

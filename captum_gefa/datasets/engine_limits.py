@@ -1,6 +1,6 @@
 """All that a dataset job knows of the engine's inside."""
 
-from captum_gefa.engine.estimators.controls.choice import COSTLY, MANY
+from captum_gefa.engine.estimators.controls.choice import paid_outputs
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries import log
 from captum_gefa.engine.queries.asking import Call
@@ -20,4 +20,4 @@ def limits(game: Game, options: Options) -> tuple[int, int]:
 
 def pays_for_learning(work: int, n_outputs: int) -> bool:
     """Whether a query of so many multiplications costs more than learning these outputs."""
-    return n_outputs <= min((work / COSTLY) ** 2, MANY)
+    return n_outputs <= paid_outputs(work)

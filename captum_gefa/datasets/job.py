@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import torch
 from tqdm.auto import tqdm
 
 from captum_gefa._bar import progress_bar
@@ -21,6 +20,7 @@ from captum_gefa.datasets.settings import Settings
 from captum_gefa.datasets.shards import OpenShards, explained
 from captum_gefa.datasets.witnesses import Trial, Witness, answers_differ
 from captum_gefa.datasets.worker import Worker
+from captum_gefa.engine.seeds import drawn_seed
 from captum_gefa.storage.fingerprints import digest
 from captum_gefa.storage.migrations import dataset_v1
 
@@ -57,7 +57,7 @@ class Job:
 
     def _begin(self, workers: Worker | Pool) -> tuple[Manifest, Trial]:
         """Shards that have lost their manifest are kept if this call gives the same one."""
-        seed = int(torch.randint(2**62, (), device="cpu")) if self.seed is None else self.seed
+        seed = drawn_seed() if self.seed is None else self.seed
         plan, trial = workers.try_out(self.reader.trials, seed)
         identity = (self.arguments, seed, trial.weights, trial.witnesses)
         shards = filter(None, (self.folder.read(*own) for own in self.folder.finished()))

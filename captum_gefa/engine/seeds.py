@@ -3,9 +3,15 @@
 import hashlib
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def drawn_seed() -> int:
+    """From torch's global generator, so that `torch.manual_seed` fixes it."""
+    return int(torch.randint(2**62, (), device="cpu"))
 
 
 def derive(seed: int, *labels: int | str) -> int:

@@ -18,7 +18,7 @@ from captum_gefa.engine.options import (
 from captum_gefa.engine.queries.asking import ask, same_shape
 from captum_gefa.engine.queries.checks import CHECK_ROOM, settle
 from captum_gefa.engine.queries.game import Game, Queries
-from captum_gefa.engine.seeds import derive
+from captum_gefa.engine.seeds import derive, drawn_seed
 from captum_gefa.games.base import Description, ModelGame
 from captum_gefa.games.function import FunctionGame
 from captum_gefa.models import borrowing
@@ -160,7 +160,7 @@ class Games:
         """
         seed, exact = Options(seed=seed).seed, self.n_players == 1
         if seed is None:
-            seed = int(torch.randint(2**62, (), device="cpu"))
+            seed = drawn_seed()
 
         def one(play: Play) -> Estimated:
             if exact:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from captum_gefa.engine.options import one_of
-from captum_gefa.engine.seeds import derive
+from captum_gefa.engine.seeds import derive, drawn_seed
 from captum_gefa.storage.files import PathLike
 from captum_gefa.storage.fingerprints import digest
 from captum_gefa.storage.store import Store
@@ -129,7 +129,7 @@ class Checkpoint:
         """The user's seed, else the interrupted run's, else one from torch's global generator."""
         if given is None and self.saved is not None:
             return int(self.saved["identity"]["seed"])
-        return int(torch.randint(2**62, (), device="cpu")) if given is None else given
+        return drawn_seed() if given is None else given
 
     def claim(self, identity: Mapping[str, Any], sample: Sample) -> None:
         """Start a run, or make sure that the one in the folder is the same."""

@@ -309,16 +309,16 @@ def _try_batch(game: Game, batch: Queries) -> Tensor | None:
     except Exception as error:
         if game.assumptions.excuses(error):
             raise Refused(batch.examples) from error
-        if not (game.shrinks and out_of_memory(error)):
-            if outputs is not None or not _may_be_too_large(game, batch):
+        if game.shrinks and out_of_memory(error):
+            smallest = copy_length(batch) if game.aligned else 1
+            if len(batch) <= smallest or game.batch_size == 1:
                 raise
+            rows = len(batch) // smallest * (game.n_examples if game.aligned else 1)
+            game.batch_size = max(min(game.batch_size, rows) // 2, 1)
+        elif outputs is None and _may_be_too_large(game, batch):
             game.batch_size = game.largest_batch
-            return None
-        smallest = copy_length(batch) if game.aligned else 1
-        if len(batch) <= smallest or game.batch_size == 1:
+        else:
             raise
-        rows = len(batch) // smallest * (game.n_examples if game.aligned else 1)
-        game.batch_size = max(min(game.batch_size, rows) // 2, 1)
         return None
 
 

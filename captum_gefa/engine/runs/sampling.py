@@ -16,8 +16,13 @@ from captum_gefa.engine.designs.background import balanced_order, strata_shares
 from captum_gefa.engine.designs.bernoulli import bernoulli
 from captum_gefa.engine.designs.pairs import Design, n_coalitions
 from captum_gefa.engine.estimators import unread
-from captum_gefa.engine.estimators.controls import learned, linear
-from captum_gefa.engine.estimators.controls.choice import COSTLY, learned_share, may_shrink
+from captum_gefa.engine.estimators.controls import linear
+from captum_gefa.engine.estimators.controls.choice import (
+    COSTLY,
+    can_learn,
+    learned_share,
+    may_shrink,
+)
 from captum_gefa.engine.estimators.estimate import Outcome
 from captum_gefa.engine.estimators.shapley import Ends, Group, sampled_outcome, shapley_outcome
 from captum_gefa.engine.options import Options, default_budget
@@ -339,7 +344,7 @@ class Sampler:
                 "seed": derive(seed, "design", p),
                 "repeats": log.stochastic,
             }
-            if _adapts(log) and 3 < p <= learned.MAX_PLAYERS:
+            if _adapts(log) and can_learn(p):
                 blind = "apart" in log.notes and not _adapts_alone(log)
                 notes |= {"adapts": game.removable_cost, "blind": blind}
             columns = {

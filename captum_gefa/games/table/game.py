@@ -107,8 +107,7 @@ class TableGame(ModelGame):
     def set_apart(self) -> None:
         """Let each row's own cells fix its draws, whichever dtypes hold their numbers."""
         blocks = (own.reshape(len(own), -1)[: self.n_examples] for own in self.table.cells())
-        columns = [_as_numbers(column) for block in blocks for column in block.T]
-        numbers = np.stack(columns, 1)
+        numbers = np.hstack([_as_numbers(own.ravel()).reshape(own.shape) for own in blocks])
         self.row_numbers = row_digests(self.n_examples, [numbers]) & (2**62 - 1)
 
     def example_name(self, example: int) -> str:

@@ -29,6 +29,15 @@ def may_shrink(log: Log) -> bool:
     )
 
 
+def paid_outputs(work: int) -> float:
+    """The outputs whose learning a query of so many multiplications pays for."""
+    return min((work / COSTLY) ** 2, MANY)
+
+
+def can_learn(n_players: int) -> bool:
+    return 3 < n_players <= learned.MAX_PLAYERS
+
+
 def learned_share(log: Log) -> float:
     """The share of the games, each one output of one baseline game, that get the learned control.
 
@@ -41,7 +50,7 @@ def learned_share(log: Log) -> float:
     work, apart = log.notes.get("work"), log.notes.get("apart")
     n_columns = log.n_references * (1 if apart else log.n_examples)
     spare = MANY if work is None and not apart else FEW
-    each = spare * min(spare / n_columns, 1) ** 2 / n_columns + ((work or 0) / COSTLY) ** 2
+    each = spare * min(spare / n_columns, 1) ** 2 / n_columns + paid_outputs(work or 0)
     return min(min(each, MANY) / log.n_outputs, 1.0)
 
 
@@ -100,4 +109,4 @@ def make_control(name: str, sample: Sample, log: Log) -> Control:
 
 
 def _is_learnable(sample: Sample) -> bool:
-    return 3 < sample.n_players <= learned.MAX_PLAYERS and len(sample) >= FEWEST_DRAWS
+    return can_learn(sample.n_players) and len(sample) >= FEWEST_DRAWS
