@@ -1,6 +1,7 @@
 """A text file or a workbook as numbered rows of cells."""
 
 import csv
+import datetime
 import gzip
 import io
 import re
@@ -134,12 +135,12 @@ def _workbook_rows(data: bytes, path: Path, sheet: str | int | None) -> Rows:
     try:
         if data.startswith(b"PK") and (part := zipfile.ZipFile(io.BytesIO(data)).testzip()):
             raise zipfile.BadZipFile(f"{part} is damaged")  # calamine may miss a wrong CRC
-        with pd.ExcelFile(io.BytesIO(data), "calamine") as file:
-            names = file.sheet_names
-            states = {own.name: own.visible for own in file.book.sheets_metadata}
+        with calamine.load_workbook(io.BytesIO(data)) as book:
+            listed = (s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet)
+            names = list(states := {own.name: own.visible for own in listed})
             visible = [own for own in names if states[own] == calamine.SheetVisibleEnum.Visible]
             chosen = visible if sheet is None else [names[position(names, sheet, "sheet", path)]]
-            sheets = {name: _sheet_rows(file, name, path) for name in chosen}
+            sheets = {name: _sheet_rows(*_sheet(book, name), path) for name in chosen}
     except (calamine.CalamineError, *_ZIP_ERRORS) as error:
         raise ValueError(f"{path} is not a workbook that can be read ({error})") from error
     tables = [
@@ -150,16 +151,35 @@ def _workbook_rows(data: bytes, path: Path, sheet: str | int | None) -> Rows:
     return sheets[tables[0]] if tables else max(sheets.values(), key=len, default={})
 
 
-def _sheet_rows(file: pd.ExcelFile, name: str, path: Path) -> Rows:
-    sheet = file.book.get_sheet_by_name(name)
+def _sheet(book: Any, name: str) -> tuple[Any, list[Any]]:
+    """With its merged ranges, which calamine cannot read from an OpenDocument file."""
+    try:
+        return (
+            sheet := book.get_sheet_by_name(name, load_merged_cells=True)
+        ), sheet.merged_cell_ranges
+    except require("python_calamine", "bench").MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+
+
+def _sheet_rows(sheet: Any, merged: list[Any], path: Path) -> Rows:
     if (sheet.total_height + 1) * (sheet.total_width + 1) > MOST_CELLS:
-        raise ValueError(f"{path}: {name!r} spans over {MOST_CELLS:,} cells; delete stray cells")
-    cells = np.array(pd.read_excel(file, name, header=None, dtype=object, na_filter=False))
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        raise ValueError(
+            f"{path}: {sheet.name!r} spans over {MOST_CELLS:,} cells; delete stray cells"
+        )
+    cells = np.array(sheet.to_python(skip_empty_area=False), object, ndmin=2)
+    for (top, left), (bottom, right) in merged:
         if left == right:  # merged downwards, a value is each row's
             cells[top : bottom + 1, left : left + 1] = cells[top : top + 1, left : left + 1]
-    rows = ([_visible(c).strip() if isinstance(c, str) else c for c in row] for row in cells)
+    rows = (list(map(_cell, row)) for row in cells)
     return {line: row for line, row in enumerate(rows, 1) if filled(row)}
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return _visible(value).strip()
+    if isinstance(value, datetime.date):
+        return pd.Timestamp(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def filled(cells: list[Any]) -> int:
