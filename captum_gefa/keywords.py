@@ -19,6 +19,9 @@ class RunOptions(TypedDict, total=False):
     control_variate: str
     sampling: str
     precision: float | None
+    top_k: int | None
+    top_by: str
+    interactions: bool
     resume: Result | None
     checkpoint: PathLike | None
     dry_run: bool

@@ -20,6 +20,8 @@ class Progress:
         if self.precision:
             layout = "{l_bar}{bar}| [{elapsed}{postfix}]"
             style = {"desc": f"GEFA to precision {self.precision:g}", "bar_format": layout}
+        elif options.top_k:
+            style["desc"] = f"GEFA until the top {options.top_k} is certain, or the cap"
         total = sum(loop.most_queries() for loop in loops)
         self.bar = progress_bar(options.show_progress, total=total, **style)
 

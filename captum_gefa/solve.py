@@ -44,6 +44,8 @@ def solve(
     games = [games] if isinstance(games, ModelGame) else list(games)
     if not games or not all(game.n_examples for game in games):
         raise ValueError("there are no examples to explain")
+    if (options.top_k or 0) > (n_players := max(game.n_players for game in games)):
+        raise ValueError(f"top_k is {options.top_k}, and there are only {n_players} players")
     solver = _Solver(games, options, resume, run_type, resumable)
     if options.dry_run:
         return solver.cost()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from captum_gefa.engine.options import MAX_QUERIES, Options, whole_number
-from captum_gefa.engine.runs.loop import PRECISION_ROOM
+from captum_gefa.engine.runs.loop import GOAL_ROOM
 from captum_gefa.engine.runs.sampling import enough_for_a_fit
 from captum_gefa.games.base import ModelGame
 
@@ -42,7 +42,7 @@ def with_budget(
         evals = _hosts_evals(options, n_players := max(game.n_players for game in games))
         if differing and pool is not None and max_rows is None and options.precision is None:
             return _against_table(options, n_players, evals, len(pool), differing)
-        evals *= 1 if options.precision is None else PRECISION_ROOM
+        evals *= GOAL_ROOM if options.has_goal else 1
     queries = whole_number(options.budget_name, evals, minimum=2)
     if pool is not None:
         queries *= len(pool)
@@ -61,7 +61,10 @@ def _against_table(
         return replace(options, default_budget=lambda p: n_references * 2**p + 2)
     rows = _hosts_rows(options, n_players, evals) * differing() * min(n_references, SHAPS_ROWS)
     aim = max(int(np.interp(n_references, [*_SHARES], [*_SHARES.values()]) * rows), 1)
-    return replace(options, aim=aim, default_budget=partial(_table_budget, n_references, aim))
+    budget = partial(_table_budget, n_references, aim)
+    if options.top_k is not None:
+        return replace(options, default_budget=lambda p: GOAL_ROOM * budget(p))
+    return replace(options, aim=aim, default_budget=budget)
 
 
 def _hosts_evals(options: Options, n_players: int) -> int:

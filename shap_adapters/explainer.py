@@ -34,6 +34,8 @@ from shap_adapters.transformers_models import pipeline_function, without_pipelin
 
 #: The constructor's arguments that are defaults for each call.
 _PER_CALL = ("max_evals", "batch_size", "outputs", "silent", "seed", "precision", "max_rows")
+#: A call's arguments that are the engine's own.
+_PASSED_ON = ("checkpoint", "dry_run", "top_k", "top_by")
 #: SHAP's other names for our arguments, and our defaults.
 _SYNONYMS = {
     "data": ("masker", None),
@@ -144,6 +146,8 @@ class GEFAExplainer(shap.Explainer):
         l1_reg: Any = False,
         check_additivity: bool = True,
         dry_run: bool = False,
+        top_k: int | None = None,
+        top_by: str = "magnitude",
     ) -> Any:
         """Explain rows. An argument that is left out takes the constructor's value.
 
@@ -168,6 +172,9 @@ class GEFAExplainer(shap.Explainer):
             None draws one from torch's global generator.
         precision : float, optional
             Stop a row once its largest standard error is below this share of its largest value.
+        top_k, top_by : optional
+            Stop a row once the set of its `top_k` leading features is certain, as in
+            `captum_gefa.shapley_values`. `result.top(k)` then gives them.
         max_rows : int, optional
             A cap on model rows for each row explained. A large background is then sampled, and
             the standard errors include that noise. The base value still uses every row.
@@ -212,11 +219,11 @@ class GEFAExplainer(shap.Explainer):
         That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
         is `max_evals`, but "auto" starts from that explainer's 2,048 and two for each feature.
         `options` are `batch_size`, `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`,
-        `checkpoint`, `dry_run` and `check_additivity`, as in `__call__`.
+        `checkpoint`, `dry_run`, `top_k`, `top_by` and `check_additivity`, as in `__call__`.
         """
         if options.pop("gc_collect", False):
             gc.collect()
-        known = {*_PER_CALL[1:], "resume", "checkpoint", "dry_run", "check_additivity"}
+        known = {*_PER_CALL[1:], *_PASSED_ON, "resume", "check_additivity"}
         if unknown := sorted(set(options) - known):
             raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
         rows, single = as_batch(X, self._setting.background)
@@ -306,9 +313,8 @@ class GEFAExplainer(shap.Explainer):
             precision=call["precision"],
             control_variate=self._arguments["control_variate"],
             show_progress=shown,
-            dry_run=given.get("dry_run", False),
-            checkpoint=given.get("checkpoint"),
             budget_name=name,
+            **{key: given[key] for key in _PASSED_ON if key in given},
         )
         differing = table.differing_share if isinstance(table, TableGame) else None
         limits = (call["max_evals"], call["max_rows"], differing, differing is None)

@@ -125,7 +125,7 @@ class GEFA(ShapleyValueSampling):
         """As `attribute`, but return a `Result`, with standard errors and query counts.
 
         The parameters are those of `attribute`, and the `**options` of `shapley_values`. Each
-        example stops at its own `precision`, and then leaves the batch if the model allows.
+        example stops at its own `precision` or `top_k`, and then leaves the batch if the model allows.
         `resume` may also be the examples of an earlier Result that `inputs` now holds.
         """
         settings, resume = read_options(
@@ -135,7 +135,7 @@ class GEFA(ShapleyValueSampling):
         game = CaptumGame.of(
             self.forward_func, *given, perturbations_per_eval, stochastic, frozen, background
         )
-        if settings.precision is not None:
+        if settings.has_goal:
             game.regroup()
         _warn_of_negative_ids(game)
         return solve_game(game, settings, resume, resumable=True)

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 
 CONTROL_VARIATES = ("auto", "none", "size", "linear", "learned")
 SAMPLINGS = ("stratified", "bernoulli")
+RANKINGS = ("magnitude", "positive", "negative")
 
 MAX_PLAYERS = 2**24
 MAX_QUERIES = 2**27
@@ -24,6 +25,9 @@ class Options:
     show_progress: bool | None = None
     checkpoint: str | os.PathLike[str] | None = None
     dry_run: bool = False
+    top_k: int | None = None
+    top_by: str = "magnitude"
+    interactions: bool = False
     #: What the user calls `n_samples`, for error messages.
     budget_name: str = "n_samples"
     #: Whether "auto" may learn a control.
@@ -51,10 +55,27 @@ class Options:
             )
         if self.precision is not None:
             _check_precision(self.precision)
-        if not isinstance(self.dry_run, bool):
-            raise TypeError(f"dry_run must be True or False, not {self.dry_run!r}")
+        if self.top_k is not None:
+            object.__setattr__(self, "top_k", whole_number("top_k", self.top_k, minimum=1))
+        one_of("top_by", self.top_by, RANKINGS)
+        if self.top_k is None and self.top_by != Options.top_by:
+            raise ValueError(f"top_by={self.top_by!r} needs top_k")
+        for name in ("dry_run", "interactions"):
+            if not isinstance(flag := getattr(self, name), bool):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
         if not isinstance(self.checkpoint, str | os.PathLike | None):
             raise TypeError(f"checkpoint must be the path of a file, not {self.checkpoint!r}")
+
+    @property
+    def has_goal(self) -> bool:
+        """The user has said when to stop, so a budget is only a cap."""
+        return self.precision is not None or self.top_k is not None
+
+    def for_shapley_values(self) -> list[str]:
+        """Those that were given, and that no ranking can follow."""
+        names = ("precision", "top_k", "interactions")
+        sampling = [f"sampling={self.sampling!r}"] * (self.sampling != "stratified")
+        return sampling + [name for name in names if getattr(self, name)]
 
 
 def default_budget(n_players: int, n_references: int = 1) -> int:

@@ -8,12 +8,16 @@ from captum_gefa.engine.options import Options, default_budget
 SETTLED = 0.05
 #: The cap is 4 queries per player, within these numbers.
 LOWEST_CAP, HIGHEST_CAP = 512, 1024
+#: With `top_k` it is this many times as large, which a near tie will use up.
+_TOP_ROOM = 4
 
 
 def waitable(options: Options, ranking: bool = False) -> Options:
     """As they are, if they have a budget or a precision."""
     if options.n_samples is not None or options.precision is not None:
         return options
+    if options.top_k is not None:
+        return replace(options, default_budget=lambda n_players: _TOP_ROOM * _cap(n_players))
     if ranking:
         return replace(options, default_budget=_ranking_cap)
     return replace(options, default_budget=_cap, settled=SETTLED)

@@ -38,7 +38,8 @@ def shapley_values(
         The number of players.
     n_samples : int, optional
         A hard cap on queries, end points and checks included; at least 2. The default is 20 per
-        player, or 500 per player with `precision`. A cap of 2**n_players gives exact values.
+        player, or 500 per player with `precision` or `top_k`. A cap of 2**n_players gives exact
+        values.
     seed : int, optional
         Fixes the coalitions. None draws a seed from torch's global generator.
     stochastic : bool, optional
@@ -57,6 +58,12 @@ def shapley_values(
         "bernoulli" is the paper's literal estimator, whose values do not add up exactly.
     precision : float, optional
         Stop once the largest standard error is below this share of the largest value.
+    top_k : int, optional
+        Stop once the set of this many leading players is certain; see `Result.top`.
+    top_by : {"magnitude", "positive", "negative"}, default "magnitude"
+        Who leads for `top_k`: the largest absolute values, the highest, or the lowest.
+    interactions : bool, default False
+        Also estimate pairwise interactions, from the same queries.
     resume : Result, optional
         An earlier Result for the same game, whose queries are not paid for again.
         `n_samples` is the new total. Up to 8 are asked again, and a changed `value` is refused.

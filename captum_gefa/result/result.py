@@ -8,6 +8,7 @@ from torch import Tensor
 from captum_gefa.games.base import Description
 from captum_gefa.result import storage
 from captum_gefa.result.fields import Fields, Part
+from captum_gefa.result.top import Top, top_of
 from captum_gefa.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class Result(Fields):
     exact : Tensor
         (examples,): every coalition was queried.
     converged : Tensor
-        (examples,): the values are exact, or reached the `precision` that was asked for.
+        (examples,): the values are exact, or reached the `precision` and `top_k` asked for.
     n_background_queries : int
         Rows sent for a background's base value, outside the budget.
     n_resume_queries : int
@@ -51,6 +52,17 @@ class Result(Fields):
         from captum_gefa.result.display import as_html
 
         return as_html(self)
+
+    def top(self, k: int, by: str = "magnitude") -> Top:
+        """Each example's `k` leading players, and whether that set is certain at 95%.
+
+        Parameters
+        ----------
+        k : int
+        by : {"magnitude", "positive", "negative"}
+            Who leads: the largest absolute values, the highest values, or the lowest.
+        """
+        return top_of(self, k, by)
 
     def to_dataframe(self) -> "DataFrame":
         """One row per example, output and player, without padding. Needs pandas.

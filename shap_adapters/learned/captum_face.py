@@ -1,7 +1,7 @@
 """GEFA's `attribute` and `explain`, for a trained explainer."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from captum.attr import PerturbationAttribution
@@ -13,10 +13,10 @@ from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.games.tensor.arguments import check_feature_mask, check_frozen
+from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result, description_of, with_description
 from captum_gefa.result.fields import PER_EXAMPLE
-from captum_gefa.storage.files import PathLike
 from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows, dry_cost
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
 from shap_adapters.learned.rows import named_row
@@ -70,6 +70,7 @@ class CaptumFace(PerturbationAttribution):
         given = {name: value for name, value in locals().items() if name != "self"}
         return self.explain(**given).attributions
 
+    @spelt_out
     def explain(
         self,
         inputs: Inputs,
@@ -82,24 +83,21 @@ class CaptumFace(PerturbationAttribution):
         show_progress: bool | None = None,
         *,
         seed: int | None = None,
-        control_variate: str = "auto",
-        sampling: str = "stratified",
         background: Inputs | None = None,
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
         stochastic: bool | None = None,
-        precision: float | None = None,
-        resume: Result | None = None,
-        checkpoint: PathLike | None = None,
-        dry_run: bool = False,
+        **keywords: Unpack[RunOptions],
     ) -> Result:
         """As `attribute`, but return a `Result`.
 
         The network's own has the kind "predicted" and NaN for standard errors. With `n_samples`,
-        `precision`, `resume` or `checkpoint`, it is that of `refine`. A dry run counts
-        as if nothing were resumed.
+        `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, it is that of `refine`. A
+        dry run counts as if nothing were resumed.
         """
         trained = self._trained
-        options = Options(n_samples, seed, control_variate, sampling, precision, show_progress)
+        options, resume = read_options(
+            n_samples, seed=seed, show_progress=show_progress, **keywords
+        )
         rows = rows_of(trained, inputs)
         _check_game(trained, rows, baselines, background, feature_mask)
         _check_extras(rows, additional_forward_args, frozen)
@@ -107,11 +105,12 @@ class CaptumFace(PerturbationAttribution):
         if size != "auto":
             size = whole_number("perturbations_per_eval", size, minimum=1) * len(rows)
         choice = by_target(trained, target, len(rows))
-        refines = (n_samples, precision, checkpoint) != (None, None, None) or resume is not None
-        if dry_run:
+        given = any(own is not None for own in (n_samples, options.checkpoint, resume))
+        refines = given or options.has_goal or options.interactions
+        if options.dry_run:
             return dry_cost(trained, rows, options if refines else None)
         if refines:
-            how = Sampling(counting_rows(options), resume, stochastic, checkpoint)
+            how = Sampling(counting_rows(options), resume, stochastic, options.checkpoint)
             return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs)
         _check_not_sampling(options, stochastic)
         with progress_bar(show_progress, total=len(rows), desc=self.get_name()) as bar:

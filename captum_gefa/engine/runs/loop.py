@@ -19,8 +19,8 @@ from captum_gefa.models.assumptions import BATCHES, REGROUPING
 
 #: A random model's background is asked until its noise has this many degrees of freedom.
 _FREEDOM = 16
-#: With `precision`, a default budget is only a backstop, and this many times as large.
-PRECISION_ROOM = 25
+#: With a goal, a default budget is only a backstop, and this many times as large.
+GOAL_ROOM = 25
 
 
 class Run(Protocol):
@@ -58,7 +58,15 @@ class Loop:
         if "verdict" in log.notes:
             game.assumptions.restore(log.notes["verdict"])
         self.heed_noise()
-        names = ("sampling", "control_variate", "learns", "cautious", "aim", "settled")
+        names: tuple[str, ...] = (
+            "sampling",
+            "control_variate",
+            "learns",
+            "cautious",
+            "aim",
+            "settled",
+        )
+        names += ("top_k", "top_by", "interactions")
         settings = {name: getattr(options, name) for name in names}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
@@ -169,7 +177,7 @@ class Loop:
         budget, name = self.options.n_samples, self.options.budget_name
         least = self.run.least() + self.checks.cost
         if budget is None:
-            budget = self.run.default_budget * (PRECISION_ROOM if self.options.precision else 1)
+            budget = self.run.default_budget * (GOAL_ROOM if self.options.has_goal else 1)
             if self.options.default_budget:
                 budget = self.options.default_budget(self.log.n_players)
             granted = int(self._granted().max()) + self.checks.cost
@@ -183,7 +191,7 @@ class Loop:
                 f"{name} is the new total, and must allow the {least:,} queries per example that "
                 f"the resumed Result has used or begun, not {budget:,}"
             )
-        if (needed := min(budget, self.run.ceiling())) > MAX_QUERIES and not self.options.precision:
+        if (needed := min(budget, self.run.ceiling())) > MAX_QUERIES and not self.options.has_goal:
             raise ValueError(
                 f"{name} asks for {needed:,} queries per example; the limit is {MAX_QUERIES:,}"
             )

@@ -66,15 +66,10 @@ def blob_pairs(game: Game, log: Log, numbers: range) -> Packed:
 
 
 def _check(options: Options) -> None:
-    refused = {
-        f"control_variate={options.control_variate!r}": options.control_variate
-        not in ("auto", "none", "size"),
-        f"sampling={options.sampling!r}": options.sampling != "stratified",
-        "precision": options.precision is not None,
-    }
-    for setting, is_refused in refused.items():
-        if is_refused:
-            raise ValueError(
-                f"{setting} is for Shapley values, and smoothed pixel masks give a ranking; "
-                "use patches or superpixels as players, or smoothing=0"
-            )
+    fitted = options.control_variate not in ("auto", "none", "size")
+    refused = [f"control_variate={options.control_variate!r}"] * fitted
+    if refused := refused + options.for_shapley_values():
+        raise ValueError(
+            f"{refused[0]} is for Shapley values, and smoothed pixel masks give a ranking; "
+            "use patches or superpixels as players, or smoothing=0"
+        )

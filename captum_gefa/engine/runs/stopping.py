@@ -1,8 +1,10 @@
-"""Stopping each example early: at a precision, or once its picture has settled."""
+"""Stopping each example early: at a precision, at a certain top k, or once it has settled."""
 
+import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.estimators.top import leading
 from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.runs.sampling import covering_budget
 
@@ -20,19 +22,22 @@ def noise_share(outcome: Outcome) -> Tensor:
 
 
 def converged(log: Log, outcome: Outcome) -> Tensor:
-    """Per example: it is exact, or meets the log's stopping rule."""
+    """Per example: it is exact, or meets all of the log's stopping rules."""
+    met, values, errors = [], outcome.values, outcome.std_error
     if precision := log.notes.get("precision"):
-        return outcome.exact | (noise_share(outcome) < precision)
+        met.append(noise_share(outcome) < precision)
+    if k := log.notes.get("top_k"):
+        met.append(leading(values, errors, k, log.notes["top_by"])[1].all(1))
     if settled := log.notes.get("settled"):
-        noise, signal = (own.square().sum((1, 2)) for own in (outcome.std_error, outcome.values))
-        return outcome.exact | (noise <= settled * signal)
-    return outcome.exact
+        met.append(errors.square().sum((1, 2)) <= settled * values.square().sum((1, 2)))
+    return outcome.exact | torch.stack(met).all(0) if met else outcome.exact
 
 
 def first_look(log: Log) -> int | None:
     """None without a rule. Error bars from a handful of queries are too unsteady to stop on."""
-    if log.notes.get("precision"):
-        return max(6 * log.n_relevant, 64) * min(log.n_references, 8)
+    if log.notes.get("precision") or log.notes.get("top_k"):
+        per_player = 6 if log.notes.get("precision") else 3
+        return max(per_player * log.n_relevant, 64) * min(log.n_references, 8)
     return max(3 * log.n_relevant, _FEWEST_SETTLED) if log.notes.get("settled") else None
 
 

@@ -163,14 +163,8 @@ def _first_order(log: Log) -> Order:
 
 
 def _check(game: Game, options: Options) -> None:
-    refused = {
-        f"sampling={options.sampling!r}": options.sampling != "stratified",
-        "precision": options.precision is not None,
-        "stochastic=True": game.stochastic,
-    }
-    for setting, is_refused in refused.items():
-        if is_refused:
-            raise ValueError(f"{setting} is for Shapley values, and does not go with a ranking")
+    if refused := options.for_shapley_values() + ["stochastic=True"] * bool(game.stochastic):
+        raise ValueError(f"{refused[0]} is for Shapley values, and does not go with a ranking")
     if game.n_players > MAX_PLAYERS:
         raise ValueError(
             f"{game.n_players:,} players are past a ranking's limit of {MAX_PLAYERS:,}; "
