@@ -7,11 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from captum_gefa.datasets.table_files.names import folded
+from captum_gefa.datasets.table_files.text import Dialect
 from shapley_bench.datasets.dataset import Dataset, Split
-from shapley_bench.datasets.grids import Dialect
 from shapley_bench.datasets.image_files import hidden, image_files
 from shapley_bench.datasets.images import unreadable
-from shapley_bench.datasets.roles import Roles, folded
+from shapley_bench.datasets.roles import Roles
 from shapley_bench.datasets.splits import halves, hold_out, shuffled, three_ways
 from shapley_bench.datasets.table_files import read_table
 from shapley_bench.datasets.tables import encoded_labels

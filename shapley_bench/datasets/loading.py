@@ -81,12 +81,11 @@ def load(
                 warn(f"{option}={given!r} is for your own data; {key} is loaded as published")
         dataset = _published(key, folder, seed)
     else:
-        from shapley_bench.datasets.grids import Dialect
+        from captum_gefa.datasets.table_files.text import Dialect
         from shapley_bench.datasets.image_folder import from_folder
         from shapley_bench.datasets.own_tables import Roles, from_file, from_memory
 
         roles = Roles(target, drop, task)
-        separator = "\t" if separator in ("tab", r"\t") else separator
         dialect = Dialect(header, sheet, separator, decimal, encoding)
         if not isinstance(data, str | os.PathLike):
             dataset = from_memory(data, roles, seed)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from captum_gefa._extras import require
 from captum_gefa._warn import warn
+from captum_gefa.datasets.table_files.names import numbered
+from captum_gefa.datasets.table_files.text import Dialect
 from captum_gefa.models.containers import PolarsForm, as_pandas, is_frame, is_polars, settled
 from shapley_bench.datasets.dataset import Dataset, Split
-from shapley_bench.datasets.grids import Dialect
 from shapley_bench.datasets.roles import Roles, is_id, is_prose, is_text, is_unique_text
 from shapley_bench.datasets.splits import three_ways
 from shapley_bench.datasets.table_files import read_table
@@ -21,7 +22,6 @@ from shapley_bench.datasets.tables import (
     check_spellings,
     encoded_labels,
     from_frame,
-    numbered,
 )
 
 

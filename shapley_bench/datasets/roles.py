@@ -1,7 +1,6 @@
 """Which column is the target, and which are not features."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from captum_gefa._warn import warn
+from captum_gefa.datasets.table_files.names import folded
 
 _TARGETS = ("target", "label", "labels", "class", "outcome", "y")
 _ID = re.compile(
@@ -48,11 +48,6 @@ class Roles:
         if not among:
             raise ValueError(f"{where} has no column left for a target")
         return (usual or among)[-1]
-
-
-def folded(name: Any) -> str:
-    """A name without the differences that people do not see or mean."""
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", str(name)).casefold()).strip()
 
 
 def position(columns: Sequence[Any], wanted: Any, option: str, where: object) -> int:

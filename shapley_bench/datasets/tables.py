@@ -1,6 +1,5 @@
 """From a DataFrame of features and its labels to a Dataset."""
 
-import itertools
 import unicodedata
 from collections.abc import Iterable
 
@@ -11,6 +10,7 @@ from pandas.api import types
 from torch import Tensor
 
 from captum_gefa._warn import warn
+from captum_gefa.datasets.table_files.names import unique_names
 from shapley_bench.datasets.columns import encode, ranked
 from shapley_bench.datasets.dataset import Dataset, Split
 from shapley_bench.datasets.splits import three_ways
@@ -77,20 +77,6 @@ def _name(value: object) -> str:
     if isinstance(value, tuple):
         return " ".join(filter(None, map(_name, value)))
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
-def unique_names(names: list[str]) -> list[str]:
-    """Number repeated names as pandas does: a, a.1, a.2."""
-    taken, result = set(names), dict[str, None]()
-    for name in names:
-        free = (f"{name}.{i}" for i in itertools.count(1) if f"{name}.{i}" not in taken)
-        result[own := next(free) if name in result else name] = None
-        taken.add(own)
-    return list(result)
-
-
-def numbered(n_columns: int) -> list[str]:
-    return [f"x{i + 1}" for i in range(n_columns)]
 
 
 def check_size(shape: tuple[int, ...], where: object) -> None:

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
+from captum_gefa.datasets.table_files.cells import number
 from shapley_bench.datasets import grids, load, tables
-from shapley_bench.datasets.cells import number
 
 pytestmark = pytest.mark.filterwarnings("error")
 

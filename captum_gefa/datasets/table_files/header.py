@@ -8,8 +8,8 @@ from collections import Counter
 from itertools import dropwhile, takewhile, zip_longest
 from typing import Any, Literal
 
-from shapley_bench.datasets.cells import is_gap, is_number
-from shapley_bench.datasets.grids import Rows, filled
+from captum_gefa.datasets.table_files.cells import is_gap, is_number
+from captum_gefa.datasets.table_files.text import Rows, filled
 
 
 class Profile:

@@ -11,10 +11,10 @@ import pandas as pd
 from captum_gefa._warn import warn
 
 #: Missing in any column, and missing only among numbers: NA is also Namibia, and Nan a name.
-_MISSING = {"", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+MISSING = {"", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 _GAPS = {"na", "?", "-", "--", "\u2013", "\u2014", ".", "..", "none", "nil", "n.a.", "missing"}
-_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", *map(str.lower, _MISSING)}
-_TRUTH = {"true": True, "false": False}
+_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", *map(str.lower, MISSING)}
+TRUTH = {"true": True, "false": False}
 
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|[+-]?[iI]nf(?:inity)?")
 _UNIT = re.compile(r"\s*([$€£¥₹]|%$|^(?:USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF)$)\s*")
@@ -56,14 +56,20 @@ def is_gap(cell: Any) -> bool:
 def typed(cells: pd.DataFrame, decimal: str | None, semicolons: bool, where: str) -> pd.DataFrame:
     """Each column as numbers, truth values, times or text. The index holds the lines."""
     columns = [column for _, column in cells.items()]
+    marks = decimal_marks(columns, decimal, semicolons, where)
+    return pd.concat([_column(*own, where) for own in zip(columns, marks, strict=True)], axis=1)
+
+
+def decimal_marks(
+    columns: list[pd.Series], decimal: str | None, semicolons: bool, where: str
+) -> list[str]:
+    """Each column's own, or else the one that the others show."""
     marks = [decimal or _evident_mark(column) for column in columns]
     shown = {mark for mark in marks if mark}
-    parts = []
     for column, mark in zip(columns, marks, strict=True):
         if not mark and len(shown) != 1:
             _check_point(column, semicolons, where)
-        parts.append(_column(column, mark or max(shown, default="."), where))
-    return pd.concat(parts, axis=1)
+    return [mark or max(shown, default=".") for mark in marks]
 
 
 def _marked(column: pd.Series) -> list[str]:
@@ -82,7 +88,7 @@ def _check_point(column: pd.Series, semicolons: bool, where: str) -> None:
     for cell in _marked(column):
         if (semicolons or "," in cell) and is_number(cell):
             raise ValueError(
-                f"{_holding(column, cell, where)}, which may have a decimal mark or a thousands "
+                f"{holding(column, cell, where)}, which may have a decimal mark or a thousands "
                 'mark. Say which with decimal="." or decimal=","'
             )
 
@@ -96,7 +102,7 @@ def _column(column: pd.Series, mark: str, where: str) -> pd.Series:
         _check_mixture(column, words, n_numbers, where)
         values = _not_numeric(cells)
     else:
-        _check_units(column, [c for c, own in zip(cells, numbers, strict=True) if own], where)
+        check_units(column, [c for c, own in zip(cells, numbers, strict=True) if own], where)
         values = _numeric(numbers)
     return values.take(codes).set_axis(column.index).rename(column.name)
 
@@ -114,23 +120,23 @@ def _numeric(numbers: list[Any]) -> pd.Series:
 
 def _not_numeric(cells: list[Any]) -> pd.Series:
     present = [cell for cell in cells if not is_gap(cell)]
-    if all(str(cell).lower() in _TRUTH for cell in present):
-        truths = [_TRUTH.get(str(cell).lower()) for cell in cells]
+    if all(str(cell).lower() in TRUTH for cell in present):
+        truths = [TRUTH.get(str(cell).lower()) for cell in cells]
         return pd.Series(truths, dtype="boolean" if None in truths else bool)
     if all(isinstance(cell, datetime) for cell in present):
         return pd.Series([None if is_gap(cell) else cell for cell in cells])
-    return pd.Series([np.nan if cell in _MISSING else str(cell) for cell in cells])
+    return pd.Series([np.nan if cell in MISSING else str(cell) for cell in cells])
 
 
-def _check_units(column: pd.Series, cells: list[Any], where: str) -> None:
+def check_units(column: pd.Series, cells: list[Any], where: str, option: str = "drop") -> None:
     """A currency may be left out of some cells, but 12 beside 15% may be either share."""
     units = {
         "".join(_UNIT.findall(str(cell).translate(_WIDE).strip("()-"))): cell for cell in cells
     }
     if len(clash := [cell for unit, cell in units.items() if unit or "%" in units]) > 1:
         raise ValueError(
-            f"{_holding(column, clash[0], where)}, but also {clash[1]!r}. Convert them to one "
-            "currency or unit, or leave the column out with drop="
+            f"{holding(column, clash[0], where)}, but also {clash[1]!r}. Convert them to one "
+            f"currency or unit, or leave the column out with {option}="
         )
 
 
@@ -139,12 +145,12 @@ def _check_mixture(column: pd.Series, words: list[Any], n_numbers: int, where: s
     counts = Counter(column[column.isin(words)])
     if n_numbers <= counts.total():
         return
-    found = f"{_holding(column, words[0], where)} among numbers"
+    found = f"{holding(column, words[0], where)} among numbers"
     levels = column.nunique() <= 12 and min(counts.values()) > 1
     if counts.total() <= max(n_numbers // 10, 1) and not levels:
         raise ValueError(f"{found}. Correct or empty that cell, or leave the column out with drop=")
     warn(f"{found}, so it is read as categories")
 
 
-def _holding(column: pd.Series, cell: Any, where: str) -> str:
+def holding(column: pd.Series, cell: Any, where: str) -> str:
     return f"{where}, line {(column == cell).idxmax()}: column {column.name!r} holds {cell!r}"
