@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from itertools import cycle
 
 NAMES = (
     "Anna Ben Carl Diana Emma Frank Grace Henry Ivan Julia Kevin Laura Mark Nina Oscar Paul Rita "
@@ -73,32 +74,20 @@ class Question:
 
 
 def question(number):
-    """Its sources are separate facts, each with a sentence of the answer, or one fact restated."""
+    """Its sources each give one item of the answer, or else all state its only item."""
     rng = random.Random(number)
     n_planted, restated = 1 + number % 3, number % 2
-    people = [rng.sample(NAMES.split(), 16) for _ in RELATIONS]
-    facts = [
-        (kind, name, value)
-        for kind, (_, _, values) in enumerate(RELATIONS)
-        for name, value in zip(people[kind], values.split(), strict=True)
-    ]
-    rng.shuffle(facts)
-    asked = facts[: 1 if restated else n_planted]
-    if restated:
-        sources = [_stated(asked[0], way) for way in rng.sample(range(3), n_planted)]
-    else:
-        sources = [_stated(fact, rng.randrange(3)) for fact in asked]
-    others = facts[len(asked) :][: rng.randint(40, 100) - n_planted]
-    sentences = sources + [_stated(fact, rng.randrange(3)) for fact in others]
+    asked, who = rng.choice(RELATIONS), rng.choice(NAMES.split())
+    items = rng.sample(asked[2].split(), 1 if restated else n_planted)
+    ways = rng.sample(asked[1], n_planted)
+    sources = [way.format(who, item) for way, item in zip(ways, cycle(items))]
+    others = []
+    for relation in RELATIONS:
+        names = [name for name in NAMES.split() if name != who or relation is not asked]
+        values = [value for value in relation[2].split() if value not in items]
+        for name, value in zip(rng.sample(names, len(values)), values, strict=True):
+            others.append(rng.choice(relation[1]).format(name, value))
+    sentences = sources + rng.sample(others, rng.randint(40, 100) - n_planted)
     rng.shuffle(sentences)
-    return Question(
-        sentences,
-        " ".join(RELATIONS[kind][0].format(name) for kind, name, _ in asked),
-        asked[0][2] if restated else " ".join(_stated(fact, 0) for fact in asked),
-        [sentences.index(source) for source in sources],
-    )
-
-
-def _stated(fact, way):
-    kind, name, value = fact
-    return RELATIONS[kind][1][way].format(name, value)
+    answer = " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return Question(sentences, asked[0].format(who), answer, [*map(sentences.index, sources)])

@@ -14,17 +14,22 @@ if TYPE_CHECKING:
     from captum_gefa.explain.image_text import explain_image_text
     from captum_gefa.explain.ranking import deletion_ranking
     from captum_gefa.explain.text import explain_text
+    from captum_gefa.models.served import Served
     from captum_gefa.result import Result
+    from captum_gefa.result.citations import Citation, Source
     from captum_gefa.result.cost import Cost
 
 # Without explain_dataset, so that `import *` needs no extra.
 __all__ = [
     "GEEX",
     "GEFA",
+    "Citation",
     "Cost",
     "KernelShap",
     "Result",
+    "Served",
     "ShapleyValueSampling",
+    "Source",
     "asymmetric_shapley_values",
     "causal_shapley_values",
     "deletion_ranking",
@@ -41,10 +46,13 @@ __getattr__, __dir__ = lazy_names(
     {
         "GEEX": "attr",
         "GEFA": "attr",
+        "Citation": "result.citations",
         "Cost": "result.cost",
         "KernelShap": "attr",
         "Result": "result",
+        "Served": "models.served",
         "ShapleyValueSampling": "attr",
+        "Source": "result.citations",
         "asymmetric_shapley_values": "explain.causal",
         "causal_shapley_values": "explain.causal",
         "deletion_ranking": "explain.ranking",

@@ -123,6 +123,8 @@ class _Solver:
 
     def result(self) -> Result:
         """With the estimates of unfinished games as they stand."""
+        for loop in self.loops:
+            loop.asker.read_meter()
         waiting = self.loops[len(self.outcomes) :]
         outcomes = self.outcomes + [
             own.run.estimate(own.log, own.log.everyone()) for own in waiting

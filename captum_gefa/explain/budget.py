@@ -10,6 +10,8 @@ SETTLED = 0.05
 LOWEST_CAP, HIGHEST_CAP = 512, 1024
 #: With `top_k` it is this many times as large, which a near tie will use up.
 _TOP_ROOM = 4
+#: For up to 100 sources of an answer. With the requests that find the answer, it stays below 128.
+_SOURCES_CAP = 120
 
 
 def waitable(options: Options, ranking: bool = False) -> Options:
@@ -21,6 +23,20 @@ def waitable(options: Options, ranking: bool = False) -> Options:
     if ranking:
         return replace(options, default_budget=_ranking_cap)
     return replace(options, default_budget=_cap, settled=SETTLED)
+
+
+def for_sources(options: Options) -> Options:
+    """Queries to a language model are dear, and few of its sources matter."""
+    options = replace(options, cautious=False)
+    if options.n_samples is not None or options.precision is not None:
+        return options
+    room = 1 if options.top_k is None else _TOP_ROOM
+    return replace(options, default_budget=lambda n_players: room * _sources_cap(n_players))
+
+
+def _sources_cap(n_players: int) -> int:
+    growing = max(_SOURCES_CAP * n_players // 100, _SOURCES_CAP)
+    return min(default_budget(n_players), growing, HIGHEST_CAP)
 
 
 def _cap(n_players: int) -> int:

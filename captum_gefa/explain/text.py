@@ -30,6 +30,7 @@ def explain_text(
     absence: str = "remove",
     mask_token: str | None = None,
     target: int | str | Sequence[int | str] | None = None,
+    output_names: Sequence[str] | None = None,
     scale: str | None = None,
     truncation: bool = False,
     ranking: bool = False,
@@ -63,6 +64,8 @@ def explain_text(
         For ``absence="mask"``; by default the tokenizer's own, if it has one.
     target : int, str or list of them, optional
         The output to explain, by position or label, for all texts or for each. By default, all.
+    output_names : list of str, optional
+        A label for each of the model's outputs, in place of any that it has.
     scale : {"probability", "log_probability", "logit"}, optional
         For a model of token ids; by default the probability, or a regression's own output.
     truncation : bool
@@ -92,7 +95,7 @@ def explain_text(
     examples = list(zip(names, texts, pairs, cuts, _targets(target, len(texts)), strict=True))
     if not isinstance(truncation, bool):
         raise TypeError(f"truncation must be True or False, not {truncation!r}")
-    problem, limit = None, None
+    problem, limit, labels = None, None, _labels(output_names)
     if pipeline and pipeline.kind == TEXT and pipeline.reads_plainly:
         model, tokenizer = pipeline.network, tokenizer or pipeline.source.tokenizer
         problem, limit = pipeline.problem_type, pipeline.cut_length
@@ -102,6 +105,7 @@ def explain_text(
         models = _string_models(model, pipeline, examples, stochastic)
         shared: dict[str, Any] = {"mask_token": mask_token, "batch_size": batch_size}
         shared["assumptions"] = Assumptions(models[0])
+        shared["output_names"] = labels
         functions = [
             FunctionGame(own, first, second, cut, target=label, name=name, **shared)
             for own, (name, first, second, cut, label) in zip(models, examples, strict=True)
@@ -114,7 +118,9 @@ def explain_text(
         tokens = tokenize(
             tokenizer, first, cut, pair=second, limit=limit, truncation=truncation, name=name
         )
-        games.append(ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem))
+        games.append(
+            ClassifierGame(token_model, tokens, label, scale, batch_size, name, problem, labels)
+        )
     if ranking is True and len(games[0].labels.shown or ()) > 1:
         raise ValueError(f"ranking=True needs a target, one of {games[0].labels.names!r:.200}")
     return solve(games, waitable(settings, ranking), resume, run_type(ranking))
@@ -155,6 +161,17 @@ def _check_function(
     if absence == "mask" and not mask_token:
         raise ValueError("absence='mask' needs mask_token, the string that replaces a player")
     return mask_token
+
+
+def _labels(names: Any) -> list[str] | None:
+    if names is None:
+        return None
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise TypeError(f"output_names must be a list of strings, not {names!r:.80}")
+    labels = _strings("output_names", names)
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"output_names must differ from each other: {labels!r:.200}")
+    return labels
 
 
 def _texts(text: Any, pair: Any) -> tuple[list[str], list[Any]]:

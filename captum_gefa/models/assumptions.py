@@ -24,6 +24,10 @@ REGROUPING = "regrouping"
 PADDING = "padding"
 #: Positions that are not read need not be computed.
 SKIPPING = "skipping"
+#: Tokens that begin every row need computing only once.
+PREFIX = "prefix"
+#: A server's log-probabilities of a prompt's own tokens are those that it generates with.
+ECHO = "echo"
 #: Images may have their channels last in memory.
 CHANNELS_LAST = "channels last"
 
@@ -161,6 +165,44 @@ class Assumptions:
             if len(trial) < whole and self.agree(expected, self._trial(trial, repeat)):
                 kept = trial
         return kept
+
+
+#: A server in half precision rounds differently in each batch: by this share of a probability.
+_SERVER_ROUNDING = 0.25
+#: And by this share of the answers' range.
+_SERVER_DRIFT = (0.02, 0.0)
+
+
+class SeparateRequests(Assumptions):
+    """Of a model that gets each prompt by itself, so that any difference is noise.
+
+    If it `writes` its answers, one may come out differently now and then, unseen by a check.
+    """
+
+    def __init__(self, writes: bool) -> None:
+        super().__init__()
+        self.writes = writes
+
+    def settle(self, expected: Tensor, repeat: Repeat, names: Iterable[str], noise: bool) -> None:
+        if noise:
+            self.noisy = not super().agree(expected, repeat(True), _NOISE)
+
+    def agree(
+        self, expected: Tensor, answers: Tensor | None, shares: tuple[float, float] = _SERVER_DRIFT
+    ) -> bool:
+        """Whether it is still the same model."""
+        if self.writes and answers is not None and answers.shape == expected.shape:
+            spared = (answers - expected).abs().flatten(1).amax(1).argmax()[None]
+            answers = answers.index_copy(0, spared, expected[spared])
+        return super().agree(expected, answers, shares)
+
+    def confirm_echo(self, generated: float, echoed: float) -> bool:
+        """Compare a token's log-probability as it was written with that as it is read."""
+        chances = torch.tensor([generated, echoed], dtype=torch.float64).exp()[:, None, None]
+        self.tried.add(ECHO)
+        if super().agree(chances[0], chances[1], (0.0, _SERVER_ROUNDING)):
+            self.trusted.add(ECHO)
+        return self.holds(ECHO)
 
 
 #: Each call converts the kernels to the batch's format, which a small batch does not repay. On

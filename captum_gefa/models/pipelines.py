@@ -87,13 +87,8 @@ class Pipeline:
 
     @property
     def prompting(self) -> dict[str, Any]:
-        """A generator's `prefix` and `add_special_tokens`."""
+        """A generator's `prefix`, `add_special_tokens`, `tools` and `documents`."""
         reading = self.reading | self.reading.get("tokenizer_encode_kwargs", {})
-        if unusable := [name for name in ("tools", "documents") if reading.get(name)]:
-            raise TypeError(
-                f"model is a pipeline with {unusable[0]}; render the chat with "
-                "tokenizer.apply_chat_template, and pass that string and its .model"
-            )
         return {"prefix": getattr(self.source, "prefix", None)} | reading
 
     @property

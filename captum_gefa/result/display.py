@@ -11,8 +11,10 @@ import numpy as np
 from captum_gefa._extras import require
 from captum_gefa.plots import style
 from captum_gefa.plots.texts import as_html_text, text_html, text_width
+from captum_gefa.result.citations import origins_of
+from captum_gefa.result.cited_answer import cited_html, cited_text, remarks
 from captum_gefa.result.drawing import best_kind, draw
-from captum_gefa.result.fields import Fields
+from captum_gefa.result.fields import Fields, description_of
 from captum_gefa.result.view import View, value_label
 
 if TYPE_CHECKING:
@@ -23,20 +25,24 @@ EXAMPLES, OUTPUTS, PLAYERS = 3, 3, 12
 
 
 def as_text(result: Fields) -> str:
+    if description_of(result).notes.get("cites"):
+        return cited_text(result)
     blocks = [_headline(result)]
     for example, view in enumerate(_first_views(result)):
         rows = _table(view)
         widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
         lines = ["  " + "   ".join(_aligned(row, widths)) for row in rows]
         blocks.append("\n".join([_caption(view, example), *lines]))
-    return "\n\n".join(blocks + _more_examples(result))
+    return "\n\n".join(blocks + _more_examples(result) + remarks(result))
 
 
 def as_html(result: Fields) -> str:
+    if description_of(result).notes.get("cites"):
+        return cited_html(result)
     blocks = [f"<p><b>{html.escape(_headline(result))}</b></p>"]
     for example, view in enumerate(_first_views(result)):
         blocks += [f"<p>{_caption(view, example)}</p>", *_illustrations(view), _html_table(view)]
-    blocks += [f"<p>{line}</p>" for line in _more_examples(result)]
+    blocks += [f"<p>{line}</p>" for line in _more_examples(result) + remarks(result)]
     return as_html_text("div", "\n".join(blocks))
 
 
@@ -55,6 +61,9 @@ def as_dataframe(result: Fields) -> "DataFrame":
             columns["output_name"] = np.array(View(result[start]).output_names, object)[output]
         names = part.description.player_names or list(map(str, range(part.n_players)))
         columns |= {"player": player, "name": np.array(names, object)[player]}
+        if part.description.notes.get("cites"):
+            origins = np.array(origins_of(result), object).reshape(-1, 3)[player]
+            columns |= {"field": origins[:, 0], "document": origins[:, 1]}
         for name, tensor in (("value", result.values), ("std_error", result.std_error)):
             own = tensor[start : start + part.n_examples, ..., : part.n_players]
             columns[name] = own.detach().cpu().double().numpy().reshape(-1)

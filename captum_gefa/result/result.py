@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from captum_gefa.engine.queries.meter import REFUSED, TOKENS
 from captum_gefa.games.base import Description
 from captum_gefa.result import storage
+from captum_gefa.result.citations import (
+    Citation,
+    Origin,
+    answer_of,
+    citations_of,
+    metered,
+    origins_of,
+)
 from captum_gefa.result.fields import Fields, Part
 from captum_gefa.result.top import Top, top_of
 from captum_gefa.storage.files import PathLike
@@ -64,11 +73,39 @@ class Result(Fields):
         """
         return top_of(self, k, by)
 
+    def citations(self) -> list[Citation]:
+        """Each sentence or span of a language model's answer, with the sources that stand out.
+
+        With ``outputs="tokens"`` there is one, for the whole answer.
+        """
+        return citations_of(self)
+
+    @property
+    def answer(self) -> str | None:
+        """The language model's answer that is explained."""
+        return answer_of(self)
+
+    @property
+    def player_origins(self) -> list[Origin]:
+        """For each player of a prompt, its `field`, `document` and `title`, as in `Source`."""
+        return origins_of(self)
+
+    @property
+    def n_tokens(self) -> int | None:
+        """Those that `explain_generation` has spent, also in the calls that it resumed."""
+        return metered(self, TOKENS)
+
+    @property
+    def refused(self) -> list[list[int]]:
+        """The players present in each prompt that a language model refused."""
+        return metered(self, REFUSED) or []
+
     def to_dataframe(self) -> "DataFrame":
         """One row per example, output and player, without padding. Needs pandas.
 
         The columns are example, output (if there is such an axis), player, name, value and
-        std_error, with output_name after output where outputs have names.
+        std_error, with output_name after output where outputs have names. Citations add each
+        player's field and document.
         """
         from captum_gefa.result.display import as_dataframe
 

@@ -6,7 +6,8 @@ import transformers
 from torch.testing import assert_close
 
 from captum_gefa import Result, explain_generation
-from captum_gefa.games.text.prompts import tokenize_prompt
+from captum_gefa.games.text.prompts import Prompt
+from captum_gefa.games.text.sources import tokenize_prompt
 from tests.reference import exact_shapley
 from tests.text_models import LIMIT, byte_level, classifier, language_model, recorded_calls
 
@@ -196,12 +197,12 @@ def test_an_empty_document_gets_zero_at_no_cost():
 def test_a_begun_answer_is_continued_and_a_rewriting_template_is_refused():
     tokenizer = byte_level()
     chat = [{"role": "user", "content": "who"}, {"role": "assistant", "content": "it is"}]
-    players = tokenize_prompt(tokenizer, chat, None, None, {}).players
+    players = tokenize_prompt(tokenizer, Prompt.read(chat, None), None, {}).players
     assert players.text.endswith("assistant\nit is")
     assert players.names == ["who", "it", "is"]
     tokenizer.chat_template = "{{ messages[0]['content'][:2] }}"
     with pytest.raises(ValueError, match="rewrites"):
-        tokenize_prompt(tokenizer, chat[:1], None, None, {})
+        tokenize_prompt(tokenizer, Prompt.read(chat[:1], None), None, {})
 
 
 def test_a_pipeline_and_a_bare_function_of_ids():
@@ -248,9 +249,9 @@ def test_the_limit_counts_the_answer():
         ({"prompt": [{"role": "user", "content": None}]}, "content of message 0"),
         ({"prompt": [{"role": "user", "content": "a"}], "players": [(0, 1)]}, "spans of a chat"),
         ({"prompt": "{a} {b}", "fields": {"a": "x"}}, "placeholder 'b'"),
-        ({"prompt": "{a} {", "fields": {"a": "x"}}, "literal brace"),
+        ({"prompt": "{a:>3}", "fields": {"a": "x"}}, "bare name"),
         ({"prompt": "{a}", "fields": {"a": "x", "b": "y"}}, "has no {b}"),
-        ({"prompt": "{a}", "fields": {"a": [{"text": "x"}]}}, "must be a string"),
+        ({"prompt": "{a}", "fields": {"a": [b"x"]}}, "must be a string"),
         ({"prompt": "{a}", "fields": {"a": "x"}, "players": ["b"]}, "list of names"),
         ({"players": "fields"}, "needs fields"),
         ({"answer": ""}, "no tokens"),

@@ -76,7 +76,7 @@ def test_a_dry_run_counts_tokens(request):
     cost = gefa.explain_text(model, TEXT, tokenizer, absence="mask", **given)
     assert cost == gefa.Cost(50, 50, 50 * len(tokenizer(TEXT).input_ids))
     cost = gefa.explain_generation(writer, TEXT, words, max_new_tokens=5, **given)
-    assert cost.tokens == 50 * (len(words(TEXT).input_ids) + 5)
+    assert cost.tokens == (50 + 1) * (len(words(TEXT).input_ids) + 5)  # and the answer itself
     cost = gefa.explain_image_text(clip, PHOTO, "a cat", processor, **given)
     assert cost.tokens == 50 * len(processor.tokenizer("a cat").input_ids)
 

@@ -62,6 +62,8 @@ class Asker:
         self.game, self.log, self.call, self._recalls = game, log, call, recalls
         if log.device.type == "cpu":
             _keep_freed_memory()
+        if game.meter:
+            game.meter.restore(log.notes, int(log.spent.sum()))
         for block in log.blocks.values() if self.recalls else ():
             self._index(block)
 
@@ -107,6 +109,10 @@ class Asker:
             done += len(references)
             if self.call.checkpoint is not None:
                 self.call.checkpoint()
+
+    def read_meter(self) -> None:
+        if self.game.meter and (changes := self.game.meter.changes(self.log.notes)):
+            self.log.note(changes)
 
     def _ask(self, name: str, queries: Queries, cells: Cells) -> None:
         if not self.recalls:
@@ -164,6 +170,7 @@ class Asker:
             log.answer(name, cells[good], outputs[good])
         examples = asked.examples[: asked.period or None]
         log.charge(examples, len(asked) // len(examples))
+        self.read_meter()
         check_finite(self.game, outputs, asked.examples)
 
     def _flat(self, outputs: Tensor) -> Tensor:

@@ -12,14 +12,14 @@ from captum_gefa.engine.queries.asking import Asker, Call, Plan, Refused
 from captum_gefa.engine.queries.game import Game
 from captum_gefa.engine.queries.log import CHECKS, ENDS, Log, Packed, pack
 from captum_gefa.engine.seeds import bits, derive
-from captum_gefa.models.assumptions import BATCHES, PADDING, REGROUPING, SKIPPING
+from captum_gefa.models.assumptions import BATCHES, PADDING, PREFIX, REGROUPING, SKIPPING
 
 #: The end points alone would hardly put these to the test.
-_NEED_A_COALITION = {PADDING, REGROUPING, SKIPPING}
+_NEED_A_COALITION = {PADDING, PREFIX, REGROUPING, SKIPPING}
 #: The most coalitions that are repeated besides the end points, and one for so many of all.
 _MOST_INNER, _INNER_SHARE = 8, 8
-#: A check takes at most one query in this many; more often if it spares a background's rows.
-_SHARE, _REGROUPING_SHARE = 16, 4
+#: A check takes at most one query in this many; more often if it spares most of the work.
+_SHARE, _SPARING_SHARE = 16, 4
 #: Queries that are enough for any check of noise and batches.
 CHECK_ROOM = 32
 
@@ -57,7 +57,8 @@ class Checks:
         return self._seeks_noise or bool(self.assumptions.untried)
 
     def share_of(self, budget: int) -> int:
-        return budget // (_REGROUPING_SHARE if REGROUPING in self.assumptions.untried else _SHARE)
+        spares = {PREFIX, REGROUPING} & {*self.assumptions.untried}
+        return budget // (_SPARING_SHARE if spares else _SHARE)
 
     def run(self, room: int, unneeded: int, spare: int, most: int) -> None:
         """Finish the check that was begun, or make the best one that has `room`.

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from captum_gefa.engine.queries.meter import Meter
 from captum_gefa.models.assumptions import BATCHES, Assumptions
 
 Rows = slice | Tensor
@@ -89,6 +90,8 @@ class Game(ABC):
     #: (examples,) long: numbers that fix each example's draws. It is then explained *apart*: as it
     #: would be alone, whichever others are in the call.
     row_numbers: Tensor | None = None
+    #: Where it counts its tokens, if it does.
+    meter: Meter | None = None
 
     @cached_property
     def assumptions(self) -> Assumptions:

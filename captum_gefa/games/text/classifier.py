@@ -53,6 +53,13 @@ class Labels:
         return Target(self.index, 1).select(scores, queries.examples)
 
 
+def check_names(output_names: list[str] | None, n_outputs: int) -> None:
+    if output_names and len(output_names) != n_outputs:
+        raise ValueError(
+            f"output_names has {len(output_names)} names, and the model {n_outputs} outputs"
+        )
+
+
 class ClassifierGame(TokenGame):
     """One text, or one pair, put to a model that returns a row of logits."""
 
@@ -65,12 +72,14 @@ class ClassifierGame(TokenGame):
         batch_size: int | str = "auto",
         name: str = "text",
         problem: str | None = None,
+        output_names: list[str] | None = None,
     ) -> None:
         super().__init__(model.masked_ids(text), text.players.n_players)
         self.model, self.text, self.name = model, text, name
         self.stochastic, self.assumptions = model.caller.stochastic, model.assumptions
         labels = model.setting("id2label")
-        self.labels = Labels.choose(target, labels and [str(labels[i]) for i in sorted(labels)])
+        labels, self._given = labels and [str(labels[i]) for i in sorted(labels)], output_names
+        self.labels = Labels.choose(target, output_names or labels)
         self.problem = problem or model.setting("problem_type")
         if scale is None:
             scale = "logit" if self.problem == "regression" else "probability"
@@ -96,7 +105,9 @@ class ClassifierGame(TokenGame):
                 f"the model returned logits of shape {tuple(logits.shape)}, not one row for each "
                 "text; for a language model, use explain_generation"
             )
-        return self.labels.select(scaled(logits, self.scale, self.problem), queries)
+        scores = scaled(logits, self.scale, self.problem)
+        check_names(self._given, scores.shape[1:].numel())
+        return self.labels.select(scores, queries)
 
     def example_name(self, example: int) -> str:
         return self.name

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import REMOVABLE, Description, ModelGame, set_batch_size
-from captum_gefa.games.text.classifier import Labels
+from captum_gefa.games.text.classifier import Labels, check_names
 from captum_gefa.games.text.players import Players, Span, joined, split, would_fuse
 from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
@@ -36,6 +36,7 @@ class FunctionGame(ModelGame):
         target: Any = None,
         batch_size: int | str = "auto",
         name: str = "text",
+        output_names: list[str] | None = None,
     ) -> None:
         self.model, self.mask_token, self.stochastic = model, mask_token, model.stochastic
         self.assumptions = assumptions or Assumptions(model)
@@ -43,14 +44,16 @@ class FunctionGame(ModelGame):
         self.n_players = self.players.n_players
         self.target, self.removable_cost = target, REMOVABLE * (mask_token is None)
         #: What some pipelines' outputs are is known only after their first answer.
-        self._waits = model.finds_outputs
-        self.labels = Labels.choose(None if self._waits else target, model.output_names)
+        self._waits, self._given = model.finds_outputs and not output_names, output_names
+        names = output_names or model.output_names
+        self.labels = Labels.choose(None if self._waits else target, names)
         self.name, self._culprit = name, ""
         self._parts = [self._pieces(part) for part in joined(text, pair)[1]]
         set_batch_size(self, batch_size, "batch_size", row_size=1, most=_AUTO_TEXTS)
 
     def evaluate(self, queries: Queries) -> Tensor:
         scores = self._send([self.question(mask) for mask in queries.masks.tolist()])
+        check_names(self._given, scores.shape[1:].numel())
         if self._waits and self.model.output_names:
             self.labels, self._waits = Labels.choose(self.target, self.model.output_names), False
         return self.labels.select(scores, queries)

@@ -46,6 +46,8 @@ class TextPlayers:
     n_players: int
     #: What truncation kept from the model. A player may reach into it.
     unread: tuple[Span, ...] = ()
+    #: For each player of a prompt: its field or role, its document or message, and a title.
+    origins: tuple[tuple[str | None, int | None, str | None], ...] = ()
 
     @classmethod
     def in_order(cls, text: str, spans: Iterable[Span]) -> "TextPlayers":
@@ -65,7 +67,8 @@ class TextPlayers:
     def notes(self) -> dict[str, Any]:
         """What a picture of the text needs, for `Description.notes`."""
         notes = {"text": self.text, "spans": [list(span) for span in self.spans]}
-        return notes | {"unread": [list(span) for span in self.unread]} if self.unread else notes
+        others: dict[str, Any] = {"unread": self.unread, "origins": self.origins}
+        return notes | {name: [*map(list, own)] for name, own in others.items() if own}
 
 
 def split(text: str, players: Players = "words", pair: str | None = None) -> TextPlayers:

@@ -1,220 +1,126 @@
-"""Prompts: filling a template's fields, applying a chat template, and finding the players."""
+"""A prompt, as a string or a chat, with its fields filled in."""
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from string import Formatter
+from itertools import accumulate
 from typing import Any
 
-from captum_gefa.engine.options import one_of
-from captum_gefa.games.text.players import UNITS, Span, TextPlayers, check_text, split, stripped
-from captum_gefa.games.text.tokens import Part, Parts, TokenizedText, tokenize
+from captum_gefa.games.text.chats import DOCUMENTS, Chat, Filled, rendered
+from captum_gefa.games.text.players import Span, check_text, cut, stripped
+from captum_gefa.games.text.templates import (
+    DOCUMENT_SEPARATOR,
+    Field,
+    Region,
+    filled,
+    read_fields,
+    title_of,
+)
 
-Messages = Sequence[Mapping[str, Any]]
+Messages = Sequence[Any]
 Fields = Mapping[str, Any]
 
-DOCUMENT_SEPARATOR = "\n\n"
-#: A field's name, and the position of a document in it.
-_Source = tuple[str, int]
+THOUGHT_END = "</think>"
 
 
 @dataclass(frozen=True)
-class _Region:
-    """Text that the user wrote: a field's value, a document, or a whole message."""
+class Prompt:
+    """Only the regions of its texts can hold players: the fields, or else the messages."""
 
-    start: int
-    end: int
-    source: _Source
+    #: None for a string, which is then the only text.
+    chat: Chat | None
+    texts: Filled
+    #: With a chat template's documents, which count as a field.
+    fields: dict[str, Field] | None
 
+    @classmethod
+    def read(cls, prompt: Any, fields: Fields | None, options: Any = None) -> "Prompt":
+        if not isinstance(options, Mapping | None):
+            raise TypeError(f"chat_template_kwargs must be a dict, not {type(options).__name__}")
+        if isinstance(prompt, str):
+            check_text("prompt", prompt)
+            if options:
+                raise ValueError("chat_template_kwargs needs a prompt that is a list of messages")
+            chat, texts = None, [(prompt, ("", 0))]
+        else:
+            chat = Chat.read(prompt, options or {})
+            texts = [(holder[key], source) for holder, key, source in chat.slots()]
+        own = None if fields is None else read_fields(fields)
+        whole = cls(chat, [_with_regions(text, source, own) for text, source in texts], own)
+        if unused := [name for name in own or () if name not in whole._names()]:
+            raise ValueError(f"fields has {unused[0]!r}, but prompt has no {{{unused[0]}}}")
+        return whole._with_documents() if chat and chat.options.get(DOCUMENTS) else whole
 
-def tokenize_prompt(
-    tokenizer: Any, prompt: Any, fields: Fields | None, players: Any, reading: Mapping[str, Any]
-) -> TokenizedText:
-    """Render a string or a chat. Only the fields, or else the messages, can hold players.
+    def without_question(self) -> "Prompt":
+        """Of a prompt with no fields: tools' results, or else all but the user's last question."""
+        if "tool" in self._names():
+            return self._only("tool")
+        texts = list(self.texts)
+        for k, (text, regions) in reversed(list(enumerate(texts))):
+            if regions[0].source[0] in ("user", ""):
+                asked = [
+                    own for own in cut(text, "sentences", [(0, len(text))]) if _asks(text, own)
+                ]
+                if asked:
+                    start, end = asked[-1]
+                    around = replace(regions[0], end=start), replace(regions[0], start=end)
+                    texts[k] = text, [*around]
+                    break
+        rest = (text[own.start : own.end].strip() for text, regions in texts for own in regions)
+        return replace(self, texts=texts) if any(rest) else self
 
-    `reading` has a pipeline's `prefix` and `add_special_tokens`, neither of which a chat takes.
-    """
-    is_chat = not isinstance(prompt, str)
-    contents = _contents(prompt)
-    if fields is None:
-        filled = [(text, [_Region(0, len(text), ("", 0))]) for text in contents]
-    else:
-        values = _values(fields)
-        filled = [_filled(text, values) for text in contents]
-        _check_used(values, [region for _, regions in filled for region in regions])
-    text, regions = _chat(tokenizer, prompt, filled) if is_chat else filled[0]
-    if n := 0 if is_chat else len(reading.get("prefix") or ""):
-        text = reading["prefix"] + text
-        regions = [replace(own, start=own.start + n, end=own.end + n) for own in regions]
-    if players is None:
-        players = "words" if fields is None else "fields"
-    if isinstance(players, str):
-        one_of("players", players, (*UNITS, "fields"))
-    if isinstance(players, Mapping):
-        if fields is None:
-            raise ValueError("players is a dict of fields and their units, so it needs fields")
-        players = _own_units(text, regions, values, players)
-    elif fields is not None and not (isinstance(players, str) and players in UNITS):
-        players = _field_players(text, regions, values, players)
-    elif isinstance(players, str) and players == "fields":
-        raise ValueError("players='fields' needs fields, and a prompt with a {name} for each")
-    elif not isinstance(players, str):
-        if is_chat:
-            raise ValueError("players cannot be spans of a chat; mark the parts as fields instead")
-        spans = tuple((start + n, end + n, i) for start, end, i in split(prompt, players).spans)
-        players = TextPlayers(text, spans, len(spans))
-    special = not is_chat and reading.get("add_special_tokens") is not False
-    places = [(own.start, own.end) for own in regions if own.start < own.end]
-    return tokenize(tokenizer, text, players, regions=places, add_special_tokens=special)
+    def rendered(self, tokenizer: Any, prefix: str = "") -> tuple[str, list[Region]]:
+        """What a model of token ids reads. Only a string takes a pipeline's prefix."""
+        if self.chat is None:
+            text, regions = self.texts[0]
+            return prefix + text, [own.moved(len(prefix)) for own in regions]
+        text, regions = rendered(self.chat, tokenizer, self.texts, self.fields is None)
+        shown = {own.source[0] for own in regions}
+        for name, field in (self.fields or {}).items():
+            if name not in shown and any(map(str.strip, field.documents)):
+                raise ValueError(
+                    f"the chat template leaves out {name!r}; make it a field of a user's message"
+                )
+        return text, regions
 
-
-def _contents(prompt: Any) -> list[str]:
-    if isinstance(prompt, str):
-        check_text("prompt", prompt)
-        return [prompt]
-    is_chat = isinstance(prompt, Sequence) and all(
-        isinstance(message, Mapping) and {"role", "content"} <= message.keys() for message in prompt
-    )
-    if not is_chat or not prompt:
-        raise TypeError(
-            "prompt must be one string, or one chat: a list of {'role': ..., 'content': ...} "
-            f"messages, not {prompt!r:.80}"
+    def joined(self) -> tuple[str, list[Region], list[Span]]:
+        """Its texts one after the other, their regions, and where each text lies."""
+        gap = len(DOCUMENT_SEPARATOR)
+        starts = accumulate((len(text) + gap for text, _ in self.texts), initial=0)
+        placed = list(zip(starts, self.texts, strict=False))
+        return (
+            DOCUMENT_SEPARATOR.join(text for text, _ in self.texts),
+            [own.moved(start) for start, (_, regions) in placed for own in regions],
+            [(start, start + len(text)) for start, (text, _) in placed],
         )
-    for number, message in enumerate(prompt):
-        check_text(f"the content of message {number} in prompt", message["content"])
-    return [message["content"] for message in prompt]
+
+    def _names(self) -> set[str]:
+        return {own.source[0] for _, regions in self.texts for own in regions}
+
+    def _only(self, name: str) -> "Prompt":
+        texts = [(text, [r for r in own if r.source[0] == name]) for text, own in self.texts]
+        return replace(self, texts=texts)
+
+    def _with_documents(self) -> "Prompt":
+        assert self.chat is not None
+        if DOCUMENTS in (self.fields or ()):
+            raise ValueError(f"fields and chat_template_kwargs both have {DOCUMENTS!r}; rename one")
+        titles = [*map(title_of, self.chat.options[DOCUMENTS])]
+        field = Field([text for text, _ in self.texts[: len(titles)]], titles, True)
+        kept = self._only(DOCUMENTS) if self.fields is None else self
+        return replace(kept, fields={DOCUMENTS: field} | (self.fields or {}))
 
 
-def _values(fields: Any) -> dict[str, list[str]]:
-    """Each field as a list of documents."""
-    if not isinstance(fields, Mapping):
-        raise TypeError(f"fields must be a dict from names to texts, not {type(fields).__name__}")
-    values = {}
-    for name, value in fields.items():
-        value = value.tolist() if hasattr(value, "tolist") else value
-        items = value if isinstance(value, list | tuple) else [value]
-        values[name] = [str(item) if isinstance(item, int | float) else item for item in items]
-        for item in values[name]:
-            check_text(f"fields[{name!r}], or each document in it,", item)
-    return values
+def _with_regions(
+    text: str, source: tuple[str, int], fields: dict[str, Field] | None
+) -> tuple[str, list[Region]]:
+    """Earlier reasoning holds no players, as templates move or drop it."""
+    if fields is not None and source[0] != DOCUMENTS:
+        return filled(text, fields)
+    if source[0] == "assistant" and THOUGHT_END in text:
+        said = stripped(text, text.rindex(THOUGHT_END) + len(THOUGHT_END), len(text))
+        return text, [Region(*said, source)]
+    return text, [Region(0, len(text), source)]
 
 
-def _filled(template: str, values: dict[str, list[str]]) -> tuple[str, list[_Region]]:
-    """The template with its fields. A document brings the separator before it."""
-    try:
-        parsed = list(Formatter().parse(template))
-    except ValueError as error:
-        raise ValueError(f"prompt: {error}; write a literal brace as {{{{ or }}}}") from None
-    text, regions = "", []
-    for literal, name, spec, conversion in parsed:
-        text += literal
-        if name is None:
-            continue
-        if name not in values or spec or conversion:
-            raise ValueError(
-                f"prompt has the placeholder {name!r:.40}, but each must be a bare name among the "
-                f"fields, {list(values)}; write a literal brace as {{{{ or }}}}"
-            )
-        first = len(text)
-        for number, document in enumerate(values[name] or [""]):
-            start = len(text)
-            text += (DOCUMENT_SEPARATOR if start > first and document else "") + document
-            regions.append(_Region(start, len(text), (name, number)))
-    return text, regions
-
-
-def _check_used(values: dict[str, list[str]], regions: list[_Region]) -> None:
-    used = {region.source[0] for region in regions}
-    for name in values:
-        if name not in used:
-            raise ValueError(f"fields has {name!r}, but prompt has no {{{name}}}")
-
-
-def _field_players(
-    text: str, regions: list[_Region], values: dict[str, list[str]], chosen: Any
-) -> TextPlayers:
-    """One player for each field or document, in the order of the names, wherever it occurs."""
-    listed = chosen if isinstance(chosen, Iterable) else [chosen]
-    names = list(values if isinstance(chosen, str) else listed)
-    if not all(isinstance(name, str) and name in values for name in names):
-        raise ValueError(
-            f"with fields, players must be one of {', '.join(map(repr, ('fields', *UNITS)))}, "
-            f"a list of names among {list(values)} or a dict of their units, not {chosen!r:.80}"
-        )
-    sources = [(name, i) for name in dict.fromkeys(names) for i in range(len(values[name]))]
-    numbers = {source: number for number, source in enumerate(sources)}
-    spans = [(r.start, r.end, numbers[r.source]) for r in regions if r.source in numbers]
-    return TextPlayers(text, tuple(span for span in spans if span[0] < span[1]), len(numbers))
-
-
-def _own_units(
-    text: str, regions: list[_Region], values: dict[str, list[str]], units: Mapping[Any, Any]
-) -> TextPlayers | Parts:
-    """Each named field cut by its own unit, in the order of the names."""
-    if not units:
-        raise ValueError(f"players is an empty dict; give a unit for some of {list(values)}")
-    for name, unit in units.items():
-        if name not in values:
-            raise ValueError(f"players has {name!r}, which is not among the fields, {list(values)}")
-        one_of(f"players[{name!r}]", unit, (*UNITS, "fields"))
-    if set(units.values()) == {"fields"}:
-        return _field_players(text, regions, values, list(units))
-
-    def part(source: _Source, span: Span) -> Part:
-        name, document = source
-        whole, place = units[name] == "fields", list(units).index(name)
-        return Part(span, None if whole else units[name], (place, document if whole else 0))
-
-    # A chat has no regions for its blank documents.
-    sources = {(name, i) for name in units for i in range(len(values[name]))}
-    blank = [part(source, (0, 0)) for source in sorted(sources - {r.source for r in regions})]
-    return Parts(blank + [part(r.source, (r.start, r.end)) for r in regions if r.source in sources])
-
-
-def _chat(
-    tokenizer: Any, messages: Any, filled: list[tuple[str, list[_Region]]]
-) -> tuple[str, list[_Region]]:
-    """Render the chat, and once more with marks around the regions to see where they go."""
-    if not getattr(tokenizer, "chat_template", None):
-        raise ValueError("prompt is a chat, but the tokenizer has no chat template; pass a string")
-    text = _rendered(tokenizer, messages, [content for content, _ in filled])
-    mark = next(chr(code) for code in count(0xF0000) if chr(code) not in text)
-    known: list[_Region] = []
-    marked = [_marked(content, regions, mark, known) for content, regions in filled]
-    # Pieces repeat as: the template's own text, a region's number, the region's text.
-    pieces = re.split(
-        rf"{mark}(\d+){mark}([^{mark}]*){mark}", _rendered(tokenizer, messages, marked)
-    )
-    rebuilt, regions = pieces[0], []
-    for number, inside, after in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        regions.append(replace(known[int(number)], start=len(rebuilt), end=len(rebuilt + inside)))
-        rebuilt += inside + after
-    if rebuilt != text:
-        raise ValueError(
-            "the chat template rewrites the messages of prompt, so their text cannot be found; "
-            "render it with tokenizer.apply_chat_template, and pass the string and spans"
-        )
-    return text, regions
-
-
-def _marked(content: str, regions: list[_Region], mark: str, known: list[_Region]) -> str:
-    """Marks stay inside a message's outer white space, which many templates trim."""
-    low, high = stripped(content, 0, len(content))
-    pieces, cursor = [], 0
-    for region in regions:
-        start, end = max(region.start, low), min(region.end, high)
-        if start < end and content[start:end].strip():
-            pieces += [content[cursor:start], f"{mark}{len(known)}{mark}", content[start:end], mark]
-            known.append(region)
-            cursor = end
-    return "".join(pieces) + content[cursor:]
-
-
-def _rendered(tokenizer: Any, messages: Messages, contents: list[str]) -> str:
-    """A chat that ends with the assistant's words is continued, as in Hugging Face pipelines."""
-    begun = messages[-1]["role"] == "assistant"
-    chat = [{**message, "content": text} for message, text in zip(messages, contents, strict=True)]
-    return tokenizer.apply_chat_template(
-        chat, tokenize=False, add_generation_prompt=not begun, continue_final_message=begun
-    )
+def _asks(text: str, sentence: Span) -> bool:
+    return text[slice(*sentence)].rstrip("\"')\u201d").endswith(("?", "\uff1f", "\u061f"))

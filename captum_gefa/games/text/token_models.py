@@ -13,7 +13,7 @@ from captum_gefa.models import Model
 from captum_gefa.models.assumptions import PADDING, Assumptions
 from captum_gefa.models.embeddings import unused_id
 from captum_gefa.models.forms import as_given
-from captum_gefa.models.modules import unwrapped
+from captum_gefa.models.modules import takes_hooks, unwrapped
 from captum_gefa.storage.fingerprints import digest
 
 # Tokenizers with no limit report a huge one.
@@ -33,10 +33,7 @@ class TokenModel:
     ) -> None:
         if not callable(model):
             raise TypeError(f"model must be a loaded model, not {type(model).__name__}")
-        if not hasattr(tokenizer, "all_special_ids"):
-            raise TypeError(
-                f"tokenizer must be a Hugging Face tokenizer, not {type(tokenizer).__name__}"
-            )
+        check_tokenizer(tokenizer)
         check_absence(absence, mask_token)
         model = unwrapped(model) if absence == "zero" else model  # a graph keeps its embeddings
         self.model, self.tokenizer, self.absence = model, tokenizer, absence
@@ -44,7 +41,7 @@ class TokenModel:
         self.assumptions = Assumptions(self.caller)
         self.config: Any = getattr(unwrapped(model), "config", None)
         self.device = self.caller.device()
-        self.mask_id = _mask_id(tokenizer, mask_token) if absence == "mask" else None
+        self.mask_id = mask_id_of(tokenizer, mask_token) if absence == "mask" else None
         self.zero_id = unused_id(model) if absence == "zero" else None
         self._names, self._takes_any = _keywords(model)
         self._is_transformer = self.setting("model_type") is not None
@@ -74,6 +71,11 @@ class TokenModel:
             return None
         return _first(self.setting("pad_token_id"), self.tokenizer.pad_token_id, 0)
 
+    @property
+    def keeps_keys(self) -> bool:
+        """Whether it seems able to go on from a cache. Compiled code would be compiled again."""
+        return self._is_transformer and self._takes("past_key_values") and takes_hooks(self.model)
+
     def offer_padding(self, batch_size: int) -> None:
         """Let rows of different lengths share a batch, if a check allows it."""
         if batch_size > 1 and self.absence == "remove" and self.pad_id is not None:
@@ -98,11 +100,11 @@ class TokenModel:
             extras={name: row[None].to(self.device) for name, row in text.extras.items()},
         )
 
-    def logits(self, input_ids: Tensor, **others: Tensor) -> Tensor:
+    def logits(self, input_ids: Tensor, **others: Any) -> Tensor:
         """Run the model on the ids, with those of the other inputs that it takes."""
         given: dict[str, Any] = {name: rows for name, rows in others.items() if self._takes(name)}
         if self.setting("use_cache") and self._takes("use_cache"):
-            given["use_cache"] = False
+            given.setdefault("use_cache", False)
         if "input_ids" in self._names or self._is_transformer or not self._names:
             return self.caller.by_name(len(input_ids), input_ids=input_ids, **given)
         return self.caller(input_ids, **given)
@@ -135,6 +137,13 @@ def _keywords(model: Any) -> tuple[set[str], bool]:
     return names, len(names) < len(parameters)
 
 
+def check_tokenizer(tokenizer: Any) -> None:
+    if not hasattr(tokenizer, "all_special_ids"):
+        raise TypeError(
+            f"tokenizer must be a Hugging Face tokenizer, not {type(tokenizer).__name__}"
+        )
+
+
 def check_absence(absence: str, mask_token: str | None) -> None:
     """Refuse an unknown absence, and a mask token that would not be used."""
     one_of("absence", absence, ("remove", "mask", "zero"))
@@ -144,7 +153,7 @@ def check_absence(absence: str, mask_token: str | None) -> None:
         raise TypeError(f"mask_token must be a string, not {mask_token!r}")
 
 
-def _mask_id(tokenizer: Any, mask_token: str | None) -> int:
+def mask_id_of(tokenizer: Any, mask_token: str | None) -> int:
     if mask_token is None and tokenizer.mask_token_id is None:
         raise ValueError(
             "absence='mask' needs mask_token, because this tokenizer has no mask token of its own; "

@@ -105,6 +105,14 @@ def tokenize(
     return TokenizedText(as_long[0], as_long[1], extras, players)
 
 
+def untokenized(text: str, parts: Parts) -> TextPlayers:
+    """The players of these regions, where no tokens need to stay whole."""
+    places: list[Span | None] = []
+    for part in (part for part in parts.parts if part.span[0] < part.span[1]):
+        places += [part.span] if part.unit is None else cut(text, part.unit, [part.span])
+    return _by_part(text, places, parts.parts)[0]
+
+
 def _encode(tokenizer: Any, text: str, pair: str | None, special: bool, cut_at: int | None) -> Any:
     # A batch of one: alone, an empty second text would be taken for no pair.
     batch = tokenizer(
@@ -184,7 +192,7 @@ def _by_unit(
     text: str, places: list[Span | None], kinds: Sequence[str | None], regions: Sequence[Span]
 ) -> tuple[TextPlayers, list[int]]:
     """Players that each own whole tokens: units that share a token or a character are merged."""
-    inside = [_overlapped(regions, place) for place in places]
+    inside = [overlapped(regions, place) for place in places]
     units = [
         place
         for place, own in zip(places, inside, strict=True)
@@ -194,7 +202,7 @@ def _by_unit(
         if kind != "tokens":
             units += [region] if kind is None else cut(text, kind, [region])
     units = _merged(units)
-    hits = [_overlapped(units, place) for place in places]
+    hits = [overlapped(units, place) for place in places]
     spans = _merged([(units[hit[0]][0], units[hit[-1]][1]) for hit in hits if hit])
     owners = [
         _nearest(spans, place, regions[own[0]]) if place and own else FIXED
@@ -212,7 +220,7 @@ def _by_part(
     found, owners = _by_unit(text, places, [part.unit for part in filled], regions)
     keys = []
     for start, end, _ in found.spans:
-        part = filled[_overlapped(regions, (start, end))[0]]
+        part = filled[overlapped(regions, (start, end))[0]]
         keys.append((part.rank, 0 if part.unit is None else start))
     empty = [(part.rank, 0) for part in parts if part.unit is None and part.span[0] == part.span[1]]
     numbers = {key: number for number, key in enumerate(sorted({*keys, *empty}))}
@@ -225,7 +233,7 @@ def _by_span(players: TextPlayers, places: list[Span | None]) -> list[int]:
     """A token goes to the first span that it overlaps."""
     spans = [(start, end) for start, end, _ in players.spans if start < end]
     numbers = [player for start, end, player in players.spans if start < end]
-    hits = [_overlapped(spans, place) for place in places]
+    hits = [overlapped(spans, place) for place in places]
     owning = {hit[0] for hit in hits if hit}
     for hit in hits:
         for index in hit[1:]:
@@ -238,7 +246,7 @@ def _by_span(players: TextPlayers, places: list[Span | None]) -> list[int]:
     return [numbers[hit[0]] if hit else FIXED for hit in hits]
 
 
-def _overlapped(spans: Sequence[Span], place: Span | None) -> range:
+def overlapped(spans: Sequence[Span], place: Span | None) -> range:
     """The numbers of the ordered spans that a token overlaps. An empty token looks ahead."""
     if place is None:
         return range(0)
@@ -253,7 +261,7 @@ def _nearest(spans: list[Span], place: Span, region: Span) -> int:
     """A token's player. White space goes with the next player of its region, or else the last."""
     following = bisect_right(spans, place[0], key=lambda span: span[1])
     for player in (following, following - 1):
-        if 0 <= player < len(spans) and _overlapped([region], spans[player]):
+        if 0 <= player < len(spans) and overlapped([region], spans[player]):
             return player
     return FIXED
 
