@@ -7,6 +7,7 @@ from captum_gefa._lazy import lazy_names
 if TYPE_CHECKING:
     from captum_gefa.attr import GEEX, GEFA, KernelShap, ShapleyValueSampling
     from captum_gefa.datasets import explain_dataset as explain_dataset
+    from captum_gefa.datasets import read_dataset as read_dataset
     from captum_gefa.explain.causal import asymmetric_shapley_values, causal_shapley_values
     from captum_gefa.explain.function import shapley_values
     from captum_gefa.explain.generation import explain_generation
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from captum_gefa.result import Result
     from captum_gefa.result.cost import Cost
 
-# Without explain_dataset, so that `import *` needs no extra.
+# Without explain_dataset and read_dataset, so that `import *` needs no extra.
 __all__ = [
     "GEEX",
     "GEFA",
@@ -53,6 +54,7 @@ __getattr__, __dir__ = lazy_names(
         "explain_image": "explain.image",
         "explain_image_text": "explain.image_text",
         "explain_text": "explain.text",
+        "read_dataset": "datasets",
         "shapley_values": "explain.function",
     },
 )

@@ -2,31 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import shap
-from shap.utils._legacy import Data
 from torch import Tensor
 
 from captum_gefa.games.table.game import table_of
-from captum_gefa.games.table.rows import as_array, check_shapes
+from captum_gefa.games.table.rows import as_array
+from captum_gefa.games.table.summaries import Background, summarised
 from captum_gefa.models.containers import column_names, in_order, is_frame, is_sparse, settled
-
-
-@dataclass(frozen=True)
-class Background:
-    """Rows that stand in for absent features."""
-
-    rows: Any
-    weights: Any = None
-    #: Named groups that came with the rows.
-    groups: dict[str, Any] | None = None
-
-    def __post_init__(self) -> None:
-        check_shapes(tuple(self.rows.shape), tuple(self.rows.shape))
 
 
 class TableMasker(shap.maskers.Masker):
@@ -45,17 +31,10 @@ class TableMasker(shap.maskers.Masker):
 
 def background_of(masker: Any) -> Background | None:
     """The table behind a masker, or None if the masker must be called."""
-    if isinstance(masker, TableMasker):
-        return masker.background
-    if type(masker).__call__ is shap.maskers.Independent.__call__:  # Partition's too
-        if masker.output_dataframe:
-            rows = pd.DataFrame(masker.data, columns=masker.feature_names)
-            return Background(rows.infer_objects())
-        return background_of(masker.data)
+    if summary := summarised(masker):
+        return summary
     if isinstance(masker, shap.maskers.Impute):
         raise TypeError("masker is an Impute, which only the linear explainer can use")
-    if isinstance(masker, Data):
-        return _summary(masker)
     if is_sparse(masker := settled(masker)):  # first, since one format is a dict
         return Background(masker if masker.ndim > 1 else masker.reshape(1, -1).tocsr())
     if isinstance(masker, Mapping) and "mean" in masker:
@@ -105,15 +84,3 @@ def with_row_axis(row: Any) -> Any:
 def one_row(row: pd.Series) -> pd.DataFrame:
     """A Series indexed by column name, as a frame."""
     return row.to_frame().T.infer_objects()
-
-
-def _summary(data: Any) -> Background:
-    """What `shap.kmeans` returns. It names an array's columns "0", "1" and so on."""
-    if data.groups is None:
-        return Background(data.data, data.weights)
-    rows, names = data.data.T if data.transposed else data.data, data.group_names
-    if not all(np.array_equal(group, [i]) for i, group in enumerate(data.groups)):
-        return Background(rows, data.weights, dict(zip(names, data.groups, strict=True)))
-    if isinstance(names, pd.Index) or list(names) != list(map(str, range(len(names)))):
-        rows = pd.DataFrame(rows, columns=names).infer_objects()
-    return Background(rows, data.weights)

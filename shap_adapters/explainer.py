@@ -26,6 +26,7 @@ from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 from shap_adapters import budgets, legacy, saving
 from shap_adapters.backgrounds import TableMasker, as_batch, background_of, in_models_order
+from shap_adapters.dataset_arguments import dataset_arguments
 from shap_adapters.explanation import to_explanation
 from shap_adapters.links import as_link, link_function
 from shap_adapters.outputs import ChosenOutputs
@@ -331,6 +332,11 @@ class GEFAExplainer(shap.Explainer):
         if setting.background is not None and call["outputs"] is None:
             self.expected_value = legacy.legacy_base(self.result.base_value[0])
         return self.result, tables
+
+    def _dataset_arguments(self) -> dict[str, Any]:
+        """For `explain_dataset`, which takes this explainer as its model."""
+        names = (self.feature_names, self._names_of_outputs())
+        return dataset_arguments(self._setting, self._arguments, *names)
 
     def _names_of_outputs(self) -> list[str] | None:
         """Read after a model call, since a language model renames its outputs for each row."""

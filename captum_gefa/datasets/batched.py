@@ -12,10 +12,10 @@ from torch import Tensor
 
 from captum_gefa.datasets import lines
 from captum_gefa.datasets.engine_limits import limits, pays_for_learning
-from captum_gefa.datasets.game import RowsGame, TolerantGame, target_fault
+from captum_gefa.datasets.game import RowsGame, TolerantGame
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
-from captum_gefa.datasets.settings import Plan, Settings
+from captum_gefa.datasets.settings import SHARD_NUMBERS, Plan, Settings, layout_of, rows_in_a_shard
 from captum_gefa.datasets.targets import PREDICTED, Labels
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import ask
@@ -27,8 +27,6 @@ from captum_gefa.solve import solve
 
 #: A model that shows no weights is taken to spend this much on each number of a row.
 _WORK_PER_NUMBER = 2**7
-#: A default shard holds at most this many rows, and numbers.
-_SHARD_ROWS, _SHARD_NUMBERS = 4096, 2**22
 #: The shares of the players that a witness's masks keep.
 _KEPT = np.linspace(0.2, 0.9, 15)
 #: A mask has at most this many 64-bit words, which are repeated over further players.
@@ -46,11 +44,13 @@ class Batched:
         game = self.games.of(settings.example.inputs)
         self._n_players, pool = game.n_players, game.background_weights
         self._n_references = 1 if pool is None else len(pool)
+        if (k := settings.options.top_k or 0) > game.n_players:
+            raise ValueError(f"top_k is {k}, and there are only {game.n_players} players")
         self._names = self.games.names(game.n_players)
         default, self._kept_outputs = limits(game, settings.options)
         self._budget = settings.options.n_samples or default
         self._row_size = math.prod(settings.example.inputs.shape[1:])
-        self._labels = Labels(self.games.model.function if settings.labelled else None)
+        self._labels = Labels(self.games.model.function, settings.labelled)
         self._n_outputs, self._checked = 1, False
         #: Spent on trying the model, and not on the rows' values.
         self.n_queries = 0
@@ -93,24 +93,25 @@ class Batched:
 
     def plan(self, seed: int) -> Plan:
         """The job's choices, after an `attempt`. None depends on the number of rows."""
-        explained = self._n_explained(self._n_outputs)
+        if self.settings.streamed:
+            self.games.refuse_batches()
+        explained = self.settings.n_explained(self._n_outputs)
         control = self.settings.options.control_variate
         if control == "auto":
             work = self.games.model.watch.gauge.work or self._row_size * _WORK_PER_NUMBER
             control = "learned" if pays_for_learning(work, explained) else "linear"
-        size = _SHARD_NUMBERS // max(self._row_size, explained * self._n_players, 1)
-        size = max(min(size, _SHARD_ROWS), 1)
-        return Plan(seed, self._budget, control, self._n_outputs, self._names, size)
+        size = rows_in_a_shard(max(self._row_size, explained * self._n_players))
+        outputs = self.settings.names_of_outputs(self.games.output_names, self._n_outputs)
+        shown = ("shapley", outputs, layout_of(self.games.players(self._names)))
+        return Plan(seed, self._budget, control, self._n_outputs, self._names, size, *shown)
 
     def groups(self, block: Block, plan: Plan) -> Iterator[Block]:
         """As many rows as a run keeps the outputs of, and so treats as it would each alone."""
         queries = plan.n_samples or self._budget
         if not (self.settings.stochastic or self.games.assumptions.noisy):
             queries = min(queries, 2 ** min(self._n_players, 60) * self._n_references)
-        size = self._kept_outputs // (queries * self._n_explained(plan.n_outputs or 1))
-        size = max(min(size, _SHARD_NUMBERS // max(self._row_size, 1)), 1)
-        for places in np.split(np.arange(len(block.rows)), range(size, len(block.rows), size)):
-            yield block.take(places)
+        size = self._kept_outputs // (queries * self.settings.n_explained(plan.n_outputs or 1))
+        return block.parts(max(min(size, SHARD_NUMBERS // max(self._row_size, 1)), 1))
 
     def explain(
         self, group: Block, plan: Plan, options: Options, check_model: Callable[[], None]
@@ -144,8 +145,7 @@ class Batched:
         """The rows whose targets name an output, and the others' causes."""
         faults = {}
         for row, target in zip(rows.rows.tolist(), rows.targets or (), strict=False):
-            fault = self._labels.fault(target) if self.settings.labelled else None
-            if fault := fault or target_fault(self._labels.position(target), n_outputs):
+            if fault := self._labels.fault(target, n_outputs):
                 faults[row] = fault
         return rows.without(list(faults)) if faults else rows, faults
 
@@ -157,7 +157,3 @@ class Batched:
             targets = torch.full((len(block.rows),), int(target), device="cpu")
         rows = torch.from_numpy(block.rows.copy())
         return self.games.of(block.inputs), rows, targets, target == PREDICTED
-
-    def _n_explained(self, n_outputs: int) -> int:
-        every = self.settings.example.targets is None and self.settings.target is None
-        return n_outputs if every else 1

@@ -34,6 +34,13 @@ def insist(what: str, row: int, attempt: Callable[[], object]) -> None:
                 ) from error
 
 
+def batches_for_rows(sign: str) -> TypeError:
+    return TypeError(
+        f"data must give rows, and it gives batches: {sign}. Pass "
+        "(row for batch in batches for row in batch); if the items are rows, stack them in an array"
+    )
+
+
 def nothing_works(n_tried: int, row: int, cause: str) -> RuntimeError:
     return RuntimeError(
         f"none of the {n_tried} rows that were tried can be explained, so the job was not run. "

@@ -1,6 +1,7 @@
 """A job's folder: a lock, a manifest, and shards that appear whole or not at all."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from captum_gefa.datasets.faults import cause_of
 from captum_gefa.datasets.manifest import VERSION, Manifest
-from captum_gefa.storage.files import atomic
+from captum_gefa.storage.files import PathLike, atomic
 from captum_gefa.storage.migrations import dataset_v1
 
 # Readers of Parquet folders pass over names that begin with a dot or an underscore.
@@ -30,8 +31,6 @@ class Folder:
         self.path = path
         known = [file for file in (path / _MANIFEST, path / _BACKUP) if file.exists()]
         self.manifest = Manifest.load(known[0]) if known else None
-        if self.manifest is not None and known[0].name == _BACKUP:
-            self.save(self.manifest)
 
     @classmethod
     @contextmanager
@@ -49,7 +48,10 @@ class Folder:
             for file in path.iterdir():
                 if _SCRATCH.fullmatch(file.name):
                     file.unlink()
-            yield cls(path)
+            folder = cls(path)
+            if folder.manifest is not None and not (path / _MANIFEST).exists():
+                folder.save(folder.manifest)
+            yield folder
 
     def refuse(self, differences: list[str], advice: str = "") -> None:
         if differences:
@@ -64,10 +66,10 @@ class Folder:
             manifest.save(self.path / _MANIFEST)
         self.manifest = manifest
 
-    def write(self, start: int, stop: int, lines: pa.Table, digest: str) -> None:
-        """`digest` is of the rows that have values."""
+    def write(self, start: int, stop: int, lines: pa.Table, hashes: dict[str, str]) -> None:
+        """`hashes` are of the rows that have values: with their targets, and without."""
         assert self.manifest is not None
-        stamp = {"version": VERSION, "job": self.manifest.job, "digest": digest}
+        stamp = {"version": VERSION, "job": self.manifest.job, **hashes}
         lines = lines.replace_schema_metadata({_KEY: json.dumps(stamp)})
         # gzip checks what it unpacks, so every reader fails on a damaged page.
         options = {"compression": "gzip", "compression_level": 1}
@@ -105,6 +107,14 @@ class Folder:
         except OSError as error:
             error.add_note(f"The finished rows in {self.path} are kept; the same call goes on.")
             raise
+
+
+def folder_path(folder: PathLike) -> Path:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"folder must be a path, not {type(folder).__name__}")
+    if "://" in os.fspath(folder):
+        raise ValueError(f"folder must be on a mounted file system, not {folder}")
+    return Path(folder).expanduser().resolve()
 
 
 def _refuse_foreign(path: Path) -> None:

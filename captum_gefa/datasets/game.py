@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets.faults import cause_of
+from captum_gefa.datasets.targets import target_fault
 from captum_gefa.engine.queries.asking import all_finite
 from captum_gefa.engine.queries.game import Queries, sum_dtype
 from captum_gefa.games.base import ModelGame, WrappingGame
@@ -136,12 +137,3 @@ class TolerantGame(RowsGame):
             if part.any():
                 outputs[part] = self._all_outputs(queries[part]).to(outputs)
         return outputs
-
-
-def target_fault(target: object, n_outputs: int | None) -> str | None:
-    """Why this cannot be a row's target, if it cannot."""
-    if type(target) is not int:
-        return f"target must be the position of an output, not {target!r:.80}"
-    if not -(n_outputs or 2**62) <= target < (n_outputs or 2**62):
-        return f"target {target} does not fit the model's {n_outputs} outputs"
-    return None

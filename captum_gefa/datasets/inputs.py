@@ -3,18 +3,20 @@
 import math
 from collections.abc import Mapping
 from numbers import Number
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from captum_gefa.datasets.faults import batches_for_rows, cause_of
 from captum_gefa.datasets.settings import Settings
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.base import ModelGame
+from captum_gefa.games.image.models import class_names
 from captum_gefa.games.table.game import TableGame
-from captum_gefa.games.table.players import find_players
+from captum_gefa.games.table.players import Players, find_players
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.models import Model
@@ -53,10 +55,10 @@ class Games:
             # By way of objects, as pandas takes categories in another order for the same dtype.
             inputs = inputs.astype(dict.fromkeys(own, object)).astype(own)
         shared: dict[str, Any] = {"batch_size": self.settings.batch_size}
-        shared["assumptions"] = self.assumptions
+        shared["assumptions"], weights = self.assumptions, self.settings.weights
         if (is_frame(inputs) or is_sparse(inputs)) and not self._is_module:
             groups = None if self._mask is None else as_array("feature_mask", self._mask).ravel()
-            return TableGame(self.model, inputs, self._background, groups=groups, **shared)
+            return TableGame(self.model, inputs, self._background, weights, groups=groups, **shared)
         if isinstance(inputs, Tensor):
             inputs = moved(inputs, self.device or inputs.device)
         elif self._is_module:
@@ -65,7 +67,43 @@ class Games:
             inputs = torch.tensor(inputs)
         baselines = _numbers("baselines", self._baselines)
         shared |= {"background": _numbers("background", self._background), "aligned": False}
-        return TensorGame(self.model, inputs, baselines, feature_mask=self._mask, **shared)
+        game = TensorGame(self.model, inputs, baselines, feature_mask=self._mask, **shared)
+        if weights is not None and game.background_weights is not None:
+            game.background_weights = torch.tensor(weights / weights.sum()).to(
+                game.background_weights
+            )
+        return game
+
+    @property
+    def output_names(self) -> list[str] | None:
+        return self.model.output_names or class_names(self.model.source, None)
+
+    def players(self, names: list[str] | None) -> Players:
+        """Where the players of these `names` lie in a row."""
+        description = self.of(self.settings.example.inputs).describe()
+        assert description.layout is not None
+        numbers = description.layout.players[0].expand(1, *self._shape).flatten().cpu().numpy()
+        columns = list(map(str, self._columns or ())) or None
+        if len(self._shape) > 1:
+            return Players(numbers, (self._shape,))
+        if self._mask is None:
+            return Players(numbers, (self._shape,), columns or names)
+        return Players(numbers, (self._shape,), columns, names)
+
+    def refuse_batches(self) -> None:
+        """Rows are batches if the model answers each part of one as it would that part alone."""
+        example = self.settings.example.inputs
+        if len(self._shape) < 2 or self._shape[0] < 2:
+            return
+        row = cast(TensorGame, self.of(example)).inputs[0]
+        try:
+            whole, last = self.model(row.clone()), self.model(row[:, -1:].clone())
+        except Exception as error:  # most models take rows of one shape only
+            cause_of(error)
+            return
+        apart = whole.shape[1:2] == self._shape[:1] and whole[:, -1:].shape == last.shape
+        if apart and torch.allclose(whole[:, -1:], last, rtol=1e-3):
+            raise batches_for_rows(f"the model answers an item as {self._shape[0]} separate rows")
 
     def names(self, n_players: int) -> list[str] | None:
         """The players' names, if they have any."""
@@ -99,7 +137,10 @@ class Games:
         if not is_frame(value) or self._columns is None:
             return value
         if missing := [column for column in self._columns if column not in value.columns]:
-            raise ValueError(f"{name} lacks the column {missing[0]!r} of data")
+            raise ValueError(
+                f"{name} lacks the column {missing[0]!r} of data; if the model does not read it, "
+                "name those that it does in columns="
+            )
         return value[self._columns]
 
     def _baseline_row(self, example: Any) -> Any:

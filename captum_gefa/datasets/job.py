@@ -31,6 +31,8 @@ class Job:
     def __init__(self, folder: Folder, reader: Reader, settings: Settings) -> None:
         self.folder, self.reader, self.seed = folder, reader, settings.options.seed
         self.arguments: dict[str, Any] = settings.identity() | {"target": reader.targets.identity()}
+        if reader.id_column is not None:
+            self.arguments["id_column"] = str(reader.id_column)
         if folder.manifest is not None:
             known = (self.arguments, self.seed, reader.source.length, reader.trials)
             folder.refuse(folder.manifest.other_arguments(*known))
@@ -67,7 +69,7 @@ class Job:
             self.folder.refuse(["model, data, options or seed, and no manifest"], advice)
         evidence = (trial.weights, trial.eps, trial.witnesses)
         manifest = Manifest(job, self.arguments, plan, *evidence, self.reader.source.length)
-        self.folder.save(manifest)
+        self.folder.save(manifest := replace(manifest, reading=self.reader.record()))
         return manifest, trial
 
     def _resume(self, workers: Worker | Pool, manifest: Manifest) -> tuple[Manifest, Trial]:
@@ -148,7 +150,11 @@ class Job:
             return None
         table, stamp = stored
         hashed = (explained(block, table), block)  # version 1 hashed the model's bad rows too
-        if len(lines.good(table)) and all(stamp["digest"] != own.digest() for own in hashed):
+        good = lines.good(table)
+        ids = lines.with_ids(good.select(["row"]), block.ids, block.start)
+        if len(good) and not ids.equals(good.select(ids.column_names)):
+            self.folder.refuse([f"ids (among rows {block.start} to {block.stop - 1})"])
+        if len(good) and all(stamp["digest"] != own.digest() for own in hashed):
             self.folder.refuse(
                 [f"data or targets (among rows {block.start} to {block.stop - 1})"],
                 f", or delete {file.name} to have these rows explained again. The data must "

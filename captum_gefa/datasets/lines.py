@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from torch import Tensor
 
 from captum_gefa.datasets.settings import Plan
@@ -13,7 +14,7 @@ from captum_gefa.result import Result
 
 #: Parquet is slow with more columns than this, so more features go into lists.
 MOST_NAMED = 4096
-_PER_ROW = ("n_queries", "exact", "converged")
+PER_ROW = ("n_queries", "exact", "converged")
 
 
 def schema(plan: Plan) -> pa.Schema:
@@ -65,11 +66,40 @@ def good(table: pa.Table) -> pa.Table:
     return table.filter(table["error"].is_null())
 
 
+def with_ids(table: pa.Table, ids: pa.Array | None, start: int) -> pa.Table:
+    """`ids` are those of all rows from `start`."""
+    return (
+        table
+        if ids is None
+        else table.add_column(1, "id", ids.take(table["row"].to_numpy() - start))
+    )
+
+
+def n_values(table: pa.Table) -> int:
+    if "values" not in table.column_names:
+        return len(table) * sum(name.startswith("value.") for name in table.column_names)
+    return len(table) * pc.max(pc.list_value_length(table["values"])).as_py()
+
+
+def tensors(table: pa.Table) -> dict[str, Tensor]:
+    """Good lines as a Result's fields, with a row for each line. Short lists get zeros."""
+    arrays = {name: table[name].to_numpy().copy() for name in ("output", "base_value")}
+    for name, part in ("values", "value"), ("std_error", "std_error"):
+        if named := [own for own in table.column_names if own.startswith(f"{part}.")]:
+            arrays[name] = np.stack([table[own].to_numpy() for own in named], 1)
+        else:
+            lengths = pc.list_value_length(lists := table[f"{part}s"]).to_numpy()
+            present = np.arange(lengths.max()) < lengths[:, None]
+            arrays[name] = np.zeros(present.shape)
+            arrays[name][present] = pc.list_flatten(lists).to_numpy()
+    return {name: torch.from_numpy(own) for name, own in arrays.items()}
+
+
 def _columns(result: Result, rows: np.ndarray, names: list[str] | None) -> dict[str, Any]:
     n_lines, n_players = result.output.numel(), result.values.shape[-1]
     each = n_lines // len(rows)
     columns: dict[str, Any] = {"row": rows.repeat(each)}
-    columns |= {name: _array(getattr(result, name)).repeat(each) for name in _PER_ROW}
+    columns |= {name: _array(getattr(result, name)).repeat(each) for name in PER_ROW}
     columns |= {name: _array(getattr(result, name)) for name in ("output", "base_value")}
     for part, tensor in ("value", result.values), ("std_error", result.std_error):
         flat = _array(tensor)

@@ -1,13 +1,17 @@
 """The record of which job a folder belongs to."""
 
 import json
-from dataclasses import asdict, dataclass
+import math
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import Plan
 from captum_gefa.datasets.witnesses import Witness
+from captum_gefa.games.table.players import Players
 from captum_gefa.storage.files import Damaged, atomic
 from captum_gefa.storage.migrations import dataset_v1
 
@@ -28,6 +32,8 @@ class Manifest:
     #: None while a stream's end has not been seen.
     n_rows: int | None
     complete: bool = False
+    #: The `Reader`'s record. Older folders lack it.
+    reading: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def load(cls, path: Path) -> "Manifest":
@@ -51,6 +57,15 @@ class Manifest:
         with atomic(path) as scratch:
             record = {"format": FORMAT, "version": VERSION, **asdict(self)}
             scratch.write_text(json.dumps(record) + "\n", "utf-8")
+
+    def players(self) -> Players | None:
+        """Where the players lie in a row of numbers, if that is known."""
+        if (layout := self.plan.layout) is None:
+            if (names := self.plan.feature_names) is None or self.arguments["feature_mask"]:
+                return None
+            return Players(np.arange(len(names)), ((len(names),),), names)
+        numbers = np.array(layout["players"] or range(math.prod(layout["shape"])))
+        return Players(numbers, (tuple(layout["shape"]),), layout["columns"], layout["groups"])
 
     def other_arguments(
         self, arguments: dict[str, Any], seed: int | None, n_rows: int | None, rows: list[Block]

@@ -103,7 +103,7 @@ class OneByOne:
         settings, (item,), target = self.settings, row.inputs, self._target(row)
         if row.targets is not None and not isinstance(target, int | str):
             raise TypeError(f"target must be a class's position or name, not {target!r:.80}")
-        if settings.labelled and (fault := Labels(None).fault(target)):
+        if settings.labelled and isinstance(target, int) and (fault := Labels(None).fault(target)):
             raise ValueError(fault)
         keywords = settings.passed_on
         if players is not None:
@@ -117,6 +117,8 @@ class OneByOne:
             seed=options.seed,
             control_variate=options.control_variate,
             precision=options.precision,
+            top_k=options.top_k,
+            top_by=options.top_by,
             batch_size=settings.batch_size,
             stochastic=settings.stochastic,
             dry_run=options.dry_run,

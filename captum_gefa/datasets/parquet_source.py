@@ -1,6 +1,5 @@
 """A Parquet file or folder, streamed in the order that pandas reads it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,10 +21,7 @@ class ParquetSource(Stream):
     the rows after it could not be numbered.
     """
 
-    def __init__(self, path: str | os.PathLike[str], columns: list[Any] | None) -> None:
-        path = Path(path).expanduser()
-        if not path.exists():
-            raise FileNotFoundError(f"data: there is no Parquet file or folder {str(path)!r:.200}")
+    def __init__(self, path: Path, columns: list[Any] | None) -> None:
         try:
             dataset = ds.dataset(path, format="parquet", partitioning="hive")
             fields = [f for f in dataset.schema if columns is None or f.name in columns]
@@ -37,7 +33,7 @@ class ParquetSource(Stream):
                     self._schema = _widened(self._schema, opened.schema_arrow)
         except pa.ArrowInvalid as error:
             raise ValueError(
-                f"data: {path} cannot be read as Parquet. Pass a CSV file as a DataFrame, "
+                f"data: {path} cannot be read as Parquet. Pass CSV files one at a time, "
                 f"and images as a list of paths. ({error})"
             ) from error
         keys = {key for part in dataset.get_fragments() for key in _keys(part)}

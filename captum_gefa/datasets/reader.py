@@ -1,7 +1,8 @@
 """From a source's rows to blocks that are ready for the model."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets import items
-from captum_gefa.datasets.faults import cause_of, nothing_works
+from captum_gefa.datasets.csv_source import CsvSource, Wanted
+from captum_gefa.datasets.faults import batches_for_rows, cause_of, nothing_works
+from captum_gefa.datasets.ids import Ids
 from captum_gefa.datasets.opening import open_source
-from captum_gefa.datasets.sources import Rows
+from captum_gefa.datasets.sources import Rows, Stream
 from captum_gefa.datasets.targets import Targets
 from captum_gefa.models.containers import as_pandas, is_frame, is_sparse, take_rows
 from captum_gefa.storage.fingerprints import content_digest
@@ -33,11 +36,18 @@ class Block:
     #: One for each of `rows`, if they differ by row.
     targets: list[Any] | None
     errors: dict[int, str]
+    #: One for every row from `start` to `stop`. They stay with the process that writes the shards.
+    ids: pa.Array | None = None
 
     def take(self, places: np.ndarray) -> "Block":
         """Some of the good rows."""
         inputs, targets = (_picked(own, places) for own in (self.inputs, self.targets))
         return Block(self.start, self.stop, self.rows[places], inputs, targets, {})
+
+    def parts(self, size: int) -> Iterator["Block"]:
+        return map(
+            self.take, np.split(np.arange(len(self.rows)), range(size, len(self.rows), size))
+        )
 
     def without(self, rows: Any) -> "Block":
         return self.take(np.flatnonzero(~np.isin(self.rows, rows)))
@@ -58,13 +68,15 @@ class Reader:
     `kind` is "numbers", "table", "text" or "image".
     """
 
-    def __init__(self, data: Any, kind: str | None, columns: Any, target: Any) -> None:
-        if isinstance(columns, str):
-            columns = [columns]
-        self.columns = None if columns is None else list(columns)
-        self.targets = Targets(target)
-        named = [target] if isinstance(target, str) else []
-        self.source = open_source(data, self.columns and self.columns + named)
+    def __init__(self, data: Any, kind: str | None, target: Any, wanted: Wanted) -> None:
+        self.columns, self._wanted, self.targets = wanted.columns, wanted, Targets(target)
+        self.id_column = name = wanted.id_column
+        if name is not None and name in [
+            *(wanted.columns or wanted.likely or ()),
+            self.targets.name,
+        ]:
+            raise ValueError(f"id_column: {name!r} is the target, or a column that the model reads")
+        self.source = open_source(data, replace(wanted, target=self.targets.name))
         self.targets.check_length(self.source.length)
         reach = self.source.reach()
         if not reach:
@@ -73,8 +85,11 @@ class Reader:
         picks = sorted({*range(min(_N_FIRST, reach)), *spread.astype(int).tolist()})
         sample = {index: self.source.read(index, index + 1) for index in picks}
         self._usual: Any = None
+        self._ids = None if name is None else Ids(name, sample, self.source.dtypes)
         self.kind = self._settle([rows.data for rows in sample.values()], kind)
         blocks = [self._block(index, rows) for index, rows in sample.items()]
+        if type(self.source) is Stream and self._usual is not None:
+            self._refuse_batches(sample[reach - 1], reach)
         #: Single readable rows, on which to try the model.
         self.trials = [row for row in blocks if not row.errors]
         if not self.trials:
@@ -85,6 +100,25 @@ class Reader:
         rows = self.source.read(start, stop)
         self.source.release(stop)
         return self._block(start, rows) if len(rows) else None
+
+    def record(self) -> dict[str, Any]:
+        """What reads the same inputs from the data again, as JSON."""
+        record: dict[str, Any] = {"columns": self.columns and list(map(str, self.columns))}
+        if isinstance(self.source, CsvSource):
+            record["csv"] = {str(c.name): c.remembered() for c in self.source.columns.values()}
+            record["dialect"] = asdict(self._wanted.dialect)
+        return record
+
+    def _refuse_batches(self, last: Rows, n_rows: int) -> None:
+        """A stream whose last item is only shorter than the others is one of batches."""
+        try:
+            item = items.split(last.data[0], self.columns, self.targets.field)[0]
+            own, usual = tuple(items.as_numbers(item).shape), tuple(self._usual.shape)
+        except (LookupError, ValueError, TypeError):
+            return
+        shorter = len(usual) > 1 and own[1:] == usual[1:] and own[0] < usual[0]
+        if shorter and not len(self.source.read(n_rows, n_rows + 1)):
+            raise batches_for_rows(f"its items have shape {usual}, and the last one {own}")
 
     def _settle(self, sample: list[Any], kind: str | None) -> str:
         first = sample[0]
@@ -106,6 +140,9 @@ class Reader:
         fields = next((list(item) for item in listed if isinstance(item, dict)), None)
         if self.columns is not None and fields is None:
             raise ValueError("columns needs a DataFrame, a Parquet file or rows that are dicts")
+        if self.columns is None and fields is not None:
+            others = [own for own in fields if own not in (self.targets.name, self.id_column)]
+            self.columns = others if len(others) == 1 < len(fields) else None
         inputs = []
         for item in listed:
             with suppress(KeyError, ValueError):
@@ -119,7 +156,13 @@ class Reader:
 
     def _choose_columns(self, frame: Any, kind: str | None) -> None:
         if self.columns is None:
-            self.columns = [name for name in frame.columns if name != self.targets.field]
+            unread, likely = (self.targets.field, self.id_column), self._wanted.likely
+            others = [name for name in frame.columns if name not in unread]
+            self.columns = likely if likely and set(likely) <= set(others) else others
+        spelled = {str(name): name for name in frame.columns}
+        self.columns = [
+            own if own in frame.columns else spelled.get(own, own) for own in self.columns
+        ]
         if not self.columns:
             raise ValueError("data has no column for the model to read")
         if missing := [name for name in self.columns if name not in frame.columns]:
@@ -159,7 +202,8 @@ class Reader:
             rows, inputs, labels = self._of_items(rows, inputs, errors)
         elif self.targets.field is not None and labels is None:
             raise ValueError("target='label' needs rows that are (input, label) pairs")
-        return Block(start, stop, rows, inputs, self.targets.of(rows, labels), errors)
+        ids = self._ids and self._ids.of(start, read)
+        return Block(start, stop, rows, inputs, self.targets.of(rows, labels), errors, ids)
 
     def _of_items(
         self, rows: np.ndarray, listed: Any, errors: dict[int, str]

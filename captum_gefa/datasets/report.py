@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 
 @dataclass(frozen=True)
 class Report:
-    """A finished job. Its values are on disk: `pandas.read_parquet(report.folder)`.
+    """A finished job. Its values are on disk, for `read_dataset` or `pandas.read_parquet`.
 
     Attributes
     ----------
@@ -35,6 +36,7 @@ class Report:
     n_check_queries: int = 0
 
     def bad_rows(self) -> pd.DataFrame:
-        """The columns `row` and `error` of the rows that could not be explained."""
-        is_bad = pc.field("error").is_valid()
-        return pd.read_parquet(self.folder, columns=["row", "error"], filters=is_bad)
+        """The columns `row`, `error` and any `id` of the rows that could not be explained."""
+        is_bad, names = pc.field("error").is_valid(), ds.dataset(self.folder).schema.names
+        columns = [name for name in ("row", "id", "error") if name in names]
+        return pd.read_parquet(self.folder, columns=columns, filters=is_bad)

@@ -5,15 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from captum_gefa.datasets.reader import Block
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.explain.image import explain_image
 from captum_gefa.explain.text import explain_text
+from captum_gefa.games.table.players import Players
 from captum_gefa.storage.fingerprints import fingerprint
 
 ONE_BY_ONE: dict[str, Any] = {"text": explain_text, "image": explain_image}
 ENDS_ONLY = Options(n_samples=2, seed=0, control_variate="none", show_progress=False)
 _FOR_NUMBERS = ("baselines", "background", "feature_mask", "feature_names")
+#: A default shard holds at most this many rows, and numbers.
+_SHARD_ROWS, SHARD_NUMBERS = 4096, 2**22
+#: The players of a larger row's elements are not recorded.
+_MOST_GROUPED = 2**14
 _NOT_PASSED_ON = {"model", "text", "image", "text_pair", "resume", "sampling"}
 
 
@@ -38,16 +45,25 @@ class Settings:
     #: A readable row, and the dtypes of a table's columns where a few rows may not show them.
     example: Block
     dtypes: Mapping[str, Any]
+    #: Of the background's rows.
+    weights: Any = None
+    output_names: Any = None
+    #: The data is an iterable, which may give batches by mistake.
+    streamed: bool = False
 
     def __post_init__(self) -> None:
         if self.batch_size != "auto":
             whole_number("batch_size", self.batch_size, minimum=1)
         if self.baselines is not None and self.background is not None:
             raise ValueError("give either baselines or background, not both")
+        if isinstance(self.output_names, str):
+            raise TypeError("output_names must be a list of names, not one string")
         known: set[str] = set()
         if function := ONE_BY_ONE.get(self.kind):
             known = set(inspect.signature(function).parameters) - _NOT_PASSED_ON
-            if given := [name for name in _FOR_NUMBERS if getattr(self, name) is not None]:
+            if given := [
+                name for name in (*_FOR_NUMBERS, "output_names") if getattr(self, name) is not None
+            ]:
                 raise ValueError(
                     f"{given[0]} is for tensors and tables, and data was read as {self.kind}; "
                     f"use the keywords of {function.__name__}"
@@ -65,7 +81,22 @@ class Settings:
         named["stochastic"] = bool(self.stochastic)
         if self.feature_names is not None:
             named["feature_names"] = list(map(str, self.feature_names))
+        if self.options.top_k is not None:
+            named |= {"top_k": self.options.top_k, "top_by": self.options.top_by}
+        if self.weights is not None:
+            named["background's weights"] = self.weights
         return {name: fingerprint(value) for name, value in (named | self.passed_on).items()}
+
+    def n_explained(self, n_outputs: int) -> int:
+        return n_outputs if self.example.targets is None and self.target is None else 1
+
+    def names_of_outputs(self, own: list[str] | None, n_outputs: int) -> list[str] | None:
+        """The user's, or else the model's `own`."""
+        if self.output_names is None:
+            return own if own and len(own) == n_outputs else None
+        if len(names := list(map(str, self.output_names))) != n_outputs:
+            raise ValueError(f"output_names has {len(names)} names for {n_outputs} outputs")
+        return names
 
 
 @dataclass(frozen=True)
@@ -80,8 +111,28 @@ class Plan:
     n_outputs: int | None
     feature_names: list[str] | None
     shard_size: int
+    #: For reading rows of numbers back. Older folders lack these.
+    kind: str = "shapley"
+    output_names: list[str] | None = None
+    layout: dict[str, Any] | None = None
 
     @property
     def most_at_once(self) -> int:
         """Texts and images share nothing, and nor do rows whose draws adapt."""
         return 1 if self.n_outputs is None or self.control_variate == "learned" else 4096
+
+
+def rows_in_a_shard(numbers_per_row: int) -> int:
+    return max(min(SHARD_NUMBERS // max(numbers_per_row, 1), _SHARD_ROWS), 1)
+
+
+def layout_of(players: Players) -> dict[str, Any] | None:
+    """Where the players lie in a row, as JSON."""
+    grouped = not np.array_equal(players.of_element, np.arange(len(players.of_element)))
+    if grouped and len(players.of_element) > _MOST_GROUPED:
+        return None
+    layout = {"shape": list(players.shapes[0]), "columns": players.element_names}
+    return layout | {
+        "players": players.of_element.tolist() if grouped else None,
+        "groups": players.group_names,
+    }

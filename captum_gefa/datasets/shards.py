@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from captum_gefa.datasets import lines, pace
 from captum_gefa.datasets.folder import Folder
+from captum_gefa.datasets.plain import plain_digest
 from captum_gefa.datasets.reader import Block
 
 
@@ -44,7 +45,12 @@ class OpenShards:
             if (manifest := self._folder.manifest) and manifest.complete:
                 self._folder.save(replace(manifest, complete=False))
             block, table = shard.block, pa.concat_tables(shard.tables).sort_by("row")
-            self._folder.write(block.start, block.stop, table, explained(block, table).digest())
+            good = explained(block, table)
+            hashes = {"digest": good.digest()}
+            if not isinstance(good.inputs, list):
+                hashes["cells"] = plain_digest(good.rows, good.inputs)
+            stored = lines.with_ids(table, block.ids, block.start)
+            self._folder.write(block.start, block.stop, stored, hashes)
             shard.tables, shard.changed = [table], False
             if not shard.n_waiting:
                 del self._shards[block.start]

@@ -28,6 +28,8 @@ class Rows:
     #: A tensor, an array, a sparse matrix, a DataFrame, or a list of items.
     data: Any
     errors: dict[int, str] = field(default_factory=dict)
+    #: Of those that are missing, as far as they are known.
+    ids: dict[int, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return _length(self.data) + len(self.errors)
@@ -45,7 +47,7 @@ class Source(ABC):
         """These rows, or fewer at the end."""
 
     def release(self, stop: int) -> None:  # noqa: B027
-        """Rows before `stop` will not be read again."""
+        """Rows before `stop` will not be read, or not again."""
 
     def reach(self) -> int:
         """How many leading rows are cheap to pick from."""
@@ -103,9 +105,8 @@ class Stream(Source):
         self._first = self._end = 0
 
     def read(self, start: int, stop: int) -> Rows:
-        while self._end < stop and (piece := next(self._pieces, None)):
-            self._held.append(piece)
-            self._end += piece[0]
+        while self._end < stop and self._fetch():
+            pass
         errors: dict[int, str] = {}
         parts, first = [], self._first
         for n, content in self._held:
@@ -118,8 +119,17 @@ class Stream(Source):
         return Rows(self._joined(parts), errors)
 
     def release(self, stop: int) -> None:
-        while self._held and self._first + self._held[0][0] <= stop:
-            self._first += self._held.popleft()[0]
+        while True:
+            while self._held and self._first + self._held[0][0] <= stop:
+                self._first += self._held.popleft()[0]
+            if not (self._end < stop and self._fetch()):
+                return
+
+    def _fetch(self) -> bool:
+        if piece := next(self._pieces, None):
+            self._held.append(piece)
+            self._end += piece[0]
+        return piece is not None
 
     def reach(self) -> int:
         size = max(map(_size, self.read(0, 16).data), default=1)

@@ -9,7 +9,7 @@ import numpy as np
 from captum_gefa.models.containers import is_series
 from captum_gefa.models.estimators import classes_of
 
-PREDICTED = "predicted"
+PREDICTED, EACH = "predicted", "one for each row"
 
 
 class Targets:
@@ -66,30 +66,40 @@ class Targets:
 
     def identity(self) -> Any:
         if self._each is not None:
-            return "one for each row"
+            return EACH
         return int(self.shared) if _is_position(self.shared) else self.field or self.shared
 
 
 class Labels:
-    """The output that a label in the data stands for."""
+    """The output that a row's target stands for. It is a position unless the data is `labelled`."""
 
-    def __init__(self, function: Any) -> None:
-        classes = classes_of(function)
+    def __init__(self, function: Any, labelled: bool = True) -> None:
+        classes, self._labelled = classes_of(function) if labelled else None, labelled
         self._places: dict[Any, int] | None = None
         if classes is not None and getattr(classes, "ndim", None) == 1:
             self._places = {label: place for place, label in enumerate(classes.tolist())}
 
-    def fault(self, label: Any) -> str | None:
+    def fault(self, label: Any, n_outputs: int | None = None) -> str | None:
+        """Why this cannot be a row's target, if it cannot."""
         if self._places is None:
             # In a dataset, -1 means "no label" or the other class, and never the last output.
-            negative = isinstance(label, int) and label < 0
-            return f"label {label} is negative, and names no output" if negative else None
-        if isinstance(label, Hashable) and label in self._places:
-            return None
-        return f"label {label!r:.80} is not among the model's classes_"
+            if self._labelled and isinstance(label, int) and label < 0:
+                return f"label {label} is negative, and names no output"
+        elif not (isinstance(label, Hashable) and label in self._places):
+            return f"label {label!r:.80} is not among the model's classes_"
+        return target_fault(self.position(label), n_outputs)
 
     def position(self, label: Any) -> Any:
         return label if self._places is None else self._places[label]
+
+
+def target_fault(target: object, n_outputs: int | None) -> str | None:
+    """Why this is no position of an output, if it is none."""
+    if type(target) is not int:
+        return f"target must be the position of an output, not {target!r:.80}"
+    if not -(n_outputs or 2**62) <= target < (n_outputs or 2**62):
+        return f"target {target} does not fit the model's {n_outputs} outputs"
+    return None
 
 
 def _is_position(value: Any) -> bool:

@@ -11,8 +11,10 @@ import torch
 
 from captum_gefa.datasets import pace
 from captum_gefa.datasets.batched import Batched
+from captum_gefa.datasets.explainers import arguments_of, predictor_of
 from captum_gefa.datasets.faults import cause_of, insist, nothing_works
 from captum_gefa.datasets.one_by_one import OneByOne
+from captum_gefa.datasets.predicted import Predicted
 from captum_gefa.datasets.reader import Block
 from captum_gefa.datasets.settings import ENDS_ONLY, ONE_BY_ONE, Plan, Settings
 from captum_gefa.datasets.witnesses import Trial, Witness
@@ -43,6 +45,8 @@ class Worker:
         self, model: Any, loader: bool, settings: Settings, device: str | None = None
     ) -> None:
         self.model, self.settings = model() if loader else model, settings
+        if arguments_of(self.model) is not None:
+            raise TypeError("with loader=True, model must return a model or a trained explainer")
         scoring_function(self.model)  # refuses what is no model
         if device == "cuda" and not torch.cuda.is_available():
             raise RuntimeError(
@@ -51,11 +55,15 @@ class Worker:
         modules = networks(self.model)
         for module in modules if device else ():
             module.to(device)
-        self.explainer: Batched | OneByOne = (
-            OneByOne(self.model, settings)
-            if settings.kind in ONE_BY_ONE
-            else Batched(self.model, settings, device_of(modules) if modules else device)
-        )
+        self.explainer: Batched | OneByOne | Predicted
+        if (predictor := predictor_of(self.model)) is not None:
+            self.explainer = Predicted(predictor, settings)
+        elif settings.kind in ONE_BY_ONE:
+            self.explainer = OneByOne(self.model, settings)
+        else:
+            self.explainer = Batched(
+                self.model, settings, device_of(modules) if modules else device
+            )
 
     def try_out(self, rows: list[Block], seed: int) -> tuple[Plan, Trial]:
         """See that the model works, plan the job, and log a few answers."""
@@ -117,7 +125,8 @@ class Worker:
         return witness
 
     def _trial(self, witnesses: list[Witness], good_row: Block, before: int) -> Trial:
-        weights, cost = weights_digest(self.model), self.explainer.n_queries - before
+        predictor, cost = predictor_of(self.model), self.explainer.n_queries - before
+        weights = weights_digest(self.model) if predictor is None else predictor.weights
         return Trial(witnesses, weights, self.explainer.eps, good_row, cost)
 
     def _options(self, plan: Plan) -> Options:

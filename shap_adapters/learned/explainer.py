@@ -21,6 +21,7 @@ from shap_adapters.learned.black_box import LINKS, home_of, model_of
 from shap_adapters.learned.captum_face import CaptumFace, like_inputs, rows_of
 from shap_adapters.learned.checking import POOR_ERROR, Check, compare
 from shap_adapters.learned.data import Data, first_rows, held_in_memory
+from shap_adapters.learned.dataset_face import Predictor
 from shap_adapters.learned.objectives import ExplainerObjective
 from shap_adapters.learned.probes import Probes
 from shap_adapters.learned.recipes import PRESETS
@@ -264,6 +265,10 @@ class LearnedExplainer(CaptumFace, ABC):
         explainer = cls.__new__(cls)
         explainer.forward_func, explainer._state = trained.removal.box.source, trained
         return explainer
+
+    def _predictor(self) -> Predictor:
+        """For `explain_dataset`, which takes this explainer as its model."""
+        return Predictor(self._trained)
 
     def __repr__(self) -> str:
         if self._state is None:

@@ -79,6 +79,11 @@ class Codec:
         found = enumerate(column["categories"] for column in self.columns or ())
         return {i: len(categories) for i, categories in found if categories is not None}
 
+    def words(self, name: Any) -> list[Any]:
+        """A column's categories, but for those that are known only by their hashes."""
+        (own,) = (column for column in self.columns or () if column["name"] == name)
+        return [category for category in own["categories"] if not _is_hash(category)]
+
     def hashed(self, references: Tensor | None) -> "Codec":
         """For a file: with hashes for all categories that the model will not have to be given.
 

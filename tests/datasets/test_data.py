@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import UserDict
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from captum_gefa import GEFA, explain_dataset, explain_image, explain_text
+from captum_gefa.datasets.csv_source import Wanted
 from captum_gefa.datasets.opening import open_source
 from tests.datasets.helpers import (
     WEIGHTS,
@@ -251,7 +253,7 @@ def test_a_stream_of_small_images_keeps_few_files_open(tmp_path):
     Image.new("RGB", (4, 4)).save(tmp_path / "small.png")
     with ExitStack() as stack:
         images = (stack.enter_context(Image.open(tmp_path / "small.png")) for _ in range(2000))
-        assert open_source(images, None).reach() == 64
+        assert open_source(images, Wanted()).reach() == 64
 
 
 def test_a_pipeline_gets_frames_and_names_are_kept(tmp_path):
@@ -391,7 +393,7 @@ def test_progress_counts_rows(tmp_path, capsys):
         (pa.Table.from_pandas(FRAME), {}, "Arrow table"),
         (FRAME[[]], {}, "no column for the model"),
         ("nowhere.parquet", {}, "no Parquet file"),
-        (__file__, {}, "cannot be read as Parquet"),
+        (Path(__file__).parent, {}, "cannot be read as Parquet"),
         (ROWS, {"target": [0, 1]}, "2 entries for 13 rows"),
         (ROWS, {"target": "y"}, "target 'y' is not"),
         (ROWS, {"target": "label"}, "pairs"),
@@ -419,6 +421,27 @@ def test_bad_arguments_are_refused_before_the_model_is_called(data, options, mes
         run(calls.append, data, tmp_path, **options)
     assert not calls
     assert {file.name for file in tmp_path.iterdir()} <= {".lock"}  # the folder is still free
+
+
+@pytest.mark.parametrize(
+    ("batches", "sign"),
+    [
+        (lambda: iter(DataLoader(ROWS, 4)), "a DataLoader gives batches"),
+        (lambda: iter(ROWS.split(4)), r"shape \(4, 4\), and the last one \(1, 4\)"),
+        (lambda: zip(ROWS[:12].split(3), ROWS[:12, 0].split(3), strict=True), "3 separate rows"),
+    ],
+)
+def test_an_iterator_of_batches_is_refused(batches, sign, tmp_path):
+    with pytest.raises(TypeError, match=sign):
+        run(additive, batches(), tmp_path)
+    assert not (tmp_path / "_manifest.json").exists()
+
+
+def test_an_iterator_of_sequences_is_not_one_of_batches(tmp_path):
+    def running_sum(rows):
+        return additive(rows).cumsum(1)
+
+    assert run(running_sum, iter(ROWS[:12].split(3)), tmp_path, target=-1).n_rows == 4
 
 
 def test_importing_the_package_needs_no_pyarrow():
