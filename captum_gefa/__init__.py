@@ -17,15 +17,19 @@ if TYPE_CHECKING:
     from captum_gefa.explain.text import explain_text
     from captum_gefa.result import Result
     from captum_gefa.result.cost import Cost
+    from captum_gefa.result.importance import Importance
+    from captum_gefa.result.top import Top
 
 # Without explain_dataset and read_dataset, so that `import *` needs no extra.
 __all__ = [
     "GEEX",
     "GEFA",
     "Cost",
+    "Importance",
     "KernelShap",
     "Result",
     "ShapleyValueSampling",
+    "Top",
     "asymmetric_shapley_values",
     "causal_shapley_values",
     "deletion_ranking",
@@ -43,6 +47,8 @@ __getattr__, __dir__ = lazy_names(
         "GEEX": "attr",
         "GEFA": "attr",
         "Cost": "result.cost",
+        "Importance": "result.importance",
+        "Top": "result.top",
         "KernelShap": "attr",
         "Result": "result",
         "ShapleyValueSampling": "attr",

@@ -53,6 +53,7 @@ def solve(
         with borrowing():
             solver.play()
         result = solver.result()
+        result = result.with_interactions() if options.interactions else result
         solver.close(result, failed=False)
         return result
     except BaseException as error:

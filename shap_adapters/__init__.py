@@ -9,11 +9,20 @@ if TYPE_CHECKING:
     from shap_adapters.explanation import to_explanation
     from shap_adapters.learned import FastSHAP, ViTShapley
     from shap_adapters.registration import register
+    from shap_adapters.sage import loss_importance
 
-__all__ = ["FastSHAP", "GEFAExplainer", "ViTShapley", "register", "to_explanation"]
+__all__ = [
+    "FastSHAP",
+    "GEFAExplainer",
+    "ViTShapley",
+    "loss_importance",
+    "register",
+    "to_explanation",
+]
 
 _NEED_SHAP = {
     "GEFAExplainer": "explainer",
+    "loss_importance": "sage",
     "register": "registration",
     "to_explanation": "explanation",
 }

@@ -20,6 +20,8 @@ SHAPS_ROWS = 100
 _SHARES = {1: 0.33, SHAPS_ROWS: 0.24, 2 * SHAPS_ROWS: 0.29}
 #: Whatever that comes to, there is enough to fit so many background rows.
 _FEWEST_ROWS = 150
+#: With `top_k` the cap is this many times as large, which a near tie will use up.
+_TOP_ROOM = 10
 #: Room beside the largest enumeration, to find out if the model is random.
 _CHECKS = 8
 
@@ -63,7 +65,7 @@ def _against_table(
     aim = max(int(np.interp(n_references, [*_SHARES], [*_SHARES.values()]) * rows), 1)
     budget = partial(_table_budget, n_references, aim)
     if options.top_k is not None:
-        return replace(options, default_budget=lambda p: GOAL_ROOM * budget(p))
+        return replace(options, default_budget=lambda p: _TOP_ROOM * budget(p))
     return replace(options, aim=aim, default_budget=budget)
 
 
@@ -84,6 +86,17 @@ def _hosts_rows(options: Options, n_players: int, evals: int) -> int:
 def _table_budget(n_references: int, aim: int, n_relevant: int) -> int:
     """It does not depend on which other rows are explained."""
     return max(aim, min(n_references, _FEWEST_ROWS) * enough_for_a_fit(n_relevant) + _CHECKS)
+
+
+def less_main_effects(max_rows: Any, needed: int) -> Any:
+    """What they leave of `max_rows`."""
+    if max_rows is None or not needed:
+        return max_rows
+    if whole_number("max_rows", max_rows) < needed + 2:
+        raise ValueError(
+            f"max_rows must be at least {needed + 2:,} with main_effects, not {max_rows:,}"
+        )
+    return max_rows - needed
 
 
 def _allowed(games: Sequence[ModelGame], max_rows: Any) -> int:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from captum_gefa.models import Model
 from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import take_rows
 from captum_gefa.result import Result
+from captum_gefa.result.cost import Cost, total_cost
 from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
@@ -28,6 +29,7 @@ from shap_adapters import budgets, legacy, saving
 from shap_adapters.backgrounds import TableMasker, as_batch, background_of, in_models_order
 from shap_adapters.dataset_arguments import dataset_arguments
 from shap_adapters.explanation import to_explanation
+from shap_adapters.interactions import check_features, main_effect_rows, with_main_effects
 from shap_adapters.links import as_link, link_function
 from shap_adapters.outputs import ChosenOutputs
 from shap_adapters.setting import Setting
@@ -149,6 +151,7 @@ class GEFAExplainer(shap.Explainer):
         dry_run: bool = False,
         top_k: int | None = None,
         top_by: str = "magnitude",
+        interactions: bool | int = False,
     ) -> Any:
         """Explain rows. An argument that is left out takes the constructor's value.
 
@@ -186,8 +189,14 @@ class GEFAExplainer(shap.Explainer):
             A file that the queries go to as they are answered. The same call goes on from it.
         dry_run : bool
             Ask the model nothing, and return the `captum_gefa.Cost` that the call would have.
-        main_effects, l1_reg
-            SHAP's arguments for what GEFA does not do: the first is refused, the second warns.
+        interactions : bool, 1 or 2
+            True or 2 gives interaction values, from the same queries: `values` is then as from
+            `shap_interaction_values`.
+        main_effects : bool
+            Also set `main_effects`, as SHAP does: each feature's gain when it is alone. That takes
+            one more coalition for each feature, against the whole background and within `max_rows`.
+        l1_reg
+            SHAP's argument for what GEFA does not do. It warns.
         check_additivity : bool
             Either is fine: the values always add up to the output less the base value.
 
@@ -197,18 +206,28 @@ class GEFAExplainer(shap.Explainer):
             `error_std` holds standard errors, shaped like `values`.
         """
         given = dict(locals())
-        if main_effects:
-            raise ValueError("main_effects is not supported: GEFA estimates Shapley values only")
+        if interactions not in (0, 1, 2):
+            raise ValueError(
+                f"interactions must be True, False or 2, for pairs, not {interactions!r}"
+            )
+        given["interactions"] = paired = interactions is True or interactions == 2
         start, single = time.perf_counter(), False
         if len(args) == 1 and isinstance(args[0], pd.Series):
             rows, single = as_batch(args[0], self._setting.background)
             args = (rows,)
-        result, tables = self._solve(args, given, l1_reg, "max_evals")
+        result, tables, alone = self._solve(args, given, l1_reg, "max_evals")
         if dry_run:
             return result
-        explanations = to_explanation(result, *tables, error_bounds=error_bounds)
+        explanations = to_explanation(
+            result, *tables, error_bounds=error_bounds, interactions=paired
+        )
+        if alone is not None:
+            for own, effects in zip(
+                _listed(explanations), _listed(to_explanation(alone)), strict=False
+            ):
+                own.main_effects = effects.values
         explanations = explanations[0] if single else explanations
-        for explanation in explanations if isinstance(explanations, list) else [explanations]:
+        for explanation in _listed(explanations):
             explanation.compute_time = time.perf_counter() - start
         return explanations
 
@@ -222,13 +241,27 @@ class GEFAExplainer(shap.Explainer):
         `options` are `batch_size`, `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`,
         `checkpoint`, `dry_run`, `top_k`, `top_by` and `check_additivity`, as in `__call__`.
         """
+        return self._bare("shap_values", X, nsamples, l1_reg, options)
+
+    def shap_interaction_values(
+        self, X: Any, nsamples: int | str | None = None, **options: Any
+    ) -> Any:
+        """(rows, features, features[, outputs]), as from `TreeExplainer.shap_interaction_values`.
+
+        Each pair's interaction is shared between its two entries, and the diagonal holds the rest
+        of each feature's value. The arguments are those of `shap_values`. `result` has the errors.
+        """
+        return self._bare("shap_interaction_values", X, nsamples, False, options)
+
+    def _bare(self, name: str, X: Any, nsamples: Any, l1_reg: Any, options: dict[str, Any]) -> Any:
+        paired = name == "shap_interaction_values"
         if options.pop("gc_collect", False):
             gc.collect()
         known = {*_PER_CALL[1:], *_PASSED_ON, "resume", "check_additivity"}
         if unknown := sorted(set(options) - known):
-            raise TypeError(f"shap_values() got an unexpected keyword argument {unknown[0]!r}")
+            raise TypeError(f"{name}() got an unexpected keyword argument {unknown[0]!r}")
         rows, single = as_batch(X, self._setting.background)
-        given = {**options, "max_evals": nsamples}
+        given = {**options, "max_evals": nsamples, "interactions": paired}
         result = self._solve((rows,), given, l1_reg, "nsamples")[0]
         if options.get("dry_run"):
             return result
@@ -236,7 +269,7 @@ class GEFAExplainer(shap.Explainer):
         if not self._warned and (message := noise_warning(result, "nsamples", n_rows)):
             self._warned = True
             warn(message)
-        values = legacy.legacy_values(result)
+        values = legacy.legacy_values(result, paired)
         return values[0] if single else values
 
     def explain(self, incoming_instance: Any, **options: Any) -> Any:
@@ -292,7 +325,8 @@ class GEFAExplainer(shap.Explainer):
 
     def _solve(
         self, args: tuple[Any, ...], given: dict[str, Any], l1_reg: Any, name: str
-    ) -> tuple[Result, tuple[Any, ...]]:
+    ) -> tuple[Any, tuple[Any, ...], Result | None]:
+        """The Result or its cost, the rows, and the main effects if they were asked for."""
         call = {k: self._arguments[k] if given.get(k) is None else given[k] for k in _PER_CALL}
         setting = replace(
             self._setting,
@@ -315,15 +349,26 @@ class GEFAExplainer(shap.Explainer):
             control_variate=self._arguments["control_variate"],
             show_progress=shown,
             budget_name=name,
+            interactions=given["interactions"],
             **{key: given[key] for key in _PASSED_ON if key in given},
         )
         differing = table.differing_share if isinstance(table, TableGame) else None
-        limits = (call["max_evals"], call["max_rows"], differing, differing is None)
+        if options.interactions:
+            check_features(max(game.n_players for game in games))
+        extra = [main_effect_rows(game) * bool(given.get("main_effects")) for game in games]
+        most = budgets.less_main_effects(call["max_rows"], max(extra))
+        limits = (call["max_evals"], most, differing, differing is None)
         options = budgets.with_budget(options, games, *limits)
         if l1_reg := l1_reg or self._arguments["l1_reg"]:
             warn(f"l1_reg={l1_reg!r} has no effect: GEFA estimates every feature's value")
         if options.dry_run:
-            return solve(games, options, given.get("resume")), tables
+            rows = [n * game.n_examples for n, game in zip(extra, games, strict=True)]
+            costs = (Cost(n // game.rows_per_query, n) for n, game in zip(rows, games, strict=True))
+            return (
+                total_cost([cast(Cost, solve(games, options, given.get("resume"))), *costs]),
+                tables,
+                None,
+            )
         try:
             self.result = solve(games, options, given.get("resume"))
         except BaseException as error:
@@ -331,7 +376,7 @@ class GEFAExplainer(shap.Explainer):
             raise
         if setting.background is not None and call["outputs"] is None:
             self.expected_value = legacy.legacy_base(self.result.base_value[0])
-        return self.result, tables
+        return self.result, tables, with_main_effects(self.result, games) if any(extra) else None
 
     def _dataset_arguments(self) -> dict[str, Any]:
         """For `explain_dataset`, which takes this explainer as its model."""
@@ -345,6 +390,10 @@ class GEFAExplainer(shap.Explainer):
             if names is not None:
                 return [names] if isinstance(names, str) else list(map(str, names))
         return None
+
+
+def _listed(explanations: Any) -> list[Any]:
+    return explanations if isinstance(explanations, list) else [explanations]
 
 
 def _by_our_names(given: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from captum_gefa.games.table.rows import Array, as_array
 from captum_gefa.models.containers import as_pandas
 from captum_gefa.plots.style import Z95
 from captum_gefa.result import Result, by_game, description_of
+from captum_gefa.result.origin import shown_rows
+from shap_adapters.interactions import matrices
 from shap_adapters.row_names import named_explanation
 
 #: The most values in one Explanation: 8 GiB, and as much again for their errors.
@@ -33,7 +35,9 @@ class _Block:
     description: Description
 
 
-def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> Any:
+def to_explanation(
+    result: Result, *data: Any, error_bounds: bool = False, interactions: bool = False
+) -> Any:
     """Turn a Result, perhaps a loaded one, into what SHAP's plots take. No model is needed.
 
     Parameters
@@ -41,9 +45,13 @@ def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> An
     result : Result
     *data : array, sparse matrix or DataFrame, optional
         The rows that were explained, one table for each of the model's inputs, for plots to show.
-        A Result of texts holds its own.
+        A Result of texts holds its own, and so does one from `read_dataset(folder, data)`. For
+        any from `read_dataset`, it may be the whole dataset.
     error_bounds : bool
         Also set `lower_bounds` and `upper_bounds` to 95% intervals, which the waterfall draws.
+    interactions : bool
+        Give (rows, features, features[, outputs]) as `TreeExplainer` does, from the queries that
+        the Result holds. Any group is then one feature, and several inputs share one Explanation.
 
     Returns
     -------
@@ -55,10 +63,14 @@ def to_explanation(result: Result, *data: Any, error_bounds: bool = False) -> An
     if not isinstance(result, Result):
         raise TypeError(f"result must be a captum_gefa.Result, not {type(result).__name__}")
     _check_size(result)
-    blocks = _blocks(result)
+    blocks = _blocks(result.with_interactions() if interactions else result, interactions)
     n_inputs = len(blocks[0].values)
+    if interactions and not _are_features(description_of(result)):
+        data = ()
     if len(data) not in (0, n_inputs):
         raise ValueError(f"data must be {n_inputs} table(s), one for each input, not {len(data)}")
+    if result.rows is not None:
+        data = (shown_rows(blocks[0].description, result.rows, data[0] if data else None),)
     explanations = []
     for which, rows in enumerate(data or [None] * n_inputs):
         values = _packed([block.values[which] for block in blocks])
@@ -90,17 +102,35 @@ def _check_size(result: Result) -> None:
         )
 
 
-def _blocks(result: Result) -> list[_Block]:
+def _are_features(description: Description) -> bool:
+    """Whether each player is one entry of the Explanation of values."""
+    if (layout := description.layout) is None or description.notes.get("named_groups"):
+        return True
+    players = layout.players[0]
+    in_order = players.ndim == 2 and bool(
+        (players == torch.arange(players.shape[1]).to(players)).all()
+    )
+    return in_order and layout.shapes == ((players.shape[1],),)
+
+
+def _blocks(result: Result, interactions: bool) -> list[_Block]:
     blocks = []
     for part in by_game(result):
         description = description_of(part)
         base_values = part.base_value.reshape(len(part), -1).cpu().double().numpy()
         outputs, names = _outputs(description, *base_values.shape)
         shape = (*base_values.shape, part.values.shape[-1])
-        values, errors = (
-            _by_feature(tensor.reshape(shape).cpu(), description)
-            for tensor in (part.values, part.std_error)
-        )
+        if interactions:
+            pairs = (own.reshape(*shape, -1).movedim(1, -1) for own in matrices(part))
+            values, errors = ([own.cpu().double().numpy()] for own in pairs)
+            description = (
+                description if _are_features(description) else replace(description, layout=None)
+            )
+        else:
+            values, errors = (
+                _by_feature(tensor.reshape(shape).cpu(), description)
+                for tensor in (part.values, part.std_error)
+            )
         blocks.append(
             _Block(
                 [array[..., outputs] for array in values],

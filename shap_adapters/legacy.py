@@ -9,9 +9,9 @@ from captum_gefa.result import Result, description_of
 from shap_adapters.explanation import to_explanation
 
 
-def legacy_values(result: Result) -> Any:
+def legacy_values(result: Result, interactions: bool = False) -> Any:
     """(rows, features[, outputs]); unlike an Explanation, with the axis of a lone output."""
-    values = to_explanation(result).values
+    values = to_explanation(result, interactions=interactions).values
     chosen = "outputs" in description_of(result).data
     return values[..., None] if result.base_value.shape[1:] == (1,) and not chosen else values
 

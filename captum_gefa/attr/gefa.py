@@ -125,7 +125,7 @@ class GEFA(ShapleyValueSampling):
         """As `attribute`, but return a `Result`, with standard errors and query counts.
 
         The parameters are those of `attribute`, and the `**options` of `shapley_values`. Each
-        example stops at its own `precision` or `top_k`, and then leaves the batch if the model allows.
+        example stops at its own `precision` or `top_k`, and then leaves the batch if it can.
         `resume` may also be the examples of an earlier Result that `inputs` now holds.
         """
         settings, resume = read_options(

@@ -1,6 +1,6 @@
 """Bars, the answer-by-prompt heat map, and error against queries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -48,30 +48,59 @@ def bars(
     ax = style.axes(ax, 6.4, 1.3 + 0.28 * max(len(shown), 2))
     rows = np.arange(len(shown))
     ax.barh(rows, values[shown], color=np.where(values[shown] > 0, style.POSITIVE, style.NEGATIVE))
-    label += _draw_intervals(ax, values[shown], errors[shown])
+    label += _draw_intervals(ax, rows, values[shown], errors[shown])
     if len(shown) < len(values):
         rest = values.sum() - values[shown].sum()
         label += f"\n{len(values) - len(shown):,} more players sum to {rest:.3g}"
+    return _labelled(ax, [i if names is None else names[i] for i in shown], label)
+
+
+def cohort_bars(
+    values: np.ndarray,
+    errors: np.ndarray,
+    names: Sequence[str],
+    cohorts: Sequence[object],
+    top: int,
+    label: str,
+    ax: "Axes | None",
+) -> "Axes":
+    """As `bars`, from (cohorts, players), with a colour for each cohort."""
+    shown, height = style.strongest(np.abs(values).max(0), top), 0.8 / len(cohorts)
+    ax = style.axes(ax, 6.4, min(1.3 + 0.17 * max(len(shown), 2) * (len(cohorts) + 1), 30))
+    drawn, words = [], []
+    for number, (own, error) in enumerate(zip(values[:, shown], errors[:, shown], strict=True)):
+        rows = np.arange(len(shown)) - 0.4 + (number + 0.5) * height
+        drawn.append(ax.barh(rows, own, height))
+        words.append(_draw_intervals(ax, rows, own, error))
+    _legend(ax, drawn, cohorts)
+    return _labelled(ax, [names[i] for i in shown], label + max(words, key=len))
+
+
+def _labelled(ax: "Axes", names: list[Any], label: str) -> "Axes":
     ax.axvline(0, color="0.3", linewidth=0.8)
-    labels = [style.one_line(i if names is None else names[i]) for i in shown]
-    ax.set_yticks(rows, labels, **style.plain())
-    ax.set_ylim(max(len(shown), 1) - 0.4, -0.6)
+    ax.set_yticks(range(len(names)), list(map(style.one_line, names)), **style.plain())
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.set_xlabel(label, **style.plain())
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def _draw_intervals(ax: "Axes", values: np.ndarray, errors: np.ndarray) -> str:
+def _legend(ax: "Axes", artists: list[Any], names: Iterable[object]) -> None:
+    """Named afterwards, because a legend drops labels that start with an underscore."""
+    legend = ax.legend(artists, ["name"] * len(artists), frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=style.one_line(name, 60), **style.plain())
+
+
+def _draw_intervals(ax: "Axes", rows: np.ndarray, values: np.ndarray, errors: np.ndarray) -> str:
     """Draw the intervals, and return the words that explain them."""
     known = np.isfinite(errors)
     words = ""
     if errors[known].any():
         widths = style.Z95 * errors[known]
-        ax.errorbar(
-            values[known], known.nonzero()[0], xerr=widths, fmt="none", color="k", capsize=3
-        )
+        ax.errorbar(values[known], rows[known], xerr=widths, fmt="none", color="k", capsize=3)
         words = ", with 95% intervals"
-    for row in np.isinf(errors).nonzero()[0]:
+    for row in rows[np.isinf(errors)]:
         ax.axhline(row, color="k", linestyle=":", linewidth=1)
     return f"{words} (dotted: error unknown)" if np.isinf(errors).any() else words
 
@@ -154,10 +183,7 @@ def error_curves(curves: Mapping[str, tuple[Any, Any]], ax: "Axes | None" = None
         if len(exact := queries[errors == 0]):
             on_edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
             ax.plot(exact, 0 * exact, "v", color=lines[-1].get_color(), **on_edge)
-    # Named afterwards, because a legend drops labels that start with an underscore.
-    legend = ax.legend(lines, ["name"] * len(lines), frameon=False)
-    for text, name in zip(legend.get_texts(), curves, strict=True):
-        text.set(text=style.one_line(name, 60), **style.plain())
+    _legend(ax, lines, curves)
     ax.grid(alpha=0.25)
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -1,6 +1,7 @@
 """What the pictures share: colours, axes, and labels that stay plain text."""
 
 import math
+import unicodedata
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -67,6 +68,12 @@ def strongest(strengths: np.ndarray, count: int) -> np.ndarray:
     return np.argsort(-np.abs(strengths), kind="stable")[:count]
 
 
+def strongest_pairs(matrix: np.ndarray, count: int) -> np.ndarray:
+    """(at most `count`, 2): the same above a matrix's diagonal, without zeros."""
+    pairs = np.argwhere(np.triu(matrix, 1))
+    return pairs[strongest(matrix[tuple(pairs.T)], count)]
+
+
 def as_errors(std_error: Any, values: np.ndarray) -> np.ndarray:
     """One standard error for each value, NaN if none is given."""
     if std_error is None:
@@ -114,6 +121,21 @@ def one_line(text: object, width: int = 40) -> str:
     trimmed = whole.strip(" ") or repr(whole)
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in trimmed[: width + 1])
     return shown if len(shown) <= width else shown[: width - 1] + "…"
+
+
+def text_width(text: str) -> int:
+    """The text's width in columns."""
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """A table's lines: names to the left and numbers to the right, also among wide characters."""
+    widths, lines = [max(map(text_width, column)) for column in zip(*rows, strict=True)], []
+    for row in rows:
+        gaps = [" " * (width - text_width(cell)) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "   ".join([row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:])]))
+    return lines
 
 
 def plain(family: str | None = None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from captum_gefa.plots import style
+from captum_gefa.plots.style import text_width
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,8 +22,8 @@ MAX_LINES = 80
 MAX_CHARACTERS = 50_000
 
 _COLUMNS = 72
-_FONT_SIZE = 11
-_CELL = (0.602, 1.7)  # a character of DejaVu Sans Mono and a line, in font sizes
+FONT_SIZE = 11
+CELL = (0.602, 1.7)  # a character of DejaVu Sans Mono and a line, in font sizes
 
 # The owners of characters that show no player: white space between players, and the rest.
 _GAP, _FIXED, _UNREAD = -1, -2, -3
@@ -68,9 +69,9 @@ def coloured_text(
     used = max((column + text_width(piece) for _, column, piece, _ in cells), default=0)
     columns = max(used, 40)
     left = (used - columns) / 2
-    inches = np.multiply(_CELL, (columns, n_lines)) * _FONT_SIZE / 72
+    inches = np.multiply(CELL, (columns, n_lines)) * FONT_SIZE / 72
     ax = style.axes(ax, inches[0] + 0.2, inches[1] + 1.2 + 0.17 * len(legend))
-    ax.set(xlim=(left, left + columns), ylim=(n_lines, 0), aspect=_CELL[1] / _CELL[0])
+    ax.set(xlim=(left, left + columns), ylim=(n_lines, 0), aspect=CELL[1] / CELL[0])
     ax.set_axis_off()
     scale = style.signed_scale(np.abs(values).max(initial=0))
     place = (left + 0.25 * columns, n_lines + 0.5, 0.5 * columns, 0.4)
@@ -91,7 +92,7 @@ def _draw_cells(ax: "Axes", cells: list[tuple[int, int, str, int]], colours: np.
         right, top, bottom = column + text_width(piece), line + 0.08, line + 0.92
         if piece.strip():
             ink = "black" if owner >= _GAP else _GREY_INK
-            ax.add_artist(ScaledText(column, line + 0.7, piece, _CELL[0], color=ink, **font))
+            ax.add_artist(ScaledText(column, line + 0.7, piece, CELL[0], color=ink, **font))
         if owner != _GAP:
             boxes.append([(column, top), (right, top), (right, bottom), (column, bottom)])
             fills.append(colours[owner] if owner >= 0 else _GREY_FILL)
@@ -199,9 +200,3 @@ def _cells(text: str, owners: np.ndarray) -> Iterator[tuple[int, int, str, int]]
 
 def _visible(text: str) -> str:
     return "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
-
-
-def text_width(text: str) -> int:
-    """The text's width in columns."""
-    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
-    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)

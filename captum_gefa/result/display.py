@@ -10,7 +10,7 @@ import numpy as np
 
 from captum_gefa._extras import require
 from captum_gefa.plots import style
-from captum_gefa.plots.texts import as_html_text, text_html, text_width
+from captum_gefa.plots.texts import as_html_text, text_html
 from captum_gefa.result.drawing import best_kind, draw
 from captum_gefa.result.fields import Fields
 from captum_gefa.result.view import View, value_label
@@ -19,15 +19,13 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 #: The most that a table shows.
-EXAMPLES, OUTPUTS, PLAYERS = 3, 3, 12
+EXAMPLES, OUTPUTS, PLAYERS, PAIRS = 3, 3, 12, 5
 
 
 def as_text(result: Fields) -> str:
     blocks = [_headline(result)]
     for example, view in enumerate(_first_views(result)):
-        rows = _table(view)
-        widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
-        lines = ["  " + "   ".join(_aligned(row, widths)) for row in rows]
+        lines = [line for rows in _tables(view) for line in style.aligned(rows)]
         blocks.append("\n".join([_caption(view, example), *lines]))
     return "\n\n".join(blocks + _more_examples(result))
 
@@ -35,7 +33,8 @@ def as_text(result: Fields) -> str:
 def as_html(result: Fields) -> str:
     blocks = [f"<p><b>{html.escape(_headline(result))}</b></p>"]
     for example, view in enumerate(_first_views(result)):
-        blocks += [f"<p>{_caption(view, example)}</p>", *_illustrations(view), _html_table(view)]
+        blocks += [f"<p>{_caption(view, example)}</p>", *_illustrations(view)]
+        blocks += map(_html_table, _tables(view))
     blocks += [f"<p>{line}</p>" for line in _more_examples(result)]
     return as_html_text("div", "\n".join(blocks))
 
@@ -121,15 +120,21 @@ def _table(view: View) -> list[list[str]]:
     return rows
 
 
-def _aligned(row: list[str], widths: list[int]) -> list[str]:
-    """The name to the left and the numbers to the right, also among wide characters."""
-    gaps = [" " * (width - text_width(cell)) for cell, width in zip(row, widths, strict=True)]
-    return [row[0] + gaps[0], *(gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))]
+def _tables(view: View) -> list[list[list[str]]]:
+    """The players', and the strongest pairs' if there are any."""
+    if view.result.interactions is None:
+        return [_table(view)]
+    players, values, errors = view.pairs(output := view.find_output(None))
+    rows = [["strongest pairs", style.one_line(view.output_names[output], 24)]]
+    for pair in map(tuple, style.strongest_pairs(values, PAIRS)):
+        names = (style.one_line(view.player_name(players[own]), 24) for own in pair)
+        rows.append([" & ".join(names), style.with_error(values[pair], errors[pair])])
+    return [_table(view), rows]
 
 
-def _html_table(view: View) -> str:
+def _html_table(rows: list[list[str]]) -> str:
     lines = []
-    for number, row in enumerate(_table(view)):
+    for number, row in enumerate(rows):
         tag = "td" if number else "th"
         lines.append("".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row))
     return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

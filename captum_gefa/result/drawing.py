@@ -11,18 +11,29 @@ from captum_gefa.result.view import View, value_label
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-KINDS = ("auto", "bars", "image", "text", "heat_map")
+KINDS = ("auto", "bars", "image", "text", "heat_map", "interactions", "arcs")
 
 
 def draw(
-    one: Fields, kind: str, output: int | str | None, top: int | None, ax: "Axes | None"
+    one: Fields,
+    kind: str,
+    output: int | str | None,
+    top: int | None,
+    ax: "Axes | None",
+    player: int | str | None = None,
 ) -> "Axes":
     """Draw a Result of one example. See `Result.plot`."""
     one_of("kind", kind, KINDS)
     view = View(one)
+    if player is not None:
+        if kind in KINDS[-3:]:
+            raise ValueError(f"player does not go with kind={kind!r}, which shows every player's")
+        view = view.with_player(player, output := view.find_output(output))
     picture = best_kind(view, output) if kind == "auto" else kind
     _check(view, picture, output, top)
     shared: dict[str, Any] = {"label": value_label(one), "ax": ax}
+    if view.partner is not None:
+        shared["label"] = f"interaction with “{style.one_line(view.partner)}”"
     if top is not None:
         shared["top"] = top
     if picture == "heat_map":
@@ -32,7 +43,9 @@ def draw(
             *rows, one.player_names[0], std_error=view.std_error[first:], **shared
         )
     row = view.find_output(output)
-    if picture == "bars" and view.is_order:
+    if picture in ("interactions", "arcs"):
+        ax = _pairs(view, row, picture, shared | {"label": "Shapley interaction"})
+    elif picture == "bars" and view.is_order:
         ax = _first_deleted(view, row, **shared)
     elif picture == "bars":
         names = view.description.player_names or None
@@ -67,6 +80,14 @@ def _check(view: View, picture: str, output: int | str | None, top: int | None) 
         raise ValueError(f"top: the {picture} shows every player; use kind='bars'")
 
 
+def _pairs(view: View, row: int, picture: str, shared: dict[str, Any]) -> "Axes":
+    players, values, errors = view.pairs(row)
+    names = list(map(view.player_name, players))
+    if picture == "arcs":
+        return plots.arcs(names, values, std_error=errors, **shared)
+    return plots.heat_map(values, names, names, std_error=errors, **{"top": 20} | shared)
+
+
 def _first_deleted(view: View, row: int, label: str, top: int = 15, **shared: Any) -> "Axes":
     """Bars of equal strength keep their order."""
     first = view.leading(row, whole_number("top", top, minimum=1)).tolist()
@@ -84,5 +105,9 @@ def _image_and_text(view: View, row: int, label: str, ax: "Axes | None") -> "Axe
     figure, grid = whole.figure, cell.subgridspec(2, 1, height_ratios=(4, 1))
     whole.set_subplotspec(grid[0])
     below = figure.add_subplot(grid[1])
-    plots.coloured_text(**view.text_values(row), label=f"{label} of words", ax=below)
+    plots.coloured_text(
+        **view.text_values(row),
+        label=f"words: {label}" if view.partner else f"{label} of words",
+        ax=below,
+    )
     return plots.overlay(**view.image_values(row), label=label, ax=whole)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any, Self, TypeVar
 
@@ -10,11 +11,14 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import CHEAPEST_FIRST, Outcome
+from captum_gefa.engine.estimators.shapley import Ends, shrinks_last
 from captum_gefa.engine.options import default_budget
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.engine.queries.log import Log
 from captum_gefa.engine.runs.stopping import converged
 from captum_gefa.games.base import Description
+from captum_gefa.result import origin
+from captum_gefa.result.pairs import PairFields, by_player, pairs_of, picked
 from captum_gefa.result.totals import adding_up
 
 PER_EXAMPLE = ("values", "std_error", "base_value", "output", "n_queries", "exact", "converged")
@@ -92,6 +96,9 @@ class Fields:
     sampling: str = "stratified"
     seed: int | None = None
     n_resume_queries: int = 0
+    _pairs: PairFields | None = None
+    #: The values were moved towards an even split, by `towards_even`.
+    _shrunk: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -105,9 +112,11 @@ class Fields:
             start = int(stops[number]) - self._parts[number].n_examples
             parts.append(self._parts[number].pick([example - start for example in own]))
         rows: dict[str, Any] = {name: getattr(self, name)[chosen] for name in PER_EXAMPLE}
+        n_players = max(part.n_players for part in parts)
         for name in ("values", "std_error"):
-            rows[name] = rows[name][..., : max(part.n_players for part in parts)]
-        return replace(self, **rows, _parts=tuple(parts))
+            rows[name] = rows[name][..., :n_players]
+        pairs = self._pairs and picked(self._pairs, chosen, n_players)
+        return replace(self, **rows, _parts=tuple(parts), _pairs=pairs)
 
     def _chosen(self, examples: Any) -> list[int]:
         index = examples.tolist() if hasattr(examples, "tolist") else examples
@@ -140,6 +149,58 @@ class Fields:
     def output_names(self) -> list[str] | None:
         """The names of the outputs, if the game has any."""
         return description_of(self).output_names
+
+    @property
+    def rows(self) -> Tensor | None:
+        """From `read_dataset`: each example's position in the dataset."""
+        return self._of_each(origin.ROWS)
+
+    @property
+    def ids(self) -> list[Any] | None:
+        """From `read_dataset`: each example's id, if the job had an `id_column`."""
+        return None if (ids := self._of_each(origin.IDS)) is None else origin.unpacked(ids)
+
+    @property
+    def targets(self) -> list[str] | None:
+        """From `read_dataset`: the name or number of each example's output, if it has just one."""
+        if (codes := self._of_each(origin.TARGETS)) is None:
+            return None
+        names = description_of(self).notes[origin.TARGET_NAMES]
+        return [names[code] for code in codes.tolist()]
+
+    def _of_each(self, key: str) -> Tensor | None:
+        if key not in description_of(self).data:
+            return None
+        parts = ((part.description.data[key], part.n_examples) for part in self._parts)
+        return torch.cat([own.expand(n, *own.shape[1:]) for own, n in parts])
+
+    @cached_property
+    def interactions(self) -> Tensor | None:
+        """(examples, [outputs,] players, players), or None if they were not asked for.
+
+        Each pair's Shapley interaction index (SII): symmetric, with a zero diagonal. Above 512
+        players it is a sparse tensor of the pairs among the 256 with the largest values.
+        """
+        return by_player(self._pairs, "values", self.values) if self._pairs else None
+
+    @cached_property
+    def interaction_std_error(self) -> Tensor | None:
+        """The standard errors of `interactions`, in their shape."""
+        return by_player(self._pairs, "std_error", self.values) if self._pairs else None
+
+    def with_interactions(self) -> Self:
+        """This Result with `interactions`, from the queries that it holds. No model is needed."""
+        if self._pairs:
+            return self
+        if self.kind not in ("shapley", "causal"):
+            raise ValueError(f"interactions are for Shapley values, not for the kind {self.kind!r}")
+        logs: Any = [part.logged and part.logged.settled().log for part in self._parts]
+        if not all(isinstance(log, Log) and Ends.are_in(log) for log in logs):
+            raise ValueError(
+                "interactions: this Result lacks the queries. Call again with interactions=True, "
+                "and with this as resume= if it was interrupted or saved by version 0.1"
+            )
+        return replace(self, _pairs=pairs_of(logs, self.values))
 
     @property
     def attributions(self) -> Tensor | tuple[Tensor, ...]:
@@ -207,7 +268,8 @@ def fields_of(
         joined["values"] = adding_up(joined["values"], joined["std_error"])
     control = max((outcome.control for outcome in outcomes), key=CHEAPEST_FIRST.index)
     n_rows = sum(log.background_rows for log in logs)
-    return joined | {"control_variate": control, "n_background_queries": n_rows}
+    shrunk = "control_variate" in logs[0].notes and shrinks_last(logs[0], control)
+    return joined | {"control_variate": control, "n_background_queries": n_rows, "_shrunk": shrunk}
 
 
 def _columns(

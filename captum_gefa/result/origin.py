@@ -50,6 +50,9 @@ def shown_rows(description: Description, rows: Tensor, given: Any) -> Any:
     names = description.notes.get("columns")
     if is_frame(given) and names and set(names) <= set(map(str, given.columns)):
         return given.rename(columns=str)[names]
+    players = description.player_names
+    if description.layout is None and players and given.shape[1:] not in ((), (len(players),)):
+        raise ValueError(f"data must have a column for each of the {len(players)} players")
     return given
 
 

@@ -8,7 +8,10 @@ from torch import Tensor
 from captum_gefa.games.base import Description
 from captum_gefa.result import storage
 from captum_gefa.result.fields import Fields, Part
+from captum_gefa.result.importance import Importance, importance_of
+from captum_gefa.result.shapiq import interaction_values
 from captum_gefa.result.top import Top, top_of
+from captum_gefa.result.view import View
 from captum_gefa.storage.files import PathLike
 
 if TYPE_CHECKING:
@@ -64,6 +67,30 @@ class Result(Fields):
         """
         return top_of(self, k, by)
 
+    def importance(self, cohorts: Any = None) -> Importance:
+        """Each player's mean absolute value over the examples, without the bias that noise adds.
+
+        Its standard error treats the examples as a sample of more. Where their players differ, as
+        the words of texts do, each name has the mean over its occurrences.
+
+        Parameters
+        ----------
+        cohorts : sequence, optional
+            A label for each example, in order. Each label gets a mean of its own.
+        """
+        return importance_of(self, cohorts)
+
+    def to_shapiq(
+        self, example: int = 0, output: int | str | None = None, index: str = "k-SII"
+    ) -> Any:
+        """One example as `shapiq.InteractionValues`, for shapiq's plots. Needs shapiq.
+
+        Under "k-SII" each player gives up half of its pairs, so that all terms add up to the
+        output; under "SII" it keeps its value. Without `interactions`, the index is "SV".
+        `output` is as in `plot`.
+        """
+        return interaction_values(View(self[example]), output, index)
+
     def to_dataframe(self) -> "DataFrame":
         """One row per example, output and player, without padding. Needs pandas.
 
@@ -81,36 +108,44 @@ class Result(Fields):
         example: int = 0,
         output: int | str | None = None,
         top: int | None = None,
+        player: int | str | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Draw one example with matplotlib, and return the axes.
 
         Parameters
         ----------
-        kind : {"auto", "bars", "image", "text", "heat_map"}
-            "auto" is the picture that suits the input.
+        kind : {"auto", "bars", "image", "text", "heat_map", "interactions", "arcs"}
+            "auto" is the picture that suits the input. The last two show `interactions`, as a heat
+            map or as arcs over the players' names.
         example : int
             Which example.
         output : int or str, optional
             Which of the Result's outputs, by position or name. By default the largest, or a
             generated answer's total. A heat map shows them all.
         top : int, optional
-            The most players in bars (15) or a heat map (60).
+            The most players in bars (15), a heat map (60) or interactions (20); the most arcs (8).
+        player : int or str, optional
+            Show everyone's interaction with this player in place of their values, such as the
+            patches that go with a word.
         ax : Axes, optional
             Where to draw; a new figure by default.
         """
         from captum_gefa.result.drawing import draw
 
-        return draw(self[example], kind, output, top, ax)
+        return draw(self[example], kind, output, top, ax, player)
 
     def save(self, path: PathLike) -> None:
         """Write the Result atomically, as safetensors. The model is not saved."""
         storage.save(storage.Contents.of(self), path)
 
     @staticmethod
-    def load(path: PathLike, device: torch.device | str = "cpu") -> "Result":
-        """Read a saved Result, or a checkpoint. No code in the file is run."""
-        return Result(**storage.result_fields(storage.read(path), torch.device(device)))
+    def load(
+        path: PathLike, device: torch.device | str = "cpu", *, interactions: bool = False
+    ) -> "Result":
+        """Read a saved Result or a checkpoint, `with_interactions` if asked. No code is run."""
+        result = Result(**storage.result_fields(storage.read(path), torch.device(device)))
+        return result.with_interactions() if interactions else result
 
 
 def result_of(description: Description, values: Tensor, **fields: Any) -> Result:

@@ -52,6 +52,12 @@ def earlier_description(resume: Result | None, path: PathLike | None) -> Descrip
     return next((own.parts[0].description for _, own in _sources(resume, checkpoint)), None)
 
 
+def earlier_seed(resume: Result | None, path: PathLike | None) -> int | None:
+    """For a caller whose games draw too."""
+    checkpoint = None if path is None else Checkpoint(path)
+    return next((own.fields["seed"] for _, own in _sources(resume, checkpoint)), None)
+
+
 def identity(game: ModelGame, options: Options) -> dict[str, object]:
     """Everything that must stay the same for old queries to hold, by the user's names for it."""
     return {

@@ -29,6 +29,9 @@ def value_label(result: Fields) -> str:
 class View:
     """A Result of one example, with its axes of outputs flattened into one."""
 
+    #: The name of the player whose interactions stand in for the values.
+    partner: str | None = None
+
     def __init__(self, one: Fields) -> None:
         self.result = one
         self.description = one._parts[0].description
@@ -75,22 +78,32 @@ class View:
         return np.argsort(-self.output, kind="stable")[:count].tolist()
 
     def find_output(self, output: int | str | None) -> int:
-        if output is None:
-            return self.main_outputs(1)[0]
-        if isinstance(output, str):
-            found = [i for i, name in enumerate(self.output_names) if name == output]
-            if len(found) != 1:
-                raise ValueError(
-                    f"output: {len(found)} outputs are named {output!r}; give a position, or a "
-                    f"name such as {self.output_names[:5]}"
-                )
-            return found[0]
-        if not -self.n_outputs <= whole_number("output", output) < self.n_outputs:
-            raise ValueError(
-                f"output must be a position among the Result's {self.n_outputs} outputs, "
-                f"not {output}"
-            )
-        return int(output) % self.n_outputs
+        return self.main_outputs(1)[0] if output is None else find_output(output, self.output_names)
+
+    def pairs(self, output: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The players who are paired, and the matrices of their interactions and errors."""
+        if not (pairs := self.result._pairs):
+            raise ValueError("this Result has no interactions; add them with .with_interactions()")
+        players = pairs["players"][0].cpu().numpy()
+        m = 1 + np.count_nonzero(players[1:])  # padding is 0
+        values, errors = (
+            _array(pairs[name].reshape(-1, *pairs[name].shape[-2:])[output, :m, :m])
+            for name in ("values", "std_error")
+        )
+        return players[:m], values, errors
+
+    def with_player(self, player: int | str, output: int) -> "View":
+        """One whose values, for this output, are everyone's interactions with that player."""
+        names = [self.player_name(own).strip() for own in range(self.n_players)]
+        number, (players, *matrices) = _position("player", player, names), self.pairs(output)
+        if number not in players:
+            raise ValueError(f"player: {player!r} is not among the {len(players)} who are paired")
+        view = View(self.result)
+        view.values, view.std_error = np.zeros((2, *self.values.shape))
+        for row, matrix in zip((view.values, view.std_error), matrices, strict=True):
+            row[output, players] = matrix[players.searchsorted(number)]
+        view.partner = names[number]
+        return view
 
     def change(self, output: int) -> str:
         """An output with no player and with all, to enough digits to show their difference."""
@@ -121,6 +134,27 @@ class View:
 
     def _rows(self, output: int) -> dict[str, np.ndarray]:
         return {"values": self.strengths[output], "std_error": self.std_error[output]}
+
+
+def find_output(output: int | str, names: list[str]) -> int:
+    return _position("output", output, names)
+
+
+def _position(argument: str, given: int | str, names: list[str]) -> int:
+    if isinstance(given, str):
+        found = [i for i, name in enumerate(names) if name == given]
+        if len(found) != 1:
+            raise ValueError(
+                f"{argument}: {len(found)} {argument}s are named {given!r}; give a position, or a "
+                f"name such as {names[:5] if argument == 'output' else names[-5:]}"
+            )
+        return found[0]
+    if not -len(names) <= whole_number(argument, given) < len(names):
+        raise ValueError(
+            f"{argument} must be a position among the Result's {len(names)} {argument}s, "
+            f"not {given}"
+        )
+    return int(given) % len(names)
 
 
 def _array(tensor: Tensor) -> np.ndarray:

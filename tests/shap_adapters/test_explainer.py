@@ -390,7 +390,7 @@ def test_the_first_version_of_the_file_loads():
         ({}, (X,), {"batch_size": "big"}, "batch_size must be"),
         ({}, (X,), {"precision": 0}, "precision is a share"),
         ({}, (X,), {"outputs": []}, "outputs must be"),
-        ({}, (X,), {"main_effects": True}, "main_effects"),
+        ({}, (X,), {"interactions": 3}, "interactions"),
         ({}, (X,), {"resume": "file"}, "resume must be a Result"),
     ],
 )

@@ -34,6 +34,13 @@ class Observed:
     def __getitem__(self, games: slice | Tensor) -> "Observed":
         return Observed(self.outputs[games], self.total[games], self.empty[games])
 
+    def unit(self) -> Tensor:
+        """(games, 1): in which squares neither overflow nor vanish."""
+        return self.outputs.abs().amax(1).maximum(self.total.abs()).clamp_min(1e-150)[:, None]
+
+    def over(self, unit: Tensor) -> "Observed":
+        return Observed(self.outputs / unit, self.total / unit[:, 0], self.empty)
+
 
 class Sample:
     """A block's first rows, weighted so that phi = D/p + sum(weight * target * centred mask).

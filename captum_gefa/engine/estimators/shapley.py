@@ -117,6 +117,12 @@ def unknown_outcome(log: Log) -> Outcome:
     return Outcome(values, values + torch.inf, ends, ends, ~log.everyone())
 
 
+def shrinks_last(log: Log, control: str) -> bool:
+    """Shrinkage does not average out, so it comes last, unless a single fit has done it."""
+    fitted = control == "learned" and log.n_references == 1
+    return may_shrink(log) and not fitted and "prior" not in log.by_example
+
+
 class Group:
     """Estimates the players of one group: all of them, unless they are ordered."""
 
@@ -136,20 +142,13 @@ class Group:
         if self._earlier:
             merged = self.merged(estimate, exact)
             estimate, exact = Estimate(merged.values, merged.variance), merged.exact
-        if self._shrinks:
+        if shrinks_last(self.log, self.control):
             estimate = towards_even(estimate, self.members[:, None])
         if self.log.stochastic:
             members = self.members[:, None]
             shared = self.ends.variance(self.number)[..., None] / members.sum(2, keepdim=True) ** 2
             estimate = Estimate(estimate.values, estimate.variance + shared.where(members, 0))
         return estimate, exact
-
-    @property
-    def _shrinks(self) -> bool:
-        """Shrinkage does not average out, so it comes last, unless a single fit has done it."""
-        log = self.log
-        fitted = self.control == "learned" and log.n_references == 1
-        return may_shrink(log) and not fitted and "prior" not in log.by_example
 
     def stage(self, live: Tensor) -> tuple[Estimate, Tensor]:
         """The same from the open stage alone."""

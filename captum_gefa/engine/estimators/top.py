@@ -7,7 +7,7 @@ _RISK = 0.05
 #: A run looks a dozen times or so, and mostly at the same queries. That is like this many chances.
 _LOOKS = 8
 #: Errors are taken to be this much more opposed than their sum of zero makes them.
-_OPPOSITION = 0.2
+_OPPOSITION = 0.1
 #: Values closer than this share of the largest are tied, and either may lead.
 _TIE = 1e-6
 #: The players on each side of the border that are compared. So many in doubt are never certain.

@@ -80,6 +80,8 @@ class Game(ABC):
     background_weights: Tensor | None = None
     #: Model rows behind one query, for a game that averages a background itself.
     rows_per_query: int = 1
+    #: Its own default for the queries per example, where the games of a call differ in that.
+    budget: int | None = None
     #: The share of a query's cost that goes when every player is absent, as removed text's does.
     removable_cost: float = 0.0
     #: A guess at the values, (examples, flattened outputs, players), and its error's variance.

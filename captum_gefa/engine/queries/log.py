@@ -203,6 +203,14 @@ class Log:
         return self.notes.get("stochastic", False)
 
     @property
+    def is_summed(self) -> bool:
+        """Some answers have given way to running sums."""
+        kept = (
+            own for name, own in self.by_example.items() if name.startswith(("sums", "earlier"))
+        )
+        return any(kept) or any(block.n_summed for block in self.blocks.values())
+
+    @property
     def n_ends(self) -> int:
         return self.notes.get("n_groups", 1) + (self.weights is None)
 

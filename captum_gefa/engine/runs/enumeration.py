@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from captum_gefa.engine.designs.pairs import complements, numbered_pairs, numbers_of
-from captum_gefa.engine.estimators.sample import exact_share
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
 from captum_gefa.engine.queries.log import Block, Log, Packed
+from captum_gefa.engine.runs.summing import window_sums
 
 _MOST_PAIRS = 2**17
 
@@ -50,6 +50,5 @@ def _summed(log: Log, name: str, notes: dict[str, Any]) -> Iterator[Plan]:
     block, sums = log.blocks[name], {}
     if len(block):
         yield Plan(name, len(block), log.everyone())
-        share = exact_share(block, block.outputs.flatten(1).T).unflatten(0, block.outputs.shape[1:])
-        sums = {"share": share + block.by_column.get("share", 0)}
+        sums = window_sums(log, block)
     log.sum_up(name, len(block), sums, notes)

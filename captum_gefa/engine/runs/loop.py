@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.estimators.estimate import Outcome
+from captum_gefa.engine.estimators.interactions.pool import check as check_pairs
 from captum_gefa.engine.options import MAX_QUERIES, Options
 from captum_gefa.engine.queries.asking import Asker, Call, Plan
 from captum_gefa.engine.queries.checks import CHECK_ROOM, Checks, end_points
@@ -71,6 +72,8 @@ class Loop:
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
         self.run = run_type(game, log, options)
+        if options.interactions:
+            check_pairs(log)
         if "n_relevant" in log.by_example:
             log.n_relevant = int(log.by_example["n_relevant"].max())
         self.asker = Asker(game, log, call, self.run.distinct)
@@ -81,6 +84,8 @@ class Loop:
     def play(self, report: Callable[[Outcome], None]) -> Outcome:
         """Spend the budget, and report each estimate."""
         self._ask_end_points()
+        if self.options.interactions:
+            check_pairs(self.log)  # now with its outputs
         outcome = None
         for live in self._alike():
             outcome = self._play(live, outcome, report)
@@ -180,6 +185,7 @@ class Loop:
             budget = self.run.default_budget * (GOAL_ROOM if self.options.has_goal else 1)
             if self.options.default_budget:
                 budget = self.options.default_budget(self.log.n_players)
+            budget = self.game.budget or budget
             granted = int(self._granted().max()) + self.checks.cost
             return max(min(budget, MAX_QUERIES), least, granted)
         if budget < 2:

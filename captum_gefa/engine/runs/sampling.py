@@ -24,7 +24,7 @@ from captum_gefa.engine.estimators.controls.choice import (
     may_shrink,
 )
 from captum_gefa.engine.estimators.estimate import Outcome
-from captum_gefa.engine.estimators.shapley import Ends, Group, sampled_outcome, shapley_outcome
+from captum_gefa.engine.estimators.shapley import sampled_outcome, shapley_outcome
 from captum_gefa.engine.options import Options, default_budget
 from captum_gefa.engine.queries import log as limits
 from captum_gefa.engine.queries.asking import Plan
@@ -32,6 +32,7 @@ from captum_gefa.engine.queries.checks import end_points
 from captum_gefa.engine.queries.game import Game, upload
 from captum_gefa.engine.queries.log import ENDS, Log
 from captum_gefa.engine.runs.enumeration import enumerate_in_windows, window_for
+from captum_gefa.engine.runs.summing import close_stage, drop_block
 from captum_gefa.engine.seeds import bits, derive
 
 _FEWEST_REFERENCES, _FEWEST_STRATIFIED = 8, 100
@@ -222,11 +223,7 @@ class Sampler:
             log.note({f"stage {self.group}": self._stage | {"keeps": False}})
             yield from self._grow(budget if exact else self._part_of(budget), live)
         else:
-            group = Group(log, Ends(log), self.group)
-            earlier = {f"earlier {self.group}": vars(group.merged(*group.stage(log.everyone())))}
-            notes, own = self._new_stage(derive(self._stage["seed"]))
-            notes[f"control {self.group}"] = group.control
-            log.drop([*log.blocks_of(self.group)], notes, own | earlier)
+            close_stage(log, self.group, *self._new_stage(derive(self._stage["seed"])))
 
     def n_fitting(self, budget: int) -> int:
         """The examples whose queries the log could keep."""
@@ -285,9 +282,7 @@ class Sampler:
                 log.plan(name, *self._draw(log.blocks[name], depth - n_planned))
             yield Plan(name, depth, live)
         if not keeps:
-            group = Group(log, Ends(log), self.group)
-            sums = {f"sums {self.group}": vars(group.sums([log.blocks[name]], log.everyone()))}
-            log.drop([name], {f"control {self.group}": group.control}, sums)
+            drop_block(log, self.group, name)
 
     def _draw(self, block: limits.Block, n: int) -> tuple[Any, ...]:
         """Blocks that have had the same coalitions, and do not adapt, get the same next ones."""

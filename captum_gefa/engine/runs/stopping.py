@@ -46,9 +46,9 @@ def grown(log: Log, budgets: Tensor) -> Tensor:
 
     A background's last rows remove the noise of sampling it, so no step stops short of them.
     """
-    summed = any(
-        name.startswith(("sums", "earlier")) and own for name, own in log.by_example.items()
+    larger, whole = (
+        (budgets.double() * (2 if log.is_summed else _GROWTH)).long(),
+        covering_budget(log),
     )
-    larger, whole = (budgets.double() * (2 if summed else _GROWTH)).long(), covering_budget(log)
     hastened = (2 * budgets).masked_fill(4 * budgets > whole, whole)
     return larger.maximum(hastened * (budgets < whole))

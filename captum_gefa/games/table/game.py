@@ -86,10 +86,11 @@ class TableGame(ModelGame):
     def background_outputs(self, references: Tensor) -> tuple[Tensor, int]:
         return BackgroundRows(self, self.evaluate).outputs(references)[None], len(references)
 
-    def strata(self) -> Array:
+    def strata(self, of_examples: bool = False) -> Array:
         """A group goes by its first element."""
+        rows = slice(self.n_examples) if of_examples else slice(self.n_examples, None)
         firsts = np.unique(self.players.of_element, return_index=True)[1]
-        blocks = (own.reshape(len(own), -1)[self.n_examples :].T for own in self.table.cells())
+        blocks = (own.reshape(len(own), -1)[rows].T for own in self.table.cells())
         columns = [column for block in blocks for column in block]
         return np.stack([_bands(columns[first]) for first in firsts], 1)
 

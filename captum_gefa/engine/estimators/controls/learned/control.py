@@ -21,13 +21,11 @@ _BOTH = 2e9
 _SOUND = 0.7
 
 
-class LearnedControl:
-    """`n_pooled` such estimates will be averaged, which leaves their bias and not their noise."""
+class Learner:
+    """Which of a sample's draws a process takes, and the steps that tune it."""
 
-    def __init__(self, sample: Sample, n_pooled: int = 1, cautious: bool = True) -> None:
-        #: Some of the fit always stays, so that the values keep its order.
-        self.most_doubt = 1e3 if cautious else 0.3
-        p, self.sample, self.n_pooled = sample.n_players, sample, n_pooled
+    def __init__(self, sample: Sample) -> None:
+        p, self.sample = sample.n_players, sample
         n = self.n_draws = min(len(sample), _MAX_DRAWS, 100 * p, _MAX_ENTRIES // p)
         on_cpu = sample.share.is_cpu
         self.both = not on_cpu or n**2 * (n + 4 * p) <= _BOTH
@@ -37,14 +35,46 @@ class LearnedControl:
         self.n_ends, signs = 2 - sample.paired, sample.centred(0, n).sign()
         ends = signs.new_tensor([[-1.0], [1.0]])[: self.n_ends].expand(-1, p)
         self.signs = torch.cat([ends, signs])
-        self.ridge = Ridge(sample) if len(sample) > min(p + 2, n) else None
+        #: The draws of early steps.
+        self.few = min(max(128, 2 * p), 768, len(self.signs))
+
+    def outputs(self, observed: Observed) -> Tensor:
+        """(games, sides, draws), for `signs`."""
+        width = 1 + self.sample.paired
+        ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
+        outputs = torch.cat([ends, observed.outputs[:, : width * self.n_draws]], dim=1)
+        return outputs.unflatten(1, (-1, width)).mT
+
+    def tune_early(self, models: list[Direct | Warped]) -> None:
+        """Sparse slopes need more steps."""
+        n, p = self.signs.shape
+        for step in range(max(round(1.7 * math.log(p)), 8) if n < min(p, 256) else 3):
+            for model in models:
+                model.tune(self.few, step)
+
+    def tune_late(self, models: list[Direct | Warped]) -> None:
+        """Weak interactions need more draws."""
+        n, p = self.signs.shape
+        for draws in (max(self.few, 256), max(min(2 * p, n), 768 if self.both or p < 100 else 512)):
+            for model in models:
+                model.tune(min(draws, n), None)
+
+
+class LearnedControl(Learner):
+    """`n_pooled` such estimates will be averaged, which leaves their bias and not their noise."""
+
+    def __init__(self, sample: Sample, n_pooled: int = 1, cautious: bool = True) -> None:
+        super().__init__(sample)
+        #: Some of the fit always stays, so that the values keep its order.
+        self.most_doubt, self.n_pooled = 1e3 if cautious else 0.3, n_pooled
+        self.ridge = (
+            Ridge(sample) if len(sample) > min(sample.n_players + 2, self.n_draws) else None
+        )
 
     def estimate(self, observed: Observed) -> Estimate:
-        # Squares must neither overflow nor vanish.
-        unit = observed.outputs.abs().amax(1).maximum(observed.total.abs()).clamp_min(1e-150)
-        given = Observed(observed.outputs / unit[:, None], observed.total / unit, observed.empty)
-        estimate = self._corrected(given, self._fit(given, unit[:, None]))
-        return Estimate(estimate.values * unit[:, None], estimate.variance * unit[:, None] ** 2)
+        given = observed.over(unit := observed.unit())
+        estimate = self._corrected(given, self._fit(given, unit))
+        return Estimate(estimate.values * unit, estimate.variance * unit**2)
 
     def _fit(self, observed: Observed, unit: Tensor) -> Fit:
         if self.ridge is None:
@@ -60,22 +90,13 @@ class LearnedControl:
         return blend(learned, linear, share.masked_fill(exact | ~_is_sound(learned), 1))
 
     def _learn(self, observed: Observed, unit: Tensor) -> Fit:
-        (n, p), width = self.signs.shape, 1 + self.sample.paired
-        ends = torch.stack([torch.zeros_like(observed.total), observed.total], dim=1)
-        outputs = torch.cat([ends, observed.outputs[:, : width * self.n_draws]], dim=1)
-        given = self.signs, outputs.unflatten(1, (-1, width)).mT
+        given, n = (self.signs, self.outputs(observed)), len(self.signs)
         models: list[Direct | Warped] = [Direct(*given), Warped(*given, observed.empty, unit)]
-        # Early steps take few draws. Sparse slopes need more steps, weak interactions more draws.
-        few = min(max(128, 2 * p), 768, n)
-        for step in range(max(round(1.7 * math.log(p)), 8) if n < min(p, 256) else 3):
-            for model in models:
-                model.tune(few, step)
+        self.tune_early(models)
         if not self.both:
-            first, second = (self._inner(own.fit(few, None)) for own in models)
+            first, second = (self._inner(own.fit(self.few, None)) for own in models)
             models = [models[int(self._share(first, second) > 0.5)]]
-        for draws in (max(few, 256), max(min(2 * p, n), 768 if self.both or p < 100 else 512)):
-            for model in models:
-                model.tune(min(draws, n), None)
+        self.tune_late(models)
         fits = [self._valued(own.fit(n, self.sample), observed) for own in models]
         return blend(fits[0], fits[-1], self._share(fits[0], fits[-1]))
 

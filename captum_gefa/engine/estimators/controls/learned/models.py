@@ -16,10 +16,11 @@ _LINK_ERROR = 3e-4
 
 
 class Direct:
-    """Of pairs it needs only the odd part."""
+    """Of pairs, the values need only the odd part, and interactions the `whole`."""
 
-    def __init__(self, signs: Tensor, outputs: Tensor) -> None:
-        self.paired, self.process = outputs.shape[1] > 1, Process(_parts(signs, outputs)[:1])
+    def __init__(self, signs: Tensor, outputs: Tensor, whole: bool = False) -> None:
+        self.paired = outputs.shape[1] > 1
+        self.process = Process(_parts(signs, outputs)[: 1 + whole])
 
     def tune(self, n: int, step: int | None) -> None:
         self.process.tune(n)
@@ -55,32 +56,42 @@ class Warped:
     def fit(self, n: int, sample: Sample | None) -> Fit:
         """Without a `sample`, it has no values."""
         surface, residuals, held_out = self.process.condition(n)
-        noise = held_out.square().mean(2).sum(1, keepdim=True).sqrt()
-        link, sides = Link(self.shapes, self.mixture, noise), self.outputs.shape[1]
-
-        def predicted(misses: Tensor) -> Tensor:
-            if sides > 1:
-                misses = torch.stack([misses.sum(1), misses[:, 1] - misses[:, 0]], 1)
-            return self.latent[:, :, :n] - misses
+        link, sides = self.link(held_out), self.outputs.shape[1]
 
         def predict(centred: Tensor, share: Tensor) -> Tensor:
             return _target(link(surface.at(centred.sign())[:, :sides]))
 
-        plain, held = (
-            _target(self.outputs[:, :, :n] - link(predicted(own))) for own in (residuals, held_out)
-        )
+        plain, held = (_target(self.misses(link, own, n)) for own in (residuals, held_out))
         if sample is None:
             return Fit(plain[:, :0], plain, held, predict)
         n_points = min(max(128 * sides * len(sample) // sample.n_players, 512), 4096)
         values, variance = surface.linked_values(link, n_points, derive(sample.seed, "values"))
         # A steep link errs rarely but widely, so a run may show none of the errors it expects.
-        odd_share = (held_out[:, :1].square().mean(2) / noise.square()).nan_to_num(0)
-        expected = link.variance(predicted(held_out)).mean(1) * odd_share.clamp_max(1 / sides)
+        odd_share = (held_out[:, :1].square().mean(2) / _noise(held_out).square()).nan_to_num(0)
+        expected = link.variance(self._predicted(held_out, n)).mean(1) * odd_share.clamp_max(
+            1 / sides
+        )
         unmet = (expected - held.square())[:, 3 - sides :] @ sample.cost[: n - 3 + sides, None]
         apart = values - values.mean(1, keepdim=True)
         rounding = _LINK_ERROR**2 * (values.var(1, keepdim=True) + apart.square())
         variance = variance + unmet.clamp_min(0) / 2 + rounding
         return Fit(values, plain, held, predict, variance=variance)
+
+    def link(self, held_out: Tensor) -> Link:
+        return Link(self.shapes, self.mixture, _noise(held_out))
+
+    def misses(self, link: Link, residuals: Tensor, n: int) -> Tensor:
+        """By side and in the outputs' units, from the process's by part."""
+        return self.outputs[:, :, :n] - link(self._predicted(residuals, n))
+
+    def _predicted(self, residuals: Tensor, n: int) -> Tensor:
+        if self.outputs.shape[1] > 1:
+            residuals = torch.stack([residuals.sum(1), residuals[:, 1] - residuals[:, 0]], 1)
+        return self.latent[:, :, :n] - residuals
+
+
+def _noise(held_out: Tensor) -> Tensor:
+    return held_out.square().mean(2).sum(1, keepdim=True).sqrt()
 
 
 def _halves(outputs: Tensor) -> list[Tensor]:

@@ -16,7 +16,7 @@ Link = Callable[[Tensor], Tensor]
 
 _SIZE_TERMS = 24
 #: Up to this many players, a link is valued on every coalition; above, by sampling.
-_ENUMERATED = 16
+ENUMERATED = 16
 
 
 def size_terms(mean_signs: Tensor, parity: int = 0) -> Tensor:
@@ -62,24 +62,27 @@ class Surface:
         exp(inner) is prod_j cosh(a_j) (1 + l_j t_j t'_j) with l = tanh(a). That product's value
         for player i is the mean over x in [-1, 1] of 2 l_i t'_i prod_{j != i} (1 + l_j x t'_j).
         """
-        nodes, weights = map(self.signs.new_tensor, _quadrature(min(self.n_players // 2 + 1, 16)))
-        strength = self.relevance.tanh()
-        along = strength[:, None] * nodes[:, None]
+        terms, along = self.along_path(self.odd)
+        others = (terms @ self.signs - along * terms.sum(2, keepdim=True)) / (1 - along.square())
+        return self.relevance.tanh() * others.sum(1) + 2 * self.slopes
+
+    def along_path(self, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """At each node x: the weighted products, (games, nodes, draws), and l x for each player."""
+        nodes, widths = map(self.signs.new_tensor, _quadrature(min(self.n_players // 2 + 1, 16)))
+        along = self.relevance.tanh()[:, None] * nodes[:, None]
         up, down = along.log1p(), (-along).log1p()
         scale = self.relevance.cosh().log().sum(1)[:, None, None]
         logs = (up - down) @ self.signs.T / 2 + (up + down).sum(2, keepdim=True) / 2 + scale
-        terms = logs.exp() * self.odd[:, None] * weights[:, None]
-        others = (terms @ self.signs - along * terms.sum(2, keepdim=True)) / (1 - along.square())
-        return strength * others.sum(1) + 2 * self.slopes
+        return logs.exp() * weights[:, None] * widths[:, None], along
 
     def linked_values(self, link: Link, n_points: int, seed: int) -> tuple[Tensor, Tensor]:
         """Up to a constant, those of link(surface), and their variance."""
-        if self.n_players <= _ENUMERATED:
-            return _table_values(link(self._everywhere())), torch.zeros_like(self.slopes)
-        points, weights = self._path(n_points // 4 * 2, seed)
+        if self.n_players <= ENUMERATED:
+            return _table_values(link(self.everywhere())), torch.zeros_like(self.slopes)
+        points, weights = self.path(n_points // 4 * 2, seed)
         gains = []
         for start, stop in spans(0, len(points), self._n_chunked * self.n_players * 4):
-            here, flipped = self._with_flips(chunk := points[start:stop])
+            here, flipped = self.with_flips(chunk := points[start:stop])
             change = link(here)[..., None] - link(flipped)
             gains.append((change[:, 0] - change[:, 1]) * chunk * weights[start:stop, None])
         gain = torch.cat(gains, dim=1)
@@ -92,7 +95,7 @@ class Surface:
         values = gain.sum(1) + slope * (total - gain.sum((1, 2))[:, None])
         return values, (noise - noise_sum * slope[:, None]).square().sum(1)
 
-    def _path(self, n: int, seed: int) -> tuple[Tensor, Tensor]:
+    def path(self, n: int, seed: int) -> tuple[Tensor, Tensor]:
         """Points along half of GEFA's path, denser where the draws are, and their weights."""
         shares = (1 - self.signs.mean(1).abs().cpu().numpy()) / 2
         counts, edges = np.histogram(shares, 8, (0, 0.5))
@@ -129,7 +132,7 @@ class Surface:
             sums.append(torch.stack([cosh + sinh, cosh - sinh], 1))
         return torch.cat(sums, 2).to(points.dtype).div_(2)
 
-    def _with_flips(self, points: Tensor) -> tuple[Tensor, Tensor]:
+    def with_flips(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """As `at`, and (games, 2, points, players) with each player flipped.
 
         A flip multiplies each term by one of two factors, so all flips cost one more product.
@@ -142,7 +145,29 @@ class Surface:
         flipped += linear.sum(3, keepdim=True) - 2 * linear + self.by_size[:, sizes]
         return terms[..., 0] + self._plain(points), flipped
 
-    def _everywhere(self) -> Tensor:
+    def with_two_flips(self, points: Tensor, players: Tensor) -> Tensor:
+        """(games, 2, points, players, players): as `with_flips`, for each two of these players."""
+        sums, both = self._sums(points, *self._with_rates), torch.stack([points, -points])
+        inner, draws = points.to(self.dtype) @ self._scaled, self.signs[:, players].to(self.dtype)
+        odd, even = (
+            inner.sinh() * self.odd[:, None].to(inner),
+            inner.cosh() * self.even[:, None].to(inner),
+        )
+        products = (draws.T * torch.stack([even + odd, even - odd], 1)[..., None, :]) @ draws
+        twice, linear = (
+            2 * self.relevance[:, None, None, players],
+            both * self.slopes[:, None, None],
+        )
+        own, keep, turn = both[..., players], twice.cosh(), both[..., players] * twice.sinh()
+        half = (sums[..., :1] * keep / 2 - turn * sums[..., 1:][..., players])[..., None] * keep[
+            ..., None, :
+        ]
+        half += (linear.sum(3, keepdim=True) / 2 - 2 * linear[..., players])[..., None]
+        sizes = (both > 0).sum(2)[..., None, None] - (own[..., None] + own[..., None, :]).long()
+        flipped = half + half.mT + products * turn[..., None] * turn[..., None, :]
+        return flipped + self.by_size[:, sizes.clamp(0, self.n_players)]
+
+    def everywhere(self) -> Tensor:
         """(games, 2**players); player j is bit j of the index.
 
         The terms are products over players, so they are applied one player at a time.

@@ -1,0 +1,1 @@
+"""Pairwise Shapley interactions (SII), from the queries that gave the values."""

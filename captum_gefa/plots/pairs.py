@@ -1,0 +1,87 @@
+"""Arcs over a line of words, for the pairs that act together."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from captum_gefa.engine.options import whole_number
+from captum_gefa.plots import style
+from captum_gefa.plots.texts import CELL, FONT_SIZE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+#: A longer line keeps only the words at the arcs' ends.
+_COLUMNS = 110
+
+
+def arcs(
+    words: Sequence[str],
+    interactions: Any,
+    *,
+    std_error: Any = None,
+    top: int = 8,
+    label: str = "Shapley interaction",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Join the strongest pairs by arcs: red where they add more together, blue where less.
+
+    Parameters
+    ----------
+    words : sequence of str
+        The players, in the order of the text. Of a long one, those without an arc are left out.
+    interactions, std_error : array or Tensor
+        (players, players), of which the upper triangle is read. An arc fades as far as its error
+        says that it may be noise.
+    top : int
+        The most arcs.
+    label : str
+        What the values are.
+    ax : Axes, optional
+        Where to draw; a new figure by default.
+    """
+    from captum_gefa.plots.scaled_text import ScaledText
+
+    matrix = style.as_array("interactions", interactions, 2)
+    if matrix.shape != (len(words), len(words)):
+        raise ValueError(f"interactions must be square for {len(words)} words, not {matrix.shape}")
+    pairs = style.strongest_pairs(matrix, whole_number("top", top, minimum=1))
+    values = matrix[tuple(pairs.T)]
+    kept, legend = style.fading(values, style.as_errors(std_error, matrix)[tuple(pairs.T)])
+    line, centres = _line(style.as_names("words", words, len(matrix)), pairs)
+    width = max(style.text_width(line), 40)
+    left, reach = (style.text_width(line) - width) / 2, np.ptp(centres[pairs], axis=1)
+    heights = 0.6 + 3.4 * np.sqrt(reach / reach.max(initial=1))
+    inches = np.multiply(CELL, (width, 6.5)) * FONT_SIZE / 72
+    ax = style.axes(ax, inches[0] + 0.2, inches[1] + 1.2 + 0.17 * len(legend))
+    ax.set(xlim=(left, left + width), ylim=(-1.2, 4.4), aspect=CELL[1] / CELL[0])
+    ax.set_axis_off()
+    ax.add_artist(ScaledText(0, -0.8, line, CELL[0], **style.plain("DejaVu Sans Mono")))
+    scale, turn = style.signed_scale(np.abs(values).max(initial=0)), np.linspace(0, np.pi, 60)
+    for k in reversed(range(len(pairs))):
+        across = centres[pairs[k]].mean() + reach[k] / 2 * np.cos(turn)
+        look = {"color": scale.to_rgba(kept[k] * values[k]), "solid_capstyle": "butt"}
+        ax.plot(
+            across,
+            heights[k] * np.sin(turn),
+            linewidth=1.5 + 3 * abs(values[k] / values[0]),
+            **look,
+        )
+    bar = ax.inset_axes((left + 0.25 * width, -1.9, 0.5 * width, 0.4), transform=ax.transData)
+    style.colour_bar(ax, scale, label, legend, cax=bar, orientation="horizontal")
+    return ax
+
+
+def _line(words: list[str], pairs: np.ndarray) -> tuple[str, np.ndarray]:
+    """The words in one line, and the column of each one's middle."""
+    names, joined = [style.one_line(word, 20) for word in words], set(pairs.ravel().tolist())
+    whole = sum(style.text_width(name) + 1 for name in names) <= _COLUMNS
+    line, centres = "", np.zeros(len(words))
+    for player, name in enumerate(names):
+        if whole or player in joined:
+            centres[player] = style.text_width(line) + style.text_width(name) / 2
+            line += f"{name} "
+        elif not player or player - 1 in joined:
+            line += "… "
+    return line.rstrip(), centres
