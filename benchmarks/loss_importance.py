@@ -29,19 +29,26 @@ def cases(data: Path) -> Iterator[Case]:
     """Each: a name, the model, rows, labels, the background and the loss."""
     rows, labels = load_diabetes(return_X_y=True, scaled=True)
     rows, labels = rows * 20, (labels - labels.mean()) / labels.std()
-    model = MLPRegressor((32,), alpha=3, solver="sgd", max_iter=900, random_state=0)
+    model = MLPRegressor(hidden_layer_sizes=32, alpha=3, max_iter=900, random_state=0)
     yield "Diabetes", model.fit(rows, labels).predict, rows, labels, rows[:64], "mse"
     magic = pd.read_csv(data / "tabular/magic/magic04.data", header=None).replace({"g": 0, "h": 1})
     credit = data / "tabular/credit/default of credit card clients.csv"
     for name, frame, n, backgrounds in (
-        ("Magic", magic, 2000, [(128, "cross entropy"), (32, "cross entropy"), (128, "zero one")]),
-        ("Credit", pd.read_csv(credit, header=1, index_col=0), 1000, [(128, "cross entropy")]),
+        ("Magic", magic, 2000, (128, 32, 8)),
+        ("Credit", pd.read_csv(credit, header=1, index_col=0), 1000, (128,)),
     ):
         table = frame.sample(frac=1, random_state=0).to_numpy(np.float32)
         rows, labels = table[:, :-1], table[:, -1].astype(int)
         trees = XGBClassifier(n_estimators=30, max_depth=4, n_jobs=1).fit(rows[n:], labels[n:])
-        for size, loss in backgrounds:
-            yield name, trees.predict_proba, rows[:n], labels[:n], rows[n : n + size], loss
+        for size in backgrounds:
+            yield (
+                name,
+                trees.predict_proba,
+                rows[:n],
+                labels[:n],
+                rows[n : n + size],
+                "cross entropy",
+            )
 
 
 def true_values(case: Case, n_orders: int) -> tuple[Array, float]:

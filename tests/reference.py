@@ -26,3 +26,19 @@ def exact_shapley(value, n_players):
 
 def relative_error(estimate, truth):
     return float(((estimate - truth) ** 2).sum() / (truth**2).sum())
+
+
+def exact_pairs(value, n_players):
+    """(..., players, players): SII, from its definition as a mean of second differences."""
+    index = torch.arange(2**n_players)
+    masks = (index[:, None] >> torch.arange(n_players)) & 1 > 0
+    table = torch.as_tensor(value(masks)).double().movedim(0, -1)
+    chances = [1 / ((n_players - 1) * comb(n_players - 2, s)) for s in range(n_players - 1)]
+    pairs = table.new_zeros(*table.shape[:-1], n_players, n_players)
+    for i, j in torch.triu_indices(n_players, n_players, 1).T.tolist():
+        a, b = 1 << i, 1 << j
+        rest = index[index & (a | b) == 0]
+        changes = table[..., rest | a | b] - table[..., rest | a] - table[..., rest | b]
+        weights = table.new_tensor(chances)[masks[rest].sum(1)]
+        pairs[..., i, j] = pairs[..., j, i] = (changes + table[..., rest]) @ weights
+    return pairs

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from captum_gefa.engine.options import Options
+from captum_gefa.engine.runs.crossed import MOST_QUERIES, CrossedRun
+from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.explain.budget import waitable
 from captum_gefa.games.image.game import ImageModel
 from captum_gefa.games.image.models import load_processor
@@ -18,6 +21,7 @@ from captum_gefa.models.forms import as_given
 from captum_gefa.models.modules import unwrapped
 from captum_gefa.models.pipelines import Pipeline
 from captum_gefa.result import Result
+from captum_gefa.result.resuming import earlier_description
 from captum_gefa.solve import solve
 
 
@@ -39,6 +43,9 @@ def explain_image_text(
 ) -> Result:
     """Shapley values of patches and words, in one game, for their cosine similarity.
 
+    Every encoded image is crossed with every encoded text. With `interactions=True`,
+    ``result.plot(player="dog")`` shows the patches that go with that word.
+
     Parameters
     ----------
     model : Hugging Face model, or (encode_images, encode_texts)
@@ -56,8 +63,8 @@ def explain_image_text(
     text_players : {"words", "tokens", "sentences"} or list of (start, end)
         The text's players. An absent one is removed; special tokens stay.
     n_samples : int, optional
-        The most queries per pair. By default it stops once the values have settled, or at 512 to
-        1,024 queries.
+        The most queries per pair, each of which encodes at most one image and one text. By default
+        it stops once the values have settled, or at 512 to 1,024 queries.
     batch_size : int or "auto"
         The most rows in one call of an encoder.
     **options
@@ -96,7 +103,19 @@ def explain_image_text(
         )
         masked = vision.masked(canvas, segments, baseline)
         games.append(ImageTextGame(encoder, assumptions, masked, caption, batch_size))
-    return solve(games, waitable(settings), resume)
+    crossed = _crosses(games, settings, resume)
+    for game in games:
+        game.crossed = crossed
+    return solve(games, waitable(settings), resume, CrossedRun if crossed else SamplingRun)
+
+
+def _crosses(games: list[ImageTextGame], options: Options, resume: Result | None) -> bool:
+    """A run goes on as it was begun."""
+    if earlier := earlier_description(resume, options.checkpoint):
+        return bool(earlier.notes.get("crossed"))
+    two_sided = all(own.image.active.any() and own.caption.active.any() for own in games)
+    fits = (options.n_samples or 0) <= MOST_QUERIES
+    return two_sided and fits and options.sampling == "stratified"
 
 
 def _processor(model: Any, processor: Any) -> Any:

@@ -255,7 +255,7 @@ def fields_of(
     parts: Sequence[Part], logs: Sequence[Log], outcomes: Sequence[Outcome], device: torch.device
 ) -> dict[str, Any]:
     """What the games' estimates say, joined along the examples."""
-    shapes = {log.output_shape for log in logs} - {None}
+    shapes = {log.explained_shape for log in logs} - {None}
     # Where each example has outputs of its own, as a generated text does, they are padded.
     if len(shapes) > 1 and "all_outputs" not in parts[0].description.notes:
         raise UnevenOutputs(

@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from captum_gefa.engine.estimators.interactions.pool import ALL_PAIRS, PairPool, check
+from captum_gefa.engine.estimators.crossed.values import crossed_pairs
+from captum_gefa.engine.estimators.interactions.pool import (
+    ALL_PAIRS,
+    PairPool,
+    check,
+    paired_players,
+)
 from captum_gefa.engine.queries.game import moved, work_device
 from captum_gefa.engine.queries.log import Log
 
@@ -21,9 +27,12 @@ def pairs_of(logs: Sequence[Log], values: Tensor) -> PairFields:
     by_game = values.reshape(len(values), shape.numel(), -1).split([log.n_examples for log in logs])
     for log, own in zip(logs, by_game, strict=True):
         check(log)
-        pool = PairPool(log, moved(own[:, : log.n_outputs, : log.n_players], log.device))
-        estimate = pool.estimate()
-        each.append((pool.players, estimate.values, estimate.variance.sqrt()))
+        own = moved(own[:, : log.n_outputs, : log.n_players], log.device)
+        if "split" in log.notes:
+            estimate = crossed_pairs(log, (chosen := paired_players(own))[0])
+        else:
+            chosen, estimate = (pool := PairPool(log, own)).players, pool.estimate()
+        each.append((chosen, estimate.values, estimate.variance.sqrt()))
     m, device = max(players.shape[1] for players, *_ in each), work_device(values.device)
 
     def joined(tensors: Sequence[Tensor]) -> Tensor:

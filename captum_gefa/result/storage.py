@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from captum_gefa._warn import warn
+from captum_gefa.engine.estimators.crossed.values import crossed_outcome
 from captum_gefa.engine.estimators.pixels import pixel_outcome
 from captum_gefa.engine.estimators.shapley import shapley_outcome
 from captum_gefa.engine.queries.game import moved
@@ -30,6 +31,7 @@ FORMAT = "captum-gefa Result"
 VERSION = 3
 
 _ESTIMATORS: dict[str, Callable[..., Any]] = {
+    "crossed": crossed_outcome,
     "ranking": pixel_outcome,
     RankingRun.kind: RankingRun.estimate,
 }
@@ -81,7 +83,9 @@ def result_fields(contents: Contents, device: torch.device) -> Tree:
     tree = contents.fields
     if "values" not in tree:
         logs: Any = [part.logged and part.logged.log for part in contents.parts]
-        estimate = _ESTIMATORS.get(tree["kind"], shapley_outcome)
+        estimate = _ESTIMATORS.get(
+            "crossed" if "split" in logs[0].notes else tree["kind"], shapley_outcome
+        )
         outcomes = [estimate(log, log.everyone()) for log in logs]
         tree = tree | fields_of(contents.parts, logs, outcomes, device)
     columns = {name: moved(tree[name], device) for name in PER_EXAMPLE}

@@ -48,10 +48,10 @@ def test_each_distinct_image_and_text_is_encoded_once(clip):
     for name, seen in rows.items():
         getattr(model, name).register_forward_hook(lambda *call, seen=seen: seen.extend(call[2][0]))
     result = explain_image_text(
-        model, PHOTO, "a a cat", processor, patch_size=8, n_samples=128, batch_size=10
+        model, PHOTO, "a a cat", processor, patch_size=8, n_samples=16, batch_size=10
     )
     assert (int(result.n_queries), len(rows["vision_model"]), len(rows["text_model"])) == (
-        128,
+        16,
         16,
         6,
     )

@@ -195,6 +195,11 @@ class Log:
         return None if (shape := self.notes.get("output_shape")) is None else tuple(shape)
 
     @property
+    def explained_shape(self) -> tuple[int, ...] | None:
+        """The same, unless two vectors stand for their inner product."""
+        return self.output_shape and self.output_shape[2 * ("split" in self.notes) :]
+
+    @property
     def n_outputs(self) -> int:
         return math.prod(self.notes.get("output_shape", ()))
 

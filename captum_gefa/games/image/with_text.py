@@ -108,6 +108,9 @@ class StringCaption:
 class ImageTextGame(ModelGame):
     """The cosine similarity of an image and a text. The image's players come first."""
 
+    #: It answers with both unit vectors, for a run that crosses them.
+    crossed = False
+
     def __init__(
         self,
         encoder: Model,
@@ -118,14 +121,14 @@ class ImageTextGame(ModelGame):
     ) -> None:
         self.encode_image, self.image, self.caption = encoder.answer, image, caption
         self.stochastic, self.assumptions = None, assumptions
-        self.n_parts = image.segments.count
-        self.n_players = self.n_parts + caption.players.n_players
+        self.split = image.segments.count
+        self.n_players = self.split + caption.players.n_players
         self.device = image.inputs.device
         self._embeddings = Embeddings("image", encoder, assumptions)
         set_batch_size(self, batch_size, "batch_size", image.inputs.numel(), encoder)
 
     def evaluate(self, queries: Queries) -> Tensor:
-        parts, words = queries.masks[:, : self.n_parts], queries.masks[:, self.n_parts :]
+        parts, words = queries.masks[:, : self.split], queries.masks[:, self.split :]
         keys = [digest(row) for row in np.packbits(parts.cpu().numpy(), axis=1)]
         images = self._embeddings(keys, lambda rows: self.encode_image(self.image(parts[rows])))
         texts = self.caption(words).to(images.device)
@@ -134,7 +137,7 @@ class ImageTextGame(ModelGame):
                 f"model: images get vectors of {images.shape[1]} numbers and texts of "
                 f"{texts.shape[1]}; they must share one space"
             )
-        return (images * texts).sum(1)
+        return torch.stack([images, texts], 1) if self.crossed else (images * texts).sum(1)
 
     def active(self, examples: Tensor, references: Tensor) -> Tensor:
         active = torch.cat([self.image.active, self.caption.active.to(self.device)])
@@ -153,11 +156,11 @@ class ImageTextGame(ModelGame):
 
     def describe(self) -> Description:
         image, text = self.image.describe(), self.caption.players
-        names = image.player_names or [str(i) for i in range(self.n_parts)]
-        spans = [[start, end, self.n_parts + player] for start, end, player in text.spans]
+        names = image.player_names or [str(i) for i in range(self.split)]
+        spans = [[start, end, self.split + player] for start, end, player in text.spans]
         return replace(
             image,
             player_names=[*names, *text.names],
             output_names=["cosine similarity"],
-            notes={"text": text.text, "spans": spans},
+            notes={"text": text.text, "spans": spans, "crossed": self.crossed},
         )

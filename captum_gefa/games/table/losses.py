@@ -73,7 +73,7 @@ class Losses:
     def _rough(self, masks: Tensor, rows: Tensor, rng: np.random.Generator) -> Tensor:
         blocks = self._blocks[rng.integers(len(self._blocks), size=len(rows))]
         predictions = self._predict(masks, rows, blocks)
-        return self.known["own losses"][0, rows] - self._jackknifed(predictions, rows)
+        return self.known["own losses"][0, rows] - self._of(predictions.mean(1), rows)
 
     def _missed(self, masks: Tensor, rows: Tensor, rng: np.random.Generator) -> Tensor:
         """Of a long background, many blocks stand for the whole."""
@@ -85,7 +85,7 @@ class Losses:
             predictions = self._predict(masks, rows, blocks.flatten(1))
             by_block = predictions.unflatten(1, (-1, BLOCK))
             whole = self._jackknifed(by_block.mean(2), rows)
-        rough = self._jackknifed(by_block.flatten(0, 1), rows.repeat_interleave(by_block.shape[1]))
+        rough = self._of(by_block.flatten(0, 1).mean(1), rows.repeat_interleave(by_block.shape[1]))
         return rough.view(len(rows), -1).mean(1) - whole
 
     def _over_all(self, masks: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,7 +99,7 @@ class Losses:
         """The loss of a mean of few is too high, and that of each half's twice as much so."""
         first, second = predictions[:, 0::2].mean(1), predictions[:, 1::2].mean(1)
         whole, *halves = (self._of(own, rows) for own in ((first + second) / 2, first, second))
-        return whole + JACK * (whole - (halves[0] + halves[1]) / 2)
+        return 2 * whole - (halves[0] + halves[1]) / 2
 
     @cached_property
     def _blocks(self) -> Tensor:
@@ -110,8 +110,7 @@ class Losses:
         n_blocks, rng = -(-n // BLOCK) if even else max(n, 128), np.random.default_rng(self.seed)
         places = rng.permuted(np.arange(BLOCK * n_blocks).reshape(BLOCK, -1), axis=1).T
         shares = torch.from_numpy((places + 0.5) / places.size).contiguous()
-        blocks = order[torch.searchsorted(self.weights[order].cumsum(0), shares)]
-        return blocks[:, torch.arange(BLOCK) ^ (torch.arange(BLOCK) // 2 % 2)]  # halves are alike
+        return order[torch.searchsorted(self.weights[order].cumsum(0), shares)]
 
     def _own(self, rows: Tensor) -> Tensor:
         everyone = torch.ones(len(rows), self.table.n_players, dtype=torch.bool)
@@ -136,9 +135,6 @@ class Losses:
         if len(bad := rows[~losses.flatten().isfinite()]):
             raise ValueError(f"loss is NaN or infinite for row {int(bad[0])} of X")
         return losses.flatten()
-
-
-JACK = 1
 
 
 class Level(ModelGame):

@@ -70,7 +70,7 @@ def controlled(
         return sampled_estimate(sample, observed[games], control, prior)
 
     width = log.n_outputs if log.notes.get("apart") else len(observed.total)
-    n_learned = int(learned_share(log) * width + 1e-9) * _is_learnable(sample)
+    n_learned = int(learned_share(log) * width + 1e-9) * is_learnable(sample)
     if n_learned == width:
         return under("learned"), "learned"
     estimate = under(cheap := cheap_control(log, sample, observed))
@@ -93,7 +93,7 @@ def cheap_control(log: Log, sample: Sample, observed: Observed) -> str:
     # Until there is a pair per player, a balanced design leaves a linear fit nothing to gain.
     if p > linear.MAX_PLAYERS or len(sample) < (p if is_balanced(p) else p // 4):
         return "size"
-    suits = may_shrink(log) and sample.paired and _is_learnable(sample)
+    suits = may_shrink(log) and sample.paired and is_learnable(sample)
     return "logit" if suits and logit.are_probabilities(observed).any() else "linear"
 
 
@@ -108,5 +108,5 @@ def make_control(name: str, sample: Sample, log: Log) -> Control:
     return linear.LinearControl(sample, per_player=name != "size")
 
 
-def _is_learnable(sample: Sample) -> bool:
+def is_learnable(sample: Sample) -> bool:
     return can_learn(sample.n_players) and len(sample) >= FEWEST_DRAWS

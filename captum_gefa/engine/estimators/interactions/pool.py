@@ -1,5 +1,6 @@
 """From a log to interactions: each baseline game's, then each example's mean of those."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -29,6 +30,12 @@ def n_paired(n_players: int) -> int:
     return n_players if n_players <= ALL_PAIRS else LEADING
 
 
+def paired_players(values: Tensor) -> Tensor:
+    """(examples, players), rising, from values (examples, outputs, players)."""
+    sizes = (values / values.norm(dim=2, keepdim=True)).nan_to_num(0).abs().amax(1)
+    return sizes.topk(n_paired(values.shape[2])).indices.sort().values
+
+
 def check(log: Log) -> None:
     """Refuse a log that cannot give interactions. Outputs count once they are known."""
     if "ranks" in log.notes:
@@ -37,7 +44,9 @@ def check(log: Log) -> None:
         raise ValueError(
             f"interactions: {log.n_players:,} players are past the limit of {MAX_PLAYERS:,}"
         )
-    if (size := log.n_examples * log.n_outputs * n_paired(log.n_players) ** 2) > MAX_ENTRIES:
+    if (
+        size := log.n_examples * math.prod(log.explained_shape or ()) * n_paired(log.n_players) ** 2
+    ) > MAX_ENTRIES:
         raise ValueError(
             f"interactions would hold {size:,} numbers, past the limit of {MAX_ENTRIES:,}; explain "
             "fewer examples or outputs at a time"
@@ -54,10 +63,7 @@ class PairPool:
 
     def __init__(self, log: Log, values: Tensor) -> None:
         self.log, self.ends, self.m = log, Ends(log), n_paired(log.n_players)
-        self.players = torch.arange(self.m, device=log.device).repeat(log.n_examples, 1)
-        if self.m < log.n_players:
-            sizes = (values / values.norm(dim=2, keepdim=True)).nan_to_num(0).abs().amax(1)
-            self.players = sizes.topk(self.m).indices.sort().values
+        self.players = paired_players(values)
         if "pair players" in log.by_example:
             begun = self._saved().count > 0
             begun |= (

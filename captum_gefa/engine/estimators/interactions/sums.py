@@ -44,21 +44,31 @@ class PairSums:
     def mean(self, n_references: int) -> Estimate:
         """For the whole background, of which only some rows may have been played."""
         n, scale = self.count.view(-1, 1, 1, 1), 1 / self.weight.view(-1, 1, 1, 1).clamp_min(1e-300)
-        noise, reach = self.noise * scale**2, self.reach * scale
-        values = (self.values + _standing_out(self.correction, self.noise)) * scale
-        within = 1 / (1 / noise + 1 / (reach.square() + values.square()).clamp_min(1e-300))
+        sums = (
+            self.values * scale,
+            self.correction * scale,
+            self.noise * scale**2,
+            self.reach * scale,
+        )
+        within = shrunk_pairs(Pairs(*sums))
         between = (self.squares - self.values.square() / n).clamp_min(0) * scale**2
         between = between.lerp(off_diagonal_mean(between), 0.1) * n / (n - 4).clamp_min(1)
         between = (between * (1 - n / n_references)).masked_fill(n < _FEWEST_REFERENCES, torch.inf)
-        variance = within * _leaning(values) + between.masked_fill(n == n_references, 0)
-        return Estimate(values, variance)
+        return Estimate(within.values, within.variance + between.masked_fill(n == n_references, 0))
+
+
+def shrunk_pairs(pairs: Pairs) -> Estimate:
+    """The fit, and of its correction only what stands out."""
+    values = pairs.values + _standing_out(pairs.correction, pairs.noise)
+    most = (pairs.reach.square() + values.square()).clamp_min(1e-300)
+    return Estimate(values, _leaning(values) / (1 / pairs.noise + 1 / most))
 
 
 def _standing_out(correction: Tensor, noise: Tensor) -> Tensor:
     """The part that is more than its noise."""
-    rows, columns = torch.triu_indices(*noise.shape[2:], 1, device=noise.device)
-    scores = (correction / noise.sqrt()).nan_to_num(0, 0, 0)[..., rows, columns].flatten(0, 1)
-    found = torch.zeros_like(noise).flatten(0, 1)
+    rows, columns = torch.triu_indices(*noise.shape[-2:], 1, device=noise.device)
+    scores = (correction / noise.sqrt()).nan_to_num(0, 0, 0)[..., rows, columns].flatten(0, -2)
+    found = torch.zeros_like(noise).flatten(0, -3)
     if scores.any():
         doubts = torch.ones_like(scores).masked_fill(scores == 0, 1e12)  # such pairs show nothing
         step = max(2**16 // scores.shape[1], 1)
