@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa.datasets import lines
-from captum_gefa.datasets.engine_limits import limits, pays_for_learning
+from captum_gefa.datasets.engine_limits import limits, pays_for_learning, shrinks
 from captum_gefa.datasets.game import RowsGame, TolerantGame
 from captum_gefa.datasets.inputs import Games
 from captum_gefa.datasets.reader import Block
@@ -102,7 +102,8 @@ class Batched:
             control = "learned" if pays_for_learning(work, explained) else "linear"
         size = rows_in_a_shard(max(self._row_size, explained * self._n_players))
         outputs = self.settings.names_of_outputs(self.games.output_names, self._n_outputs)
-        shown = ("shapley", outputs, layout_of(self.games.players(self._names)))
+        shrunk = shrinks(self.settings.options.control_variate, control, self._n_references)
+        shown = ("shapley", outputs, layout_of(self.games.players(self._names)), shrunk)
         return Plan(seed, self._budget, control, self._n_outputs, self._names, size, *shown)
 
     def groups(self, block: Block, plan: Plan) -> Iterator[Block]:

@@ -69,6 +69,7 @@ class Column:
         self._mark, self._dtype = ".", pd.Series([""]).dtype
 
     def note(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        cells = self._spaced(cells)
         first = dict(zip(cells[::-1], lines[::-1], strict=True))
         for cell, count in Counter(cells).items():
             if cell in _DOUBTFUL or (self._folded and folded(cell) in self._folded):
@@ -112,7 +113,7 @@ class Column:
 
     def read(self, lines: Sequence[int], cells: Sequence[str]) -> tuple[pd.Series, dict[int, str]]:
         """The values, and by line the causes of those that cannot be read."""
-        codes, distinct = pd.factorize(np.array(cells, object))
+        codes, distinct = pd.factorize(np.array(self._spaced(cells), object))
         values, causes = [], {}
         for code, cell in enumerate(distinct):
             try:
@@ -129,6 +130,12 @@ class Column:
     def remembered(self) -> dict[str, Any]:
         """The `Expected` that reads these cells alike, without any of the data."""
         return {"kind": self.kind, "words": sorted(_MISSING & set(self._spelled))}
+
+    def _spaced(self, cells: Sequence[str]) -> Sequence[str]:
+        """Without no-break spaces, if the model's words have none."""
+        if not self._spelled or "\xa0" in "".join(self._spelled):
+            return cells
+        return [cell.replace("\xa0", " ") for cell in cells]
 
     def _settle_numbers(self, numbers: pd.Series, mark: str, declared: bool) -> None:
         values = {cell: number(cell, mark) for cell in numbers}

@@ -18,6 +18,11 @@ def limits(game: Game, options: Options) -> tuple[int, int]:
     return budget, log.MAX_NUMBERS // 2  # the other half is for relabellings
 
 
+def shrinks(asked: str, chosen: str, n_references: int) -> bool:
+    """Whether a run with these control variates ends by shrinking, as in `shrinks_last`."""
+    return asked in ("auto", "learned") and not (chosen == "learned" and n_references == 1)
+
+
 def pays_for_learning(work: int, n_outputs: int) -> bool:
     """Whether a query of so many multiplications costs more than learning these outputs."""
     return n_outputs <= paid_outputs(work)

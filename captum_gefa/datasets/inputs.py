@@ -149,7 +149,7 @@ class Games:
             if is_frame(example) and (other := _not_numeric(as_pandas(example))):
                 raise ValueError(
                     f"column {other[0]!r} of data cannot be set to {row}; pass background=, or "
-                    "a row as baselines="
+                    "a row as baselines=, or leave it out with columns="
                 )
             return np.full((1, *self._shape), row)
         row = row if is_frame(row) else np.atleast_2d(as_array("baselines", row))

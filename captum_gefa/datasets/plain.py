@@ -34,7 +34,7 @@ def _plain(column: pd.Series) -> np.ndarray:
     cells, missing = column.to_numpy(object), column.isna().to_numpy()
     if missing.all() or pd.api.types.infer_dtype(cells[~missing]) in NUMERIC:
         return np.where(missing, np.nan, cells).astype(np.float64)
-    words = (visible_text(str(cell)).strip().removesuffix(" 00:00:00") for cell in cells)
+    words = (" ".join(visible_text(str(own)).split()).removesuffix(" 00:00:00") for own in cells)
     return np.array([None if gap else own for gap, own in zip(missing, words, strict=True)], object)
 
 

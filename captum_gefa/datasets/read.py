@@ -68,7 +68,7 @@ def read_dataset(
     left_out = []
     if picking.n_bad:
         left_out.append(
-            f"{picking.n_bad:,} bad rows are left out; the column `error` has their causes"
+            f"{picking.n_bad:,} bad row(s) are left out; the column `error` has the causes"
         )
     if n_lacking or manifest.n_rows is None:
         count = f"{n_lacking:,} of its {manifest.n_rows:,} rows" if n_lacking else "later rows"
@@ -162,7 +162,7 @@ def _result(table: pa.Table, manifest: Manifest, shown: Shown | None) -> tuple[R
         manifest.arguments.get("players") == "pixels" and manifest.arguments.get("smoothing") != 0
     )
     kind = "ranking" if smoothed else plan.kind
-    return Result(**fields, _parts=tuple(parts), kind=kind, **how), firsts
+    return Result(**fields, _parts=tuple(parts), kind=kind, _shrunk=plan.shrunk, **how), firsts
 
 
 def _own(part: Part, names: list[str]) -> Part:

@@ -115,6 +115,8 @@ class Plan:
     kind: str = "shapley"
     output_names: list[str] | None = None
     layout: dict[str, Any] | None = None
+    #: The values are moved towards an even split, which `Result.importance` allows for.
+    shrunk: bool = False
 
     @property
     def most_at_once(self) -> int:

@@ -44,10 +44,9 @@ def clean(tmp_path_factory):
 
 
 WAYS = {
-    "plain": TEXT,
     "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
-    "utf-16 and tabs": TABLE.to_csv(index=False, sep="\t").encode("utf-16"),
-    "gzip": gzip.compress(TEXT.encode()),
+    "gzip, utf-16, tabs": gzip.compress(TABLE.to_csv(index=False, sep="\t").encode("utf-16")),
+    "no-break spaces": TEXT.replace(" ", "\xa0"),
     "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
     "upper case": HEAD.upper() + "\n" + BODY.replace("True", "TRUE"),
     "titles and blanks": "Members\nExported:,today\n\n" + TEXT.replace("\n", "\n,,,,\n\n"),

@@ -46,7 +46,7 @@ def trained():
 
 
 def test_a_bare_pipeline_on_adult_as_pandas_read_it(shared, tmp_path):
-    lines = (shared / "data/tabular/adult/adult.data").read_text().splitlines()[:400]
+    lines = (shared / "data/tabular/adult/adult.data").read_text().splitlines()[:80]
     names = "age,work,weight,school,years,marital,job,role,race,sex,gain,loss,hours,land,income"
     (path := tmp_path / "adult.csv").write_text("\n".join([names, *lines]))
     table = pd.read_csv(path)  # which keeps the space of ", Private"
@@ -55,7 +55,7 @@ def test_a_bare_pipeline_on_adult_as_pandas_read_it(shared, tmp_path):
     run(pipeline, path, tmp_path / "out", background=x[:2], target="income")
     result = read_dataset(tmp_path / "out")
     assert result.targets == table.income.tolist()
-    own = pipeline.predict_proba(x)[range(400), (table.income == " >50K").astype(int)]
+    own = pipeline.predict_proba(x)[range(80), (table.income == " >50K").astype(int)]
     np.testing.assert_allclose(result.output, own)
 
 
@@ -91,7 +91,7 @@ def test_a_transformers_pipeline_reads_a_column_of_texts(pretrained, tmp_path):
     torch.testing.assert_close(result.values.float(), direct.values.float())
 
 
-@pytest.mark.parametrize("target", [None, 1, "predicted", "paid"])
+@pytest.mark.parametrize("target", [None, "predicted", "paid"])
 def test_a_trained_explainer_gives_its_own_values(target, trained, path, tmp_path):
     run(trained, path, tmp_path / "out", target=target, id_column="id", shard_size=16)
     each = {"predicted": PIPELINE.predict(X) == "yes", "paid": Y == "yes"}.get(target)

@@ -12,7 +12,7 @@ import torch
 from matplotlib import pyplot
 from scipy import sparse
 
-from captum_gefa import Result, explain_text, read_dataset
+from captum_gefa import GEFA, Result, explain_text, read_dataset
 from captum_gefa.datasets import read
 from shap_adapters import to_explanation
 from tests.datasets.helpers import WEIGHTS, additive, contents, network, randn, run, shards
@@ -40,7 +40,7 @@ def folder(tmp_path_factory):
 
 def test_a_whole_folder(folder):
     before = contents(folder)
-    with pytest.warns(UserWarning, match="^2 bad rows are left out"):
+    with pytest.warns(UserWarning, match="^2 bad row.s. are left out"):
         result = read_dataset(folder)
     np.testing.assert_allclose(result.values, np.stack([TRUE, -TRUE], 1)[GOOD], atol=1e-12)
     np.testing.assert_allclose(result.output, up_and_down(X)[GOOD])
@@ -50,7 +50,7 @@ def test_a_whole_folder(folder):
     assert contents(folder) == before
 
 
-@pytest.mark.filterwarnings("ignore:2 bad rows")
+@pytest.mark.filterwarnings("ignore:2 bad row")
 @pytest.mark.parametrize(
     ("options", "rows"),
     [
@@ -93,7 +93,7 @@ def test_picked_and_saved_examples_keep_their_origin(folder, tmp_path):
 def test_an_unfinished_folder(folder, tmp_path):
     copy = shutil.copytree(folder, tmp_path / "copy")
     shards(copy)[0].unlink()
-    with pytest.warns(UserWarning, match="unfinished: 8 of its 30|1 bad rows") as caught:
+    with pytest.warns(UserWarning, match="unfinished: 8 of its 30|1 bad row") as caught:
         result = read_dataset(copy, TABLE)
     assert len(caught) == 2
     np.testing.assert_array_equal(to_explanation(result).data, X.iloc[GOOD[7:]])
@@ -106,7 +106,7 @@ def test_an_unfinished_folder(folder, tmp_path):
 def test_each_version_is_read(version):
     rows = [torch.arange(4.0).double() + row for row in range(7)]
     rows[1], folder = None, Path(__file__).parent / f"folder-v{version}"
-    with pytest.warns(UserWarning, match="unfinished: 3 of its 7|1 bad rows"):
+    with pytest.warns(UserWarning, match="unfinished: 3 of its 7|1 bad row"):
         explanation = to_explanation(read_dataset(folder, rows))
     np.testing.assert_array_equal(explanation.data, torch.stack([rows[0], *rows[2:4]]))
     np.testing.assert_allclose(explanation.values, explanation.data * WEIGHTS.numpy(), atol=1e-9)
@@ -122,7 +122,7 @@ def test_each_version_is_read(version):
         ({"data": TABLE[:20]}, "data has 20 rows, and the job had 30"),
         ({"ids": [21]}, r"ids: the folder lacks 1 of them, such as \['21'\]"),
         ({"rows": [30]}, "no row 30"),
-        ({"rows": [3]}, "no explained row .* 1 bad rows"),
+        ({"rows": [3]}, "no explained row .* 1 bad row"),
         ({"rows": [1, 1]}, "twice"),
         ({"rows": [0.5]}, "rows must be"),
         ({"rows": [0], "ids": ["0000"]}, "not both"),
@@ -203,6 +203,15 @@ def test_texts_keep_their_own_players(tmp_path):
     assert result.player_names == direct.player_names
     torch.testing.assert_close(result.values, direct.values.double())
     assert to_explanation(result).values[2].shape == (4, 2)
+
+
+@pytest.mark.parametrize(("control", "n_references"), [("auto", 2), ("linear", 1), ("learned", 1)])
+def test_importance_knows_whether_values_were_shrunk(control, n_references, tmp_path):
+    model, rows = network(), randn(2, 10)
+    options = {"target": 0, "n_samples": 60, "control_variate": control}
+    options["background"] = randn(n_references, 10, seed=1)
+    run(model, rows, tmp_path, **options)
+    assert read_dataset(tmp_path)._shrunk == GEFA(model).explain(rows, **options)._shrunk
 
 
 @pytest.mark.parametrize("by", ["magnitude", "negative"])
