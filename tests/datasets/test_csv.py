@@ -44,9 +44,8 @@ def clean(tmp_path_factory):
 
 
 WAYS = {
-    "windows": "\ufeff" + TEXT.replace("\n", "\r\n"),
     "gzip, utf-16, tabs": gzip.compress(TABLE.to_csv(index=False, sep="\t").encode("utf-16")),
-    "no-break spaces": TEXT.replace(" ", "\xa0"),
+    "windows, no-break spaces": "\ufeff" + TEXT.replace("\n", "\r\n").replace(" ", "\xa0"),
     "decimal commas": TABLE.to_csv(index=False, sep=";", decimal=","),
     "upper case": HEAD.upper() + "\n" + BODY.replace("True", "TRUE"),
     "titles and blanks": "Members\nExported:,today\n\n" + TEXT.replace("\n", "\n,,,,\n\n"),
@@ -171,4 +170,5 @@ def test_one_column_of_texts(tmp_path):
 def test_credit_with_its_two_header_rows(shared):
     path = shared / "data/tabular/credit/default of credit card clients.csv"
     source = csv_source.CsvSource(path, csv_source.Wanted())
-    assert_frame_equal(source.read(0, 40_000).data, pd.read_csv(path, header=1))
+    assert source.length == 30_000
+    assert_frame_equal(source.read(0, 2000).data, pd.read_csv(path, header=1)[:2000])

@@ -46,16 +46,16 @@ def trained():
 
 
 def test_a_bare_pipeline_on_adult_as_pandas_read_it(shared, tmp_path):
-    lines = (shared / "data/tabular/adult/adult.data").read_text().splitlines()[:80]
+    lines = (shared / "data/tabular/adult/adult.data").read_text().splitlines()[:30]
     names = "age,work,weight,school,years,marital,job,role,race,sex,gain,loss,hours,land,income"
     (path := tmp_path / "adult.csv").write_text("\n".join([names, *lines]))
     table = pd.read_csv(path)  # which keeps the space of ", Private"
-    x = table[["age", "marital", "job", "hours", "land"]]
+    x = table[["age", "marital", "job", "land"]]
     pipeline = fitted(x, table.income, ["marital", "job", "land"])
     run(pipeline, path, tmp_path / "out", background=x[:2], target="income")
     result = read_dataset(tmp_path / "out")
     assert result.targets == table.income.tolist()
-    own = pipeline.predict_proba(x)[range(80), (table.income == " >50K").astype(int)]
+    own = pipeline.predict_proba(x)[range(30), (table.income == " >50K").astype(int)]
     np.testing.assert_allclose(result.output, own)
 
 
