@@ -35,6 +35,8 @@ nav:
       - learned.md
       - classical.md
       - results.md
+      - interactions.md
+      - importance.md
       - plots.md
   - At scale:
       - datasets.md

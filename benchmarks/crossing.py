@@ -92,9 +92,8 @@ def main() -> None:
                     ]
                 )
             (values, pairs), shares = runs[:, :2].log().mean(0).exp(), runs[:, 2:].mean(0)
-            print(
-                f"| {budget} | {crossed} | {values:.2g} | {pairs:.2g} | {shares[0]:.0%}, {shares[1]:.0%} |"
-            )
+            covered = ", ".join(f"{share:.0%}" for share in shares)
+            print(f"| {budget} | {crossed} | {values:.2g} | {pairs:.2g} | {covered} |")
 
 
 if __name__ == "__main__":

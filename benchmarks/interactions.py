@@ -31,14 +31,12 @@ class Cell:
     strong_coverage: float
 
 
-def cells(folder: Path, seeds: int, only: list[str] | None = None) -> Iterator[Cell]:
+def cells(folder: Path, seeds: int) -> Iterator[Cell]:
     families, true_pairs = (
         read_families(folder),
         runpy.run_path(str(folder / "pairs.py"))["true_pairs"],
     )
     for family, budgets in json.loads((folder / "pair_peers.json").read_bytes()).items():
-        if only and family not in only:
-            continue
         games, truth = families[family][:4], torch.from_numpy(true_pairs(family, folder)[:4])
         p = truth.shape[-1]
         rows, columns = torch.triu_indices(p, p, 1)

@@ -129,6 +129,16 @@ def test_a_gpu_agrees_with_the_cpu_and_keeps_the_values(name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("name", ["learned", "background", "exact groups", "image and text"])
+def test_interactions_the_top_and_importance_follow_on_a_gpu(name):
+    here, there = (CALLS[name](device).with_interactions() for device in ("cpu", "cuda"))
+    assert there.interactions.device.type == "cuda"
+    assert (there.interactions.cpu() - here.interactions).norm() < 0.05 * here.interactions.norm()
+    assert torch.equal(there.top(1).players.cpu(), here.top(1).players)
+    assert_close(there.importance().values.cpu(), here.importance().values, rtol=0.05, atol=1e-3)
+
+
+@pytest.mark.gpu
 def test_geex_on_a_gpu_draws_other_noise_to_the_same_end():
     here, there = with_geex("cpu", 20_000, 500), with_geex("cuda", 20_000, 500)
     assert there.device.type == "cuda"

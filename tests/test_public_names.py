@@ -25,7 +25,8 @@ PACKAGES = (
     *(f"shapley_bench.{name}" for name in ("datasets", "black_boxes", "explainers", "report")),
 )
 #: Their fields and methods are public, and their constructors are not.
-RETURNED = {"Cost", "Images", "Intervals", "Report", "Residuals", "Result", "Results", "Task"}
+RETURNED = {"Cost", "Images", "Importance", "Intervals", "Report", "Residuals", "Result", "Results"}
+RETURNED |= {"Task", "Top"}
 #: Classes that users meet without importing them, by where they are met.
 MET = {
     "FastSHAP.check.returns": "shap_adapters.learned.checking:Check",

@@ -61,7 +61,10 @@ def arcs(
     scale, turn = style.signed_scale(np.abs(values).max(initial=0)), np.linspace(0, np.pi, 60)
     for k in reversed(range(len(pairs))):
         across = centres[pairs[k]].mean() + reach[k] / 2 * np.cos(turn)
-        look = {"color": scale.to_rgba(kept[k] * values[k]), "solid_capstyle": "butt"}
+        look: dict[str, Any] = {
+            "color": scale.to_rgba(kept[k] * values[k]),
+            "solid_capstyle": "butt",
+        }
         ax.plot(
             across,
             heights[k] * np.sin(turn),

@@ -85,7 +85,8 @@ def _pairs(view: View, row: int, picture: str, shared: dict[str, Any]) -> "Axes"
     names = list(map(view.player_name, players))
     if picture == "arcs":
         return plots.arcs(names, values, std_error=errors, **shared)
-    return plots.heat_map(values, names, names, std_error=errors, **{"top": 20} | shared)
+    shared.setdefault("top", 20)
+    return plots.heat_map(values, names, names, std_error=errors, **shared)
 
 
 def _first_deleted(view: View, row: int, label: str, top: int = 15, **shared: Any) -> "Axes":

@@ -38,6 +38,20 @@ def test_the_published_games_meet_the_targets(shared, tmp_path):
     assert figure("Lowest coverage:", report) >= 90
 
 
+def test_the_published_games_meet_the_targets_for_interactions(shared):
+    command = [
+        sys.executable,
+        SCRIPT.with_name("interactions.py"),
+        shared / "games",
+        "--seeds",
+        "1",
+    ]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert figure("Interaction score:", report) <= 0.2
+    assert figure("worst cell", report) <= 1.25
+    assert figure("Lowest coverage:", report) >= 90
+
+
 def test_a_family_of_large_games_meets_the_targets(shared, pretrained, tmp_path):
     pretrained("cross-encoder/ms-marco-TinyBERT-L2-v2")
     report = score(shared / "games", tmp_path, "--only", "large", "--families", "passage").stdout

@@ -1,5 +1,7 @@
 """From a log to Shapley values: each baseline game's, then each example's mean of those."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -112,7 +114,7 @@ def sampled_outcome(log: Log, live: Tensor) -> Outcome:
 
 def unknown_outcome(log: Log) -> Outcome:
     """Stopped before the end points were in."""
-    ends = log.zeros(log.n_examples, log.n_outputs) + torch.nan
+    ends = log.zeros(log.n_examples, math.prod(log.explained_shape or ())) + torch.nan
     values = log.zeros(*ends.shape, log.n_players)
     return Outcome(values, values + torch.inf, ends, ends, ~log.everyone())
 

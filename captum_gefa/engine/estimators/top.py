@@ -5,7 +5,7 @@ from torch import Tensor
 
 _RISK = 0.05
 #: A run looks a dozen times or so, and mostly at the same queries. That is like this many chances.
-_LOOKS = 8
+_LOOKS = 10
 #: Errors are taken to be this much more opposed than their sum of zero makes them.
 _OPPOSITION = 0.1
 #: Values closer than this share of the largest are tied, and either may lead.
@@ -30,9 +30,13 @@ def leading(
     tie = _TIE * values.abs().amax(-1, keepdim=True)
     columns = torch.stack([scores, std_error.gather(-1, order), _opposition(std_error, order)])
     inside, outside = _border(columns[..., :k], 1), _border(columns[..., k:], -1)
-    chunks = (own.flatten(1, -2).split(2**22 // _COMPARED**2, 1) for own in (inside, outside))
-    ties = tie.flatten().split(2**22 // _COMPARED**2)
-    risk = torch.cat([_risk(*own, by == "magnitude") for own in zip(*chunks, ties, strict=True)])
+    step = 2**22 // _COMPARED**2
+    chunks = zip(
+        *(own.flatten(1, -2).split(step, 1) for own in (inside, outside)),
+        tie.flatten().split(step),
+        strict=True,
+    )
+    risk = torch.cat([_risk(high, low, ties, by == "magnitude") for high, low, ties in chunks])
     return players, (risk <= _RISK / _LOOKS).view(values.shape[:-1])
 
 

@@ -56,7 +56,9 @@ class Losses:
             self.known = {"background": background, "own losses": own[None]}
         else:
             some = rows[:: -(-len(rows) // MOST_RECHECKS)]
-            if not self.table.assumptions.agree(self.known["own losses"][0, some], self._own(some)):
+            if not self.table.assumptions.agree(
+                self.known["own losses"].T[some], self._own(some)[:, None]
+            ):
                 raise ModelChanged("resume")
         self._checked = True
 
@@ -118,9 +120,9 @@ class Losses:
 
     def _predict(self, masks: Tensor, rows: Tensor, references: Tensor) -> Tensor:
         """(queries, references, ...)."""
-        repeated = (own.repeat_interleave(references.shape[1], 0) for own in (masks, rows))
+        masks, rows = (own.repeat_interleave(references.shape[1], 0) for own in (masks, rows))
         self.n_rows += references.numel()
-        return ask(self.table, Queries(*repeated, references.flatten())).unflatten(
+        return ask(self.table, Queries(masks, rows, references.flatten())).unflatten(
             0, references.shape
         )
 

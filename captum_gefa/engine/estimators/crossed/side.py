@@ -30,7 +30,7 @@ def own_block(log: Log, side: int, depth: int | None = None) -> tuple[Block, np.
     """A side's own coalitions among the first rows, and which rows those are."""
     block, players = log.blocks[CROSSED], players_of(log, side).cpu().numpy()
     masks = unpack(block.coalitions[:depth], log.n_players)[:, players]
-    rows = (~masks.all(1)).nonzero()[0]
+    rows = np.flatnonzero(~masks.all(1))
     notes = block.notes | {"seed": derive(log.seed, CROSSED, side)}
     return replace(block, n_players=len(players), coalitions=pack(masks[rows]), notes=notes), rows
 

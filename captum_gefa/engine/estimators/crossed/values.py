@@ -20,7 +20,7 @@ from captum_gefa.engine.estimators.sample import (
     exact_share,
     sampled_estimate,
 )
-from captum_gefa.engine.estimators.shapley import Ends
+from captum_gefa.engine.estimators.shapley import Ends, unknown_outcome
 from captum_gefa.engine.estimators.unread import with_zeros
 from captum_gefa.engine.queries.log import Log
 
@@ -29,9 +29,9 @@ _WIDENING = 1.4
 
 
 def crossed_outcome(log: Log, live: Tensor) -> Outcome:
-    values, variance = log.zeros(2, 1, 1, log.n_players)
     if not Ends.are_in(log):
-        return Outcome(values, variance + torch.inf, *log.zeros(2, 1, 1) + torch.nan, ~live)
+        return unknown_outcome(log)
+    values, variance = log.zeros(2, 1, 1, log.n_players)
     sides = _sides(log)
     for own, other in (sides, sides[::-1]):
         found = _against(own, other.level)

@@ -66,7 +66,7 @@ def shrunk_pairs(pairs: Pairs) -> Estimate:
 
 def _standing_out(correction: Tensor, noise: Tensor) -> Tensor:
     """The part that is more than its noise."""
-    rows, columns = torch.triu_indices(*noise.shape[-2:], 1, device=noise.device)
+    rows, columns = torch.triu_indices(m := noise.shape[-1], m, 1, device=noise.device)
     scores = (correction / noise.sqrt()).nan_to_num(0, 0, 0)[..., rows, columns].flatten(0, -2)
     found = torch.zeros_like(noise).flatten(0, -3)
     if scores.any():

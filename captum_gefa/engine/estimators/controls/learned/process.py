@@ -187,12 +187,13 @@ class Process:
 
     def retarget(self, parts: list[Part]) -> None:
         """Targets are scaled to unit variance around a cubic in the size."""
-        first = parts[0]
-        cubic = torch.linalg.vander(first.signs.mean(1), N=4)
+        cubic = torch.linalg.vander(parts[0].signs.mean(1), N=4)
         gram = cubic.T @ cubic + 0.01 * torch.eye(4, device=cubic.device)
-        trend = cubic @ torch.linalg.solve_ex(gram, cubic.T @ first.targets.T)[0]
-        self.scale = (first.targets - trend.T).square().mean(1, keepdim=True).sqrt()
-        self.scale = self.scale.maximum(1e-6 * first.targets.abs().amax(1, keepdim=True)) + 1e-300
+        targets = torch.stack([own.targets for own in parts])
+        trends = torch.linalg.solve_ex(gram, cubic.T)[0].T
+        spreads = (targets - targets @ trends @ cubic.T).square().mean(2, keepdim=True).sqrt()
+        self.scale = spreads[0].maximum(spreads[-1] / 4)  # a game may be all even
+        self.scale = self.scale.maximum(1e-6 * targets[0].abs().amax(1, keepdim=True)) + 1e-300
         self.parts = [replace(own, targets=own.targets / self.scale) for own in parts]
 
     def whitened(self, candidates: list[Tensor]) -> list[Tensor]:
