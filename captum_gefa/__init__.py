@@ -7,6 +7,7 @@ from captum_gefa._lazy import lazy_names
 if TYPE_CHECKING:
     from captum_gefa.attr import GEEX, GEFA, KernelShap, ShapleyValueSampling
     from captum_gefa.datasets import explain_dataset as explain_dataset
+    from captum_gefa.datasets import read_dataset as read_dataset
     from captum_gefa.explain.causal import asymmetric_shapley_values, causal_shapley_values
     from captum_gefa.explain.function import shapley_values
     from captum_gefa.explain.generation import explain_generation
@@ -18,18 +19,22 @@ if TYPE_CHECKING:
     from captum_gefa.result import Result
     from captum_gefa.result.citations import Citation, Source
     from captum_gefa.result.cost import Cost
+    from captum_gefa.result.importance import Importance
+    from captum_gefa.result.top import Top
 
-# Without explain_dataset, so that `import *` needs no extra.
+# Without explain_dataset and read_dataset, so that `import *` needs no extra.
 __all__ = [
     "GEEX",
     "GEFA",
     "Citation",
     "Cost",
+    "Importance",
     "KernelShap",
     "Result",
     "Served",
     "ShapleyValueSampling",
     "Source",
+    "Top",
     "asymmetric_shapley_values",
     "causal_shapley_values",
     "deletion_ranking",
@@ -48,6 +53,8 @@ __getattr__, __dir__ = lazy_names(
         "GEFA": "attr",
         "Citation": "result.citations",
         "Cost": "result.cost",
+        "Importance": "result.importance",
+        "Top": "result.top",
         "KernelShap": "attr",
         "Result": "result",
         "Served": "models.served",
@@ -61,6 +68,7 @@ __getattr__, __dir__ = lazy_names(
         "explain_image": "explain.image",
         "explain_image_text": "explain.image_text",
         "explain_text": "explain.text",
+        "read_dataset": "datasets",
         "shapley_values": "explain.function",
     },
 )

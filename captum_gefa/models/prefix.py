@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from captum_gefa.models.model import Model
 from captum_gefa.models.narrowing import only_at
 
+#: What versions of transformers call the keys and values.
+CACHE_NAMES = ("cache", "past_key_values")
+
 
 class SharedPrefix:
     """The first `length` tokens of a decoder's rows. `head` is its output layer, if known."""
@@ -27,8 +30,10 @@ class SharedPrefix:
             ids = input_ids[:1, : self.length]
             given = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": True}
             with only_at(self.head, ids.new_zeros(1, 1)):  # no logits are read
-                self._cache = self.model.run(self.model.function, **given).past_key_values
+                answer = self.model.run(self.model.function, **given)
+            self._name = CACHE_NAMES[CACHE_NAMES[0] not in answer]
+            self._cache = answer[self._name]
         cache = copy.deepcopy(self._cache)  # a call appends to it
         cache.reorder_cache(input_ids.new_zeros(len(input_ids)))
         rest = {"input_ids": input_ids[:, self.length :], "attention_mask": attention_mask}
-        return rest | {"past_key_values": cache, "use_cache": True}
+        return rest | {self._name: cache, "use_cache": True}

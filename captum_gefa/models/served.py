@@ -3,19 +3,20 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+from captum_gefa._extras import require
 from captum_gefa.models.secrets import Secrets
 
 MAX_CONCURRENCY = 1024
 #: What `explain_generation` decides.
 _RESERVED = ("model", "prompt", "messages", "stream", "n", "echo", "logprobs", "tools")
 _LIMITS = ("max_tokens", "max_completion_tokens")
-#: Options that say how a request travels. They also go with those that only score.
-_TRANSPORT = ("extra_headers", "extra_query", "timeout")
+#: Options that say how any request travels, and their names in the client's `post`.
+_TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _FILTERED = re.compile(
     r"content[ _-]?(filter|policy|management|moderation)|usage polic|flagged|guardrail", re.I
 )
@@ -137,7 +138,7 @@ class Server:
     def _send(
         self, request: Request, options: dict[str, Any], extra: dict[str, Any] | None = None
     ) -> Reply:
-        options, create = options | self._transport, self._client.completions.create
+        options, create = options | self._transport, self._complete
         if isinstance(request, dict):
             options, create = _with_chat(options, request, extra or {}), self._chat
         else:
@@ -150,9 +151,14 @@ class Server:
                 raise Unanswered(f"{error!s:.300}") from None
             raise
 
-    @property
-    def _chat(self) -> Callable[..., Any]:
-        return self._client.chat.completions.create
+    def _chat(self, **options: Any) -> Any:
+        return self._client.chat.completions.create(**options)
+
+    def _complete(self, extra_body: Any = None, **body: Any) -> Any:
+        """The client's own method is deprecated, as OpenAI's models take only chats."""
+        options = {own: body.pop(name) for name, own in _TRANSPORT.items() if name in body}
+        kind, body = require("openai.types", "openai").Completion, body | dict(extra_body or {})
+        return self._client.post("/completions", cast_to=kind, body=body, options=options)
 
     def _read(self, response: Any) -> Reply:
         if not getattr(response, "choices", None):

@@ -7,6 +7,7 @@ import re
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -15,6 +16,7 @@ from captum_gefa import Result, explain_generation, explain_text
 from captum_gefa.games.text.outputs import AnswerParts
 from captum_gefa.games.text.players import split
 from captum_gefa.games.text.survival import Survival
+from captum_gefa.models.prefix import CACHE_NAMES
 from tests.explain.test_generation import LONG, token_by_token
 from tests.reference import exact_shapley
 from tests.text_models import LIMIT, build, language_model, recorded_calls
@@ -80,7 +82,7 @@ def test_a_sentence_knows_its_document():
 @pytest.mark.parametrize(
     ("prompt", "arguments", "names"),
     [
-        ("{a} {question}", {"fields": {"a": "A. B.", "question": "Who?"}}, ["A. B."]),
+        ("{a} {question}", {"fields": {"a": "Yes. No.", "question": "Who?"}}, ["Yes.", "No."]),
         ("{a} {query}", {"fields": {"a": "One. Two.", "query": "Who"}}, ["One.", "Two."]),
         (
             "{a} {q}",
@@ -110,7 +112,7 @@ def test_the_question_stays_unless_asked_for(prompt, arguments, names):
 @pytest.mark.parametrize("architecture", ["llama", "t5"])
 @pytest.mark.parametrize(
     ("outputs", "groups"),
-    [("sentences", [(0, 3), (3, 7)]), ([(3, 8), (7, 12)], [(1, 2), (1, 4)])],
+    [("sentences", [(0, 3), (3, 7)]), ([(3, 8), (7, 12)], [(1, 3), (2, 4)])],
 )
 def test_parts_equal_enumeration_of_their_tokens(architecture, outputs, groups):
     model, tokenizer = language_model(architecture)
@@ -268,7 +270,6 @@ def test_an_answer_is_complete_by_default_or_says_so(recwarn):
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "forgetful", "gemma4_text"])
 def test_a_shared_prefix_is_computed_once_if_that_changes_nothing(architecture):
-    transformers = pytest.importorskip("transformers")
     if architecture == "gemma4_text":
         if architecture not in transformers.CONFIG_MAPPING:
             pytest.skip("this version of transformers has no Gemma 4")
@@ -278,7 +279,7 @@ def test_a_shared_prefix_is_computed_once_if_that_changes_nothing(architecture):
         model, tokenizer = copy.deepcopy(language_model(architecture.replace("forgetful", "llama")))
     if architecture == "forgetful":
         model.register_forward_pre_hook(
-            lambda _, args, kwargs: (args, kwargs | {"past_key_values": None}), with_kwargs=True
+            lambda _, args, kwargs: (args, {k: v for k, v in kwargs.items() if k not in CACHE_NAMES}), with_kwargs=True
         )
     words, answer = [" who", " is", " it", " not"], tokenizer.encode(" a film")
 

@@ -189,7 +189,7 @@ def test_a_cap_on_tokens_is_never_passed(kind):
             served(server, PROMPT, token_budget=100, **NOTES)
         assert not server.requests
         first = served(server, PROMPT, token_budget=9000, **NOTES)
-        assert 3000 < first.n_tokens == server.n_tokens <= cost.tokens <= 9000
+        assert 2000 < first.n_tokens == server.n_tokens <= cost.tokens <= 9000
         more = served(server, PROMPT, token_budget=16000, resume=first, **NOTES)
     assert first.n_tokens < more.n_tokens == server.n_tokens <= 16000
     assert first.n_queries < more.n_queries

@@ -1,5 +1,7 @@
 """From a log to Shapley values: each baseline game's, then each example's mean of those."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -112,9 +114,15 @@ def sampled_outcome(log: Log, live: Tensor) -> Outcome:
 
 def unknown_outcome(log: Log) -> Outcome:
     """Stopped before the end points were in."""
-    ends = log.zeros(log.n_examples, log.n_outputs) + torch.nan
+    ends = log.zeros(log.n_examples, math.prod(log.explained_shape or ())) + torch.nan
     values = log.zeros(*ends.shape, log.n_players)
     return Outcome(values, values + torch.inf, ends, ends, ~log.everyone())
+
+
+def shrinks_last(log: Log, control: str) -> bool:
+    """Shrinkage does not average out, so it comes last, unless a single fit has done it."""
+    fitted = control == "learned" and log.n_references == 1
+    return may_shrink(log) and not fitted and "prior" not in log.by_example
 
 
 class Group:
@@ -136,20 +144,13 @@ class Group:
         if self._earlier:
             merged = self.merged(estimate, exact)
             estimate, exact = Estimate(merged.values, merged.variance), merged.exact
-        if self._shrinks:
+        if shrinks_last(self.log, self.control):
             estimate = towards_even(estimate, self.members[:, None])
         if self.log.stochastic:
             members = self.members[:, None]
             shared = self.ends.variance(self.number)[..., None] / members.sum(2, keepdim=True) ** 2
             estimate = Estimate(estimate.values, estimate.variance + shared.where(members, 0))
         return estimate, exact
-
-    @property
-    def _shrinks(self) -> bool:
-        """Shrinkage does not average out, so it comes last, unless a single fit has done it."""
-        log = self.log
-        fitted = self.control == "learned" and log.n_references == 1
-        return may_shrink(log) and not fitted and "prior" not in log.by_example
 
     def stage(self, live: Tensor) -> tuple[Estimate, Tensor]:
         """The same from the open stage alone."""

@@ -195,12 +195,25 @@ class Log:
         return None if (shape := self.notes.get("output_shape")) is None else tuple(shape)
 
     @property
+    def explained_shape(self) -> tuple[int, ...] | None:
+        """The same, unless two vectors stand for their inner product."""
+        return self.output_shape and self.output_shape[2 * ("split" in self.notes) :]
+
+    @property
     def n_outputs(self) -> int:
         return math.prod(self.notes.get("output_shape", ()))
 
     @property
     def stochastic(self) -> bool:
         return self.notes.get("stochastic", False)
+
+    @property
+    def is_summed(self) -> bool:
+        """Some answers have given way to running sums."""
+        kept = (
+            own for name, own in self.by_example.items() if name.startswith(("sums", "earlier"))
+        )
+        return any(kept) or any(block.n_summed for block in self.blocks.values())
 
     @property
     def n_ends(self) -> int:

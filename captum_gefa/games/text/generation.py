@@ -69,7 +69,7 @@ class GenerationGame(AnswerGame, TokenGame):
             ids = self.tokens.inputs(Queries.of(everyone))["input_ids"]
             wary = self.wanted.max_new_tokens is None
             self.answer = generated_answer(self.model, ids, self.limit, self.generating, wary)
-            self.meter.add(self.n_tokens())
+            self.meter.add(min(self.n_tokens() + 1, self.n_prompt + self.limit))  # its end token
         self.is_cut = self.answer.is_cut
         return self
 

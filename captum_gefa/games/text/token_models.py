@@ -14,6 +14,7 @@ from captum_gefa.models.assumptions import PADDING, Assumptions
 from captum_gefa.models.embeddings import unused_id
 from captum_gefa.models.forms import as_given
 from captum_gefa.models.modules import takes_hooks, unwrapped
+from captum_gefa.models.prefix import CACHE_NAMES
 from captum_gefa.storage.fingerprints import digest
 
 # Tokenizers with no limit report a huge one.
@@ -74,7 +75,8 @@ class TokenModel:
     @property
     def keeps_keys(self) -> bool:
         """Whether it seems able to go on from a cache. Compiled code would be compiled again."""
-        return self._is_transformer and self._takes("past_key_values") and takes_hooks(self.model)
+        takes_cache = any(map(self._takes, CACHE_NAMES))
+        return self._is_transformer and takes_cache and takes_hooks(self.model)
 
     def offer_padding(self, batch_size: int) -> None:
         """Let rows of different lengths share a batch, if a check allows it."""
