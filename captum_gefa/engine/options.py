@@ -34,6 +34,8 @@ class Options:
     learns: bool = True
     #: From a few dozen queries, keep close to an even split rather than risk doing worse than it.
     cautious: bool = True
+    #: Few players are expected to matter, and a small budget is to find them.
+    sparse: bool = False
     #: Against a background, the queries to spend where no baseline game needs more for its fit.
     aim: int | None = None
     #: A face's own budget for so many relevant players, where `n_samples` is None.

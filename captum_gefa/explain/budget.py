@@ -27,7 +27,7 @@ def waitable(options: Options, ranking: bool = False) -> Options:
 
 def for_sources(options: Options) -> Options:
     """Queries to a language model are dear, and few of its sources matter."""
-    options = replace(options, cautious=False)
+    options = replace(options, cautious=False, sparse=True)
     if options.n_samples is not None or options.precision is not None:
         return options
     room = 1 if options.top_k is None else _TOP_ROOM

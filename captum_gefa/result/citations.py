@@ -1,7 +1,6 @@
 """Which sources stand out for each part of an answer."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,8 @@ _SHARE = 0.15
 _LEAST = {LOG_PROBABILITY: 0.5, SURVIVAL: 0.1}
 #: and is this many standard errors above zero.
 _ERRORS = 1.5
+#: It is certain if it would be large enough so many standard errors lower.
+_SURE = 1.96
 
 
 class Origin(NamedTuple):
@@ -41,7 +42,7 @@ class Source:
         dict. In a chat without fields, its message's role and position. Otherwise None.
     value, std_error : float
     certain : bool
-        It would still stand out at the low end of its error, at 95% for all players together.
+        It would still stand out at the low end of its 95% interval.
     """
 
     player: int
@@ -110,8 +111,7 @@ def _sources(view: View, output: int) -> list[Source]:
         _SHARE * values.max(initial=0), _LEAST.get(view.notes.get("scale", LOG_PROBABILITY), 0)
     )
     standing = np.flatnonzero((values >= least) & (values > _ERRORS * errors))
-    sure = NormalDist().inv_cdf(1 - 0.05 / max(view.n_players, 1))
-    certain, origins = values - sure * errors >= least, origins_of(view.result)
+    certain, origins = values - _SURE * errors >= least, origins_of(view.result)
     return [
         Source(
             k,

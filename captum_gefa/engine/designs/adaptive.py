@@ -33,6 +33,8 @@ _FEWEST_PAIRED = 2.2
 _MOST_LOSS = 1.18
 #: No size's spread counts as less than this share of the mean, for what a pilot may have missed.
 _FLOOR = 0.08
+#: Where few players matter, sizes near a half find them soonest: by this power of their spread.
+_CENTRAL = 1.5
 _KNOTS, _WIDTH = np.linspace(0, 1, 21), 0.05
 
 
@@ -59,6 +61,8 @@ def adaptive(block: Block, n_pairs: int) -> Packed:
         weight = weight / np.sqrt(1 - block.notes["adapts"] * (1 - sizes / p))
     ends = (min(max(int(share * total), least), most) // 2 * 2 for share, least, most in _ROUNDS)
     stop = next((end for end in ends if len(block) + 8 <= end <= total - 8), total)
+    if block.notes.get("central") and not paired and total < _FEWEST_PAIRED * p:
+        weight = (sizes * (p - sizes)) ** _CENTRAL
     stop = total if block.notes.get("blind") else stop
     wanted = _lacking(block, mirrored if paired else weight, stop)
     return (_pairs if paired else _singles)(block, wanted, stop - len(block))

@@ -67,7 +67,7 @@ class Loop:
             "aim",
             "settled",
         )
-        names += ("top_k", "top_by", "interactions")
+        names += ("top_k", "top_by", "interactions", "sparse")
         settings = {name: getattr(options, name) for name in names}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)

@@ -342,6 +342,7 @@ class Sampler:
             if _adapts(log) and can_learn(p):
                 blind = "apart" in log.notes and not _adapts_alone(log)
                 notes |= {"adapts": game.removable_cost, "blind": blind}
+                notes["central"] = log.notes.get("sparse", False)
             columns = {
                 "examples": examples[own],
                 "references": references[own],
