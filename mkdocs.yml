@@ -29,6 +29,7 @@ nav:
       - shap.md
       - text.md
       - language-models.md
+      - served.md
       - images.md
       - causal.md
       - ranking.md

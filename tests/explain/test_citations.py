@@ -4,6 +4,7 @@ import copy
 import html
 import itertools
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -279,7 +280,11 @@ def test_a_shared_prefix_is_computed_once_if_that_changes_nothing(architecture):
         model, tokenizer = copy.deepcopy(language_model(architecture.replace("forgetful", "llama")))
     if architecture == "forgetful":
         model.register_forward_pre_hook(
-            lambda _, args, kwargs: (args, {k: v for k, v in kwargs.items() if k not in CACHE_NAMES}), with_kwargs=True
+            lambda _, args, kwargs: (
+                args,
+                {k: v for k, v in kwargs.items() if k not in CACHE_NAMES},
+            ),
+            with_kwargs=True,
         )
     words, answer = [" who", " is", " it", " not"], tokenizer.encode(" a film")
 
@@ -323,6 +328,19 @@ def test_bad_input_fails_before_any_call(arguments, message):
 def test_a_function_must_return_strings(answers):
     with pytest.raises(TypeError, match="list of as many strings"):
         explain_generation(lambda _: answers, PROMPT, fields=FIELDS)
+
+
+def test_a_released_result_goes_on_with_its_answer():
+    model, tokenizer = language_model("llama")
+    chat = [
+        {"role": "system", "content": "very good"},
+        {"role": "user", "content": "{notes} but{q}"},
+    ]
+    fields = {"notes": [" the film", " a plot", " not good", " it is"], "q": " who"}
+    old = Result.load(Path(__file__).parents[1] / "result" / "runs-v1" / "generation-whole.gefa")
+    result = explain_generation(model, chat, tokenizer, fields=fields, resume=old)
+    assert (result.answer, result.exact) == (old.answer, True)
+    assert [own.text for own in old.citations()] == ["".join(result.output_names[1:])]
 
 
 def test_the_outputs_of_a_string_function_can_be_named():

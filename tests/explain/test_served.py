@@ -93,12 +93,21 @@ def test_a_server_that_stops_scoring_or_has_another_tokenizer_is_refused():
         served(server, TEXT, language_model("t5")[1], **SCORED)
 
 
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def test_requests_run_side_by_side_and_the_client_retries_429():
     def gate(number, _):
+        if number == 20:  # the others pile up behind it
+            wait_until(lambda: server.in_flight >= 5)
         if number % 10 == 0:
             raise Rejected(429, "slow down")
 
-    with serving("openai", reader, gate, latency=0.01, max_retries=4) as server:
+    with serving("openai", reader, gate, latency=0.002, max_retries=4) as server:
         result = served(server, PROMPT, settings={"concurrency": 5}, **NOTES)
     assert server.most_in_flight == 5
     assert server.n_answered == result.n_queries.item() <= 128
@@ -256,8 +265,7 @@ def transformers_serve(name, log):
     command += ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu", "--dtype", "float32"]
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
-            while process.poll() is None and "Uvicorn running" not in log.read_text():
-                time.sleep(0.2)
+            wait_until(lambda: process.poll() is not None or "Uvicorn running" in log.read_text())
             assert process.poll() is None, log.read_text()
             yield openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="unused")
         finally:
