@@ -2,7 +2,7 @@
 
 | kind | Scoring |
 |---|---|
-| vllm | `echo` on completions, with ids or text, and `prompt_logprobs` on chats. Checks the context |
+| vllm | `echo` on completions, with ids or text, and `prompt_logprobs` on chats |
 | sglang | `echo` on completions, with `logprobs` from 1. Gives no offsets |
 | ignores | As llama.cpp: answers as usual, and lists only the tokens that it wrote |
 | sharpened, flat | Pretends: the prompt's log-probabilities are scaled, or all 0 |
@@ -53,8 +53,9 @@ class StandIn:
             with self.lock:
                 self._check(path, body)
                 text, ids = self._prompt(body)
-                if self.gate:
-                    self.gate(number, text)
+            if self.gate:
+                self.gate(number, text)
+            with self.lock:
                 return self._answer(body, text, ids)
         finally:
             with self.lock:

@@ -47,6 +47,9 @@ class Assumptions:
     A function of a batch is presumed to treat its rows apart, unless BATCHES is offered.
     """
 
+    #: Its answers are texts, whose scores often repeat by chance, above all at the end points.
+    writes = False
+
     def __init__(self, model: Model | None = None, *offered: str) -> None:
         self.model, self.offered = model, list(offered)
         self.trusted: set[str] = set()

@@ -17,6 +17,8 @@ _RESERVED = ("model", "prompt", "messages", "stream", "n", "echo", "logprobs", "
 _LIMITS = ("max_tokens", "max_completion_tokens")
 #: Options that say how any request travels, and their names in the client's `post`.
 _TRANSPORT = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+#: Statuses that may blame one prompt, or else the whole account.
+REJECTIONS = (400, 403, 413, 422, 451)
 _FILTERED = re.compile(
     r"content[ _-]?(filter|policy|management|moderation)|usage polic|flagged|guardrail", re.I
 )
@@ -63,8 +65,8 @@ class Served:
         Whether the server gives the log-probabilities of a given answer. By default that is
         tried. False always generates again, and True makes it an error if the server cannot.
     **options
-        Added to each request that generates, such as ``stop``, ``reasoning_effort`` or
-        ``extra_body``. The ``temperature`` is 0 by default, where the model allows that.
+        Added to each request for an answer, such as ``stop`` or ``reasoning_effort``; ``timeout``
+        and ``extra_*`` go with all. The ``temperature`` is 0 by default, if that is allowed.
     """
 
     def __init__(
@@ -117,7 +119,7 @@ class Server:
 
     def echo(self, request: Request) -> Reply:
         """Ask for the log-probabilities of the prompt's own tokens, and for one more token."""
-        options: dict[str, Any] = {"max_tokens": 1, "temperature": 0}
+        options = {"max_tokens": 1, "temperature": 0, "extra_body": self.options.get("extra_body")}
         if isinstance(request, dict):  # vLLM's extension
             return self._send(request, options | {"logprobs": True}, {"prompt_logprobs": 0})
         return self._send(request, options | {"echo": True, "logprobs": 1})
@@ -147,7 +149,7 @@ class Server:
             return self._read(create(model=self.served.name, **options))
         except Exception as error:
             self._secrets.hide_in(error)
-            if status_of(error) not in (None, 401, 429) and is_filtered(error):
+            if status_of(error) and is_filtered(error):
                 raise Unanswered(f"{error!s:.300}") from None
             raise
 
@@ -162,7 +164,7 @@ class Server:
 
     def _read(self, response: Any) -> Reply:
         if not getattr(response, "choices", None):
-            raise ValueError(f"the server's reply has no choices: {response!s:.2000}")
+            raise ValueError(f"the server's reply has no choices: {response}")
         choice, usage = response.choices[0], response.usage
         n_read, n_written = (getattr(usage, f"{n}_tokens", None) for n in ("prompt", "completion"))
         message = getattr(choice, "message", None)
@@ -181,8 +183,10 @@ def status_of(error: BaseException) -> int | None:
 
 
 def is_filtered(error: BaseException) -> bool:
-    """Whether its words blame the prompt's content."""
-    return bool(_FILTERED.search(str(error)))
+    """Whether its words blame the prompt's content, and not a service that is down."""
+    is_down = isinstance(error, OSError) and not hasattr(error, "response")
+    blamed = status_of(error) in (None, *REJECTIONS) and not is_down
+    return blamed and bool(_FILTERED.search(str(error)))
 
 
 def _with_chat(
@@ -203,7 +207,7 @@ def _text_logs(choice: Any, n_read: int | None, n_written: int | None) -> tuple[
     logs = getattr(choice, "logprobs", None)
     tokens, numbers = (getattr(logs, name, None) or () for name in ("tokens", "token_logprobs"))
     entries = [(token, _number(own)) for token, own in zip(tokens, numbers, strict=False)]
-    if not n_read or not n_read <= len(entries) <= n_read + (n_written or 0):
+    if not n_read or not n_read <= len(entries) <= n_read + (n_written or 1):
         return [], []
     return entries[:n_read], entries[n_read:]
 

@@ -13,7 +13,7 @@ from captum_gefa.result.view import View
 #: A source has at least this share of the strongest one's value,
 _SHARE = 0.15
 #: and at least this value, on a scale that we know,
-_LEAST = {LOG_PROBABILITY: 0.5, SURVIVAL: 0.1}
+_LEAST = {LOG_PROBABILITY: 0.5, SURVIVAL: 0.15}
 #: and is this many standard errors above zero.
 _ERRORS = 1.5
 #: It is certain if it would be large enough so many standard errors lower.

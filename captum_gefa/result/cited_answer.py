@@ -55,7 +55,7 @@ def _headline(result: Fields) -> str:
     return (
         f"Citations: Shapley value ± standard error of each part's "
         f"{description_of(result).notes['scale']}; "
-        + ", ".join(f"{number:,} {noun}" for noun, number in counts.items())
+        + ", ".join(f"{noun}: {number:,}" for noun, number in counts.items())
     )
 
 
@@ -66,12 +66,19 @@ def _closing(result: Fields, citations: list[Citation]) -> list[str]:
 
 def _source_lines(citation: Citation) -> list[str]:
     lines = [
-        f"{'certain' if own.certain else 'likely '} {style.with_error(own.value, own.std_error)}  "
+        f"{'certain' if own.certain else 'likely '} {_value(own)}  "
         f"{_label(own)}: {style.one_line(own.text, _SOURCE_WIDTH)}"
         for own in citation.sources[:SOURCES]
     ]
     left = len(citation.sources) - SOURCES
     return lines + [f"... and {left:,} more"] * (left > 0) or [NO_SOURCE]
+
+
+def _value(source: Source) -> str:
+    """An error below the digits that are shown is left out."""
+    return style.with_error(
+        source.value, source.std_error * (source.std_error > 1e-4 * source.value)
+    )
 
 
 def _label(source: Source) -> str:

@@ -181,6 +181,17 @@ def test_a_random_writer_is_not_exact_and_reasoning_does_not_count():
     assert [[own[0] for own in sources] for sources in cited(result)][:2] == [[0], [2]]
 
 
+def test_noise_between_steady_end_points_is_found():
+    turns = itertools.count()
+
+    def write(prompt):
+        n_sentences = prompt.count(".")
+        return reader(prompt) if n_sentences in (0, 9) or next(turns) % 3 else "Hm."
+
+    result = explain_generation(Function(write), PROMPT, fields=FIELDS, players="sentences", seed=0)
+    assert result._parts[0].logged.log.stochastic
+
+
 def test_one_changed_answer_does_not_spoil_resuming_but_another_model_does():
     arguments = {"fields": FIELDS, "players": "sentences"}
     first = explain_generation(Function(), PROMPT, n_samples=64, **arguments)

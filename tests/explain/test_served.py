@@ -5,10 +5,10 @@ import sys
 import time
 import traceback
 from contextlib import contextmanager
+from functools import partial
 
 import openai
 import pytest
-import torch
 from torch.testing import assert_close
 
 from captum_gefa import Result, Served, explain_generation
@@ -102,8 +102,8 @@ def wait_until(condition, seconds=120):
 
 def test_requests_run_side_by_side_and_the_client_retries_429():
     def gate(number, _):
-        if number == 20:  # the others pile up behind it
-            wait_until(lambda: server.in_flight >= 5)
+        if number > 12:  # past the check, they pile up until the limit is reached
+            wait_until(lambda: server.most_in_flight >= 5, seconds=10)
         if number % 10 == 0:
             raise Rejected(429, "slow down")
 
@@ -272,14 +272,29 @@ def transformers_serve(name, log):
             process.kill()
 
 
-def test_a_real_server(pretrained, tmp_path):
+@pytest.mark.filterwarnings("ignore:the model had not finished")
+def test_a_real_server_answers_as_the_model_does(tmp_path):
     pytest.importorskip("transformers.cli.serve")
-    name = pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    chat = [{"role": "user", "content": "{notes}\n\nWhat is the cat's name? Answer in one word."}]
-    fields = {"notes": ["The sky is blue.", "The cat's name is Zorro."]}
+    model, tokenizer = language_model("llama")
+    for own in (model, tokenizer):
+        own.save_pretrained(name := str(tmp_path / "model"))
+
+    def locally(prompts):
+        if not isinstance(prompts[0], str):
+            options = {"tokenize": False, "add_generation_prompt": True}
+            prompts = tokenizer.apply_chat_template(prompts, **options)
+        rows = [tokenizer(prompt, return_tensors="pt") for prompt in prompts]
+        written = (model.generate(**own, max_new_tokens=6)[0, -6:] for own in rows)
+        return [tokenizer.decode(ids, skip_special_tokens=True) for ids in written]
+
+    def scorer(part, answer):
+        return sum(map(ord, answer)) % 100
+
+    arguments = {"fields": SMALL, "answer": "a"}
     with transformers_serve(name, tmp_path / "log") as client:
-        result = explain_generation(
-            Served(client, name), chat, fields=fields, answer="Zorro", max_new_tokens=12
-        )
-    assert [source.document for source in result.citations()[0].sources] == [1]
-    assert torch.equal(result.output, torch.ones(1, 2, dtype=torch.float64))
+        served = partial(explain_generation, Served(client, name), max_new_tokens=6, **arguments)
+        assert "survival" in repr(served(TEXT))  # it ignores `echo`
+        for prompt in (TEXT, CHAT):
+            expected = explain_generation(locally, prompt, scorer=scorer, **arguments).values
+            assert expected.abs().min() > 0
+            assert_close(served(prompt, scorer=scorer).values, expected)

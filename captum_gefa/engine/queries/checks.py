@@ -113,6 +113,8 @@ class Checks:
         costs = [ends + 2, ends] if _NEED_A_COALITION & {*self.assumptions.untried} else [ends]
         if ends == 1:  # the input alone shows nothing of how absent players are filled in
             costs = [ends + 2]
+        if self.assumptions.writes:
+            return [ends + 4, ends + 2, ends]
         if not self._tries_batches:
             return costs
         # A baseline of zeros hides most ways of mixing rows.

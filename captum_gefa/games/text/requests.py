@@ -11,6 +11,7 @@ from captum_gefa.models import Model
 from captum_gefa.models.concurrency import as_answered
 from captum_gefa.models.forms import as_given
 from captum_gefa.models.served import (
+    REJECTIONS,
     Reply,
     Request,
     Served,
@@ -24,8 +25,6 @@ from captum_gefa.storage.fingerprints import digest
 Replies = Iterator[tuple[slice, list[Reply | None]]]
 Send = Callable[[Request], Reply]
 
-#: Statuses that may blame one prompt, or else the whole account.
-_REJECTIONS = (400, 403, 413, 422, 451)
 _TOO_LONG = re.compile(r"context|max(imum)?.model.len|too (large|long)|at most", re.IGNORECASE)
 _GREETING = "Hi"
 
@@ -96,7 +95,7 @@ class ServerChannel:
     def _may_be_refusal(self, error: Exception, request: Request) -> bool:
         """An internal error is raised, unless an earlier call has met it on this prompt too."""
         if status_of(error) != 500:
-            return status_of(error) in _REJECTIONS
+            return status_of(error) in REJECTIONS
         if not (known := digest(request) in self.meter.failed):
             self.meter.failed.append(digest(request))
         return known

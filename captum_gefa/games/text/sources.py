@@ -27,7 +27,8 @@ def for_citing(prompt: Prompt, players: Any) -> tuple[Prompt, Any]:
     """
     if prompt.fields is None:
         return (prompt.without_question(), "sentences") if players is None else (prompt, players)
-    if players is not None and not (isinstance(players, str) and players in UNITS):
+    is_unit = isinstance(players, str) and players in UNITS
+    if not prompt.fields or not (players is None or is_unit):
         return prompt, players
     if lists := [name for name, field in prompt.fields.items() if field.is_list]:
         return prompt, dict.fromkeys(lists, players or "fields")
