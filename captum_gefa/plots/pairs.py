@@ -49,15 +49,17 @@ def arcs(
     pairs = style.strongest_pairs(matrix, whole_number("top", top, minimum=1))
     values = matrix[tuple(pairs.T)]
     kept, legend = style.fading(values, style.as_errors(std_error, matrix)[tuple(pairs.T)])
-    line, centres = _line(style.as_names("words", words, len(matrix)), pairs)
-    width = max(style.text_width(line), 40)
-    left, reach = (style.text_width(line) - width) / 2, np.ptp(centres[pairs], axis=1)
+    pieces, centres, used = _line(style.as_names("words", words, len(matrix)), pairs)
+    width = max(used, 40)
+    left, reach = (used - width) / 2, np.ptp(centres[pairs], axis=1)
     heights = 0.6 + 3.4 * np.sqrt(reach / reach.max(initial=1))
     inches = np.multiply(CELL, (width, 6.5)) * FONT_SIZE / 72
     ax = style.axes(ax, inches[0] + 0.2, inches[1] + 1.2 + 0.17 * len(legend))
     ax.set(xlim=(left, left + width), ylim=(-1.2, 4.4), aspect=CELL[1] / CELL[0])
     ax.set_axis_off()
-    ax.add_artist(ScaledText(0, -0.8, line, CELL[0], **style.plain("DejaVu Sans Mono")))
+    for column, piece in pieces:
+        font = style.plain("DejaVu Sans Mono")
+        ax.add_artist(ScaledText(column, -0.8, piece, CELL[0], ha="center", **font))
     scale, turn = style.signed_scale(np.abs(values).max(initial=0)), np.linspace(0, np.pi, 60)
     for k in reversed(range(len(pairs))):
         across = centres[pairs[k]].mean() + reach[k] / 2 * np.cos(turn)
@@ -76,15 +78,16 @@ def arcs(
     return ax
 
 
-def _line(words: list[str], pairs: np.ndarray) -> tuple[str, np.ndarray]:
-    """The words in one line, and the column of each one's middle."""
+def _line(words: list[str], pairs: np.ndarray) -> tuple[list[tuple[float, str]], np.ndarray, int]:
+    """What is written and the column of its middle; that column for each word; and the width."""
     names, joined = [style.one_line(word, 20) for word in words], set(pairs.ravel().tolist())
     whole = sum(style.text_width(name) + 1 for name in names) <= _COLUMNS
-    line, centres = "", np.zeros(len(words))
+    pieces, centres, column = [], np.zeros(len(words)), 0
     for player, name in enumerate(names):
-        if whole or player in joined:
-            centres[player] = style.text_width(line) + style.text_width(name) / 2
-            line += f"{name} "
-        elif not player or player - 1 in joined:
-            line += "… "
-    return line.rstrip(), centres
+        shown = whole or player in joined
+        if shown or not player or player - 1 in joined:
+            width = style.text_width(piece := name if shown else "…")
+            centres[player] = column + width / 2
+            pieces.append((centres[player], piece))
+            column += width + 1
+    return pieces, centres, column - 1
