@@ -1,100 +1,59 @@
-"""ViT-Shapley and image FastSHAP on Imagenette: inclusion and exclusion AUC on held-out images.
+"""ViT-Shapley and FastSHAP on Imagenette: their true error on held-out images.
 
-The black box is DINOv2-small with a linear head. Progress is kept in --output, so the same command
-goes on after an interruption; delete that folder to start afresh.
+    python benchmarks/learned_images.py [--only ViTShapley|FastSHAP] [--bfloat16]
 
-    python benchmarks/learned_images.py
+The black box is BONES's: a linear head on ViT-Tiny, here at 112 pixels and 49 patches. Training
+images are cropped and mirrored anew in each epoch. Progress is kept in --output.
 """
 
 import argparse
 import csv
 import json
-import os
 import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
+import timm
 import torch
-from PIL import Image, ImageOps
+from game_folder import default_folder
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
 
 from shap_adapters import FastSHAP, ViTShapley
+from shapley_bench import black_boxes, datasets
 
-PATCH = 14
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def read_images(folder, split, side, per_class):
-    """Normalised images, with the classes taking turns, and their labels."""
-    with open(folder / "classes.csv", newline="") as file:
-        classes = [row["wnid"] for row in csv.DictReader(file)]
-    paths = [sorted((folder / split / name).iterdir())[:per_class] for name in classes]
-    ordered = [path for turn in zip(*paths, strict=True) for path in turn]
-    pixels = np.stack([ImageOps.fit(Image.open(p).convert("RGB"), (side, side)) for p in ordered])
-    images = torch.from_numpy(((pixels / 255 - MEAN) / DEVIATION).astype(np.float32))
-    return images.permute(0, 3, 1, 2).contiguous(), torch.arange(len(images)) % len(classes)
+BACKBONE, SIDE, PATCH = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112, 16
 
 
-def black_box(images, labels, output):
-    from transformers import Dinov2ForImageClassification
-
-    model = Dinov2ForImageClassification.from_pretrained("facebook/dinov2-small", num_labels=10)
-    model.eval().requires_grad_(False)
-    if not (path := output / "head.pt").exists():
-        from sklearn.linear_model import LogisticRegression
-
-        tokens = torch.cat([model.dinov2(part).last_hidden_state for part in images.split(32)])
-        features = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
-        probe = LogisticRegression(C=0.01, max_iter=1000).fit(features.numpy(), labels.numpy())
-        torch.save(
-            {"weight": torch.tensor(probe.coef_), "bias": torch.tensor(probe.intercept_)}, path
-        )
-    model.classifier.load_state_dict(torch.load(path))
-    return model
+def cropped(rows: list[Tensor]) -> Tensor:
+    """From 65% of the side to all of it, anywhere, and mirrored half of the time."""
+    n = len(rows)
+    size, change = 0.65 + 0.35 * torch.rand(n, 1).sqrt(), torch.zeros(n, 2, 3)
+    change[:, 0, 0], change[:, 1, 1] = size[:, 0] * torch.randn(n).sign(), size[:, 0]
+    change[:, :, 2] = (1 - size) * (2 * torch.rand(n, 2) - 1)
+    grid = functional.affine_grid(change, [n, 3, SIDE, SIDE], align_corners=False)
+    return functional.grid_sample(torch.stack(rows), grid, "bilinear", "border", False)
 
 
-def resnet(folder):
-    """A pretrained ResNet-18, cut down to the ten classes."""
-    import timm
-
+def resnet(folder: Path) -> nn.Module:
+    """A pretrained ResNet-18, cut down to the ten classes, for pixels from 0 to 1."""
     with open(folder / "classes.csv", newline="") as file:
         kept = [int(row["imagenet_index"]) for row in csv.DictReader(file)]
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    whole, network.fc = network.fc, torch.nn.Linear(network.fc.in_features, len(kept))
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True).requires_grad_(False)
+    whole, network.fc = network.fc, nn.Linear(network.fc.in_features, len(kept))
     network.fc.load_state_dict({name: own[kept] for name, own in whole.state_dict().items()})
+    mean, spread = (torch.tensor(network.pretrained_cfg[k]).view(3, 1, 1) for k in ("mean", "std"))
+    network.conv1.weight /= spread
+    network.bn1.running_mean += (network.conv1.weight * mean).sum((1, 2, 3))
     return network
 
 
-def trained(name, model, images, args):
-    """Train one explainer, or load it if that is done."""
-    path = args.output / f"{name}.safetensors"
-    shared = {"batch_size": 16, "min_steps": 0}
-    surrogate = {**shared, "epochs": max(args.epochs // 2, 1), "validation_coalitions": 2}
-    explainer = {**shared, "epochs": args.epochs, "coalitions": 4, "validation_coalitions": 8}
-    if name == "ViT-Shapley":
-        if path.exists():
-            return ViTShapley.load(path, model)
-        made = ViTShapley(model)
-        surrogate |= {"frozen_blocks": 10, "learning_rate": 1e-5}
-        explainer |= {"frozen_blocks": 12, "learning_rate": 3e-4}
-    else:
-        body = resnet(args.data)
-        if path.exists():
-            return FastSHAP.load(path, model, surrogate=body)
-        made = FastSHAP(model, groups=PATCH, link="softmax", surrogate=body)
-        surrogate |= {"learning_rate": 1e-4}
-        explainer |= {"width": 8}
-    with cpu_time(args.output, name):
-        folder = args.output / name
-        made.fit(images, seed=0, checkpoint=folder, surrogate_settings=surrogate, **explainer)
-    made.save(path)
-    return made
-
-
 @contextmanager
-def cpu_time(output, name):
+def cpu_time(path: Path) -> Iterator[None]:
     """Add this block's CPU seconds to those of earlier, interrupted runs."""
-    path, start = output / f"{name}.seconds.json", time.process_time()
+    start = time.process_time()
     try:
         yield
     finally:
@@ -102,68 +61,57 @@ def cpu_time(output, name):
         path.write_text(json.dumps(before + time.process_time() - start))
 
 
-def scores(name, values, model, images, targets, patches, output):
-    """(images, 2): inclusion and exclusion AUC, judged by the black box with zeros as the fill."""
-    from quantus_metrics import ExclusionAUC, InclusionAUC
-
-    path = output / f"{name}.scores.json"
-    done = json.loads(path.read_text()) if path.exists() else []
-    for start in range(len(done), len(images), 10):
-        rows = slice(start, start + 10)
-        batch = {"x_batch": images[rows], "y_batch": targets[rows], "a_batch": values[rows]}
-        batch = {key: tensor.numpy() for key, tensor in batch.items()}
-        both = [
-            kind(feature_mask=patches)(model=model, **batch)
-            for kind in (InclusionAUC, ExclusionAUC)
-        ]
-        done += np.array(both, dtype=float).T.tolist()
-        path.write_text(json.dumps(done))
-    return np.array(done)[: len(images)]
-
-
-def interval(samples):
-    return f"{samples.mean():+.3f} ± {1.96 * samples.std(ddof=1) / len(samples) ** 0.5:.3f}"
-
-
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, default=os.environ.get("GEFA_DATA", "../shared"))
+    parser.add_argument("--data", type=Path, default=default_folder().parent / "data")
     parser.add_argument("--output", type=Path, default="output/learned_images")
-    parser.add_argument("--grid", type=int, default=6, help="patches of 14 pixels along a side")
+    parser.add_argument("--only", choices=("ViTShapley", "FastSHAP"))
+    parser.add_argument("--epochs", type=int, default=20, help="of 1,000 images or so")
+    parser.add_argument("--test", type=int, default=40, help="held-out images")
     parser.add_argument(
-        "--epochs", type=int, default=4, help="of the explainers; surrogates take half"
+        "--bfloat16", action="store_true", help="twice as fast on a CPU that has it"
     )
-    parser.add_argument("--train", type=int, default=100, help="training images per class")
-    parser.add_argument("--test", type=int, default=10, help="held-out images per class")
-    args = parser.parse_args()
-    args.data, side = args.data / "data" / "imagenette", args.grid * PATCH
-    args.output.mkdir(parents=True, exist_ok=True)
-    train, labels = read_images(args.data, "train", side, args.train)
-    model = black_box(train, labels, args.output)
-    explainers = {name: trained(name, model, train, args) for name in ("ViT-Shapley", "FastSHAP")}
-
-    images, labels = read_images(args.data, "val", side, args.test)
-    targets = model(images).logits.argmax(1)
-    axis = (torch.arange(args.grid) - (args.grid - 1) / 2) ** 2
-    random = torch.rand(len(images), args.grid**2, generator=torch.Generator().manual_seed(0))
-    values = {"random": random, "centre first": 0.1 * random - (axis[:, None] + axis).flatten()}
-    values |= {name: own.explain(images, target=targets).values for name, own in explainers.items()}
-    patches = explainers["FastSHAP"].feature_mask[0, 0].numpy()
-    table = {
-        name: scores(name, own, model, images, targets, patches, args.output)
-        for name, own in values.items()
+    arguments = parser.parse_args()
+    (output := arguments.output).mkdir(parents=True, exist_ok=True)
+    data = datasets.load("imagenette", folder=arguments.data, image_size=SIDE)
+    model = black_boxes.vit(data, backbone=BACKBONE)
+    large = datasets.load("imagenette", folder=arguments.data, image_size=160).train.x[:]
+    loader = DataLoader(large, 16, shuffle=True, collate_fn=cropped)
+    test = data.test.x[
+        torch.randperm(len(data.test), generator=torch.Generator().manual_seed(0))[: arguments.test]
+    ]
+    shared = {"mixed_precision": arguments.bfloat16, "validation_coalitions": 4}
+    recipes = {
+        "ViTShapley": (ViTShapley(model), {"frozen_blocks": 12, "coalitions": 16}, 3e-5),
+        "FastSHAP": (
+            FastSHAP(
+                model, groups=PATCH, link="softmax", surrogate=resnet(arguments.data / "imagenette")
+            ),
+            {"width": 8},
+            1e-4,
+        ),
     }
-    accuracy = (targets == labels).float().mean()
-    print(f"\n{len(images)} held-out images of {side} px; the black box gets {accuracy:.0%} right")
-    print(f"{'':14}inclusion  exclusion  and less random's, with 95% intervals")
-    for name, own in table.items():
-        gains = "   ".join(map(interval, (own - table["random"]).T))
-        print(f"{name:14}{own[:, 0].mean():9.3f}{own[:, 1].mean():11.3f}  {gains}")
-    for name, own in explainers.items():
-        minutes = json.loads((args.output / f"{name}.seconds.json").read_text()) / 60
-        gains = "   ".join(map(interval, (table[name] - table["centre first"]).T))
-        print(f"{name}: {minutes:.1f} CPU minutes of training, validation error", end=" ")
-        print(f"{own.validation_error:.2f}; less centre first's: {gains}")
+    print("| | CPU minutes | Error | An even split's | The reference's | Validation's |")
+    for name in [arguments.only] if arguments.only else recipes:
+        made, own, rate = recipes[name]
+        with cpu_time(seconds := output / f"{name}.json"):
+            made.fit(
+                loader,
+                data.validation.x[:64],
+                seed=0,
+                checkpoint=output / name,
+                surrogate_settings=shared | {"epochs": 4, "learning_rate": rate},
+                epochs=arguments.epochs,
+                **shared | own | {"validation_coalitions": 8},
+            )
+        made.save(output / f"{name}.safetensors")
+        check = made.check(test, model(test).argmax(1), n_samples=10 * (SIDE // PATCH) ** 2, seed=0)
+        truth = check.reference.values
+        even = (truth - truth.mean(1, keepdim=True)).square().sum() / truth.square().sum()
+        print(
+            f"| {name} | {json.loads(seconds.read_text()) / 60:.0f} | {check.error**2:.2f} | "
+            f"{even:.2f} | {check.reference_noise**2:.2f} | {made.validation_error**2:.2f} |"
+        )
 
 
 if __name__ == "__main__":

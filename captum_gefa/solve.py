@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -44,6 +45,8 @@ def solve(
     games = [games] if isinstance(games, ModelGame) else list(games)
     if not games or not all(game.n_examples for game in games):
         raise ValueError("there are no examples to explain")
+    if isinstance(resume, Result) and resume._pairs:
+        options = replace(options, interactions=True)
     if (options.top_k or 0) > (n_players := max(game.n_players for game in games)):
         raise ValueError(f"top_k is {options.top_k}, and there are only {n_players} players")
     solver = _Solver(games, options, resume, run_type, resumable)

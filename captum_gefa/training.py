@@ -59,6 +59,8 @@ class Loop:
     weight_decay: float = 0.0
     #: The largest norm of a gradient; 0 is no limit.
     clip: float = 0.0
+    #: The network's last module, and how many times as fast it learns.
+    faster: tuple[nn.Module, float] | None = None
     #: The loss is worked out in float16, so it is scaled.
     half: bool = False
     #: The file that the run is saved in and goes on from, and what else is kept there.
@@ -70,9 +72,14 @@ class Loop:
         self.weights = [own for own in self.network.parameters() if own.requires_grad]
         self.device = self.weights[0].device
         fused = self.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, self.weights))
-        self.optimiser = torch.optim.AdamW(
-            self.weights, weight_decay=self.weight_decay, fused=fused
-        )
+        groups = [{"params": self.weights, "speed": 1.0}]
+        if self.faster:
+            n, speed = len(list(self.faster[0].parameters())), self.faster[1]
+            groups = [
+                {"params": self.weights[:-n], "speed": 1.0},
+                {"params": self.weights[-n:], "speed": speed},
+            ]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=self.weight_decay, fused=fused)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.half)
         self.best: list[Tensor] | None = None
         self._next_save = time.monotonic() + SAVE_EVERY
@@ -147,7 +154,8 @@ class Loop:
         if self.clip:
             self.scaler.unscale_(self.optimiser)
             nn.utils.clip_grad_norm_(self.weights, self.clip)
-        self.optimiser.param_groups[0]["lr"] = self.rate(self.at)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.rate(self.at) * group["speed"]
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.at.step, self.at.total_steps = self.at.step + 1, self.at.total_steps + 1

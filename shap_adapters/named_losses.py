@@ -32,6 +32,8 @@ def loss_and_labels(loss: Any, y: Any, model: Model, n_rows: int) -> tuple[Loss,
     one_of("loss", name, ("cross_entropy", "mse", "zero_one"))
     if name == "mse":
         return _squared_error, _numbers(labels), "squared error"
+    if name == "zero_one" and getattr(model.function, "__name__", "") == "decision_function":
+        return _wrong_side, _positions(labels, owner_of(model.function).classes_), "error rate"
     if name == "zero_one":
         return _wrong_class, _positions(labels, classes), "error rate"
     return _cross_entropy, _positions(labels, classes), "cross-entropy"
@@ -87,6 +89,10 @@ def _cross_entropy(predictions: Array, labels: Array) -> Array:
 def _wrong_class(predictions: Array, labels: Array) -> Array:
     chosen = _probabilities(predictions, labels).argmax(1)
     return chosen != (labels if labels.ndim == 1 else labels.argmax(1))
+
+
+def _wrong_side(scores: Array, labels: Array) -> Array:
+    return (scores > 0 if scores.ndim == 1 else scores.argmax(1)) != labels
 
 
 def _probabilities(predictions: Array, labels: Array) -> Array:

@@ -28,6 +28,8 @@ from shap_adapters.named_losses import loss_and_labels
 
 #: The default cap on model rows for each player.
 _ROWS_PER_PLAYER = 2**19
+#: By default, the length of the standard errors over that of the values.
+_SETTLED = 0.03
 #: The labelled rows that each level starts with, and the fewest that give error bars.
 _FIRST, _FEWEST = (128, 12), 8
 
@@ -41,7 +43,7 @@ def loss_importance(
     *,
     groups: Any = None,
     feature_names: Sequence[str] | None = None,
-    precision: float = 0.02,
+    precision: float | None = None,
     max_rows: int | None = None,
     seed: int | None = None,
     batch_size: int | str = "auto",
@@ -67,8 +69,9 @@ def loss_importance(
         default it is cross-entropy for a classifier, and the squared error for a regressor.
     groups, feature_names, seed, batch_size
         As for `GEFAExplainer`.
-    precision : float
-        Stop once the largest standard error is below this share of the largest value.
+    precision : float, optional
+        Stop once the largest standard error is below this share of the largest value. By default,
+        once the errors' length is below 3% of the values'.
     max_rows : int, optional
         A cap on all the model's rows. By default it is 524,288 for each feature, and warns.
     resume, checkpoint, dry_run, show_progress
@@ -98,7 +101,7 @@ def loss_importance(
         result = _until_precise(levels, options, resume, precision, cap, bar)
     values, error = result.values.sum(0), _variances(result).sum(0).sqrt()
     if max_rows is None and _excess(result, precision) > 1:
-        warn(f"precision={precision} was not reached in {cap:,} model rows; raise max_rows")
+        warn(f"the values are less precise than asked after {cap:,} model rows; raise max_rows")
     names = table.describe().player_names or [f"Feature {i}" for i in range(table.n_players)]
     return Importance(values, error, names, f"fall in {name} (SAGE)", losses.n_rows)
 
@@ -132,7 +135,7 @@ def _until_precise(
     levels: list[Level],
     options: Options,
     result: Result | None,
-    precision: float,
+    precision: float | None,
     cap: int,
     bar: Any,
 ) -> Result:
@@ -173,7 +176,8 @@ def _variances(result: Result) -> Tensor:
     return result.std_error.square().masked_fill(blank, 0)
 
 
-def _excess(result: Result, precision: float) -> float:
-    """The largest variance over the one that is wanted."""
-    wanted = (precision * result.values.sum(0).abs().max()) ** 2
-    return float((_variances(result).sum(0).max() / wanted).nan_to_num(0))
+def _excess(result: Result, precision: float | None) -> float:
+    """The variance over the one that is wanted."""
+    variances, squares = _variances(result).sum(0), result.values.sum(0).square()
+    share = variances.max() / squares.max() if precision else variances.sum() / squares.sum()
+    return float(share.nan_to_num(0)) / (precision or _SETTLED) ** 2

@@ -64,7 +64,9 @@ class Job:
         identity = (self.arguments, seed, trial.weights, trial.witnesses)
         shards = filter(None, (self.folder.read(*own) for own in self.folder.finished()))
         job = next((stamp["job"] for _, stamp in shards), digest(*identity))
-        if job not in (digest(*identity), dataset_v1.job(*identity)):
+        first = {row.start: row.first_digest() for row in self.reader.trials}
+        as_then = [own | {"digest": first[own["row"]]} for own in trial.witnesses]
+        if job not in (digest(*identity), dataset_v1.job(*identity[:3], as_then)):
             advice = ", or the model, data, options and seed= that made these shards"
             self.folder.refuse(["model, data, options or seed, and no manifest"], advice)
         evidence = (trial.weights, trial.eps, trial.witnesses)
@@ -76,8 +78,9 @@ class Job:
         """Refuse a model that answers the logged questions differently."""
         from_v1 = not any("masks" in own for own in manifest.witnesses)
         logged = manifest.witnesses + (list(self._stored_outputs()) if from_v1 else [])
-        rows = {(row.start, row.digest()): row for row in self.reader.trials}
-        asked = [(rows[key], own) for own in logged if (key := (own["row"], own["digest"])) in rows]
+        rows = {row.start: row for row in self.reader.trials}
+        found = ((rows.get(own["row"]), own) for own in logged)
+        asked = [(row, own) for row, own in found if row and row.has(own["digest"])]
         if not asked:
             self.folder.refuse([f"data (row {logged[0]['row']} cannot be read)"])
 
@@ -154,7 +157,7 @@ class Job:
         ids = lines.with_ids(good.select(["row"]), block.ids, block.start)
         if len(good) and not ids.equals(good.select(ids.column_names)):
             self.folder.refuse([f"ids (among rows {block.start} to {block.stop - 1})"])
-        if len(good) and all(stamp["digest"] != own.digest() for own in hashed):
+        if len(good) and not any(own.has(stamp["digest"]) for own in hashed):
             self.folder.refuse(
                 [f"data or targets (among rows {block.start} to {block.stop - 1})"],
                 f", or delete {file.name} to have these rows explained again. The data must "

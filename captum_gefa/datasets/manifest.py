@@ -80,9 +80,9 @@ class Manifest:
             for name in then | now
             if then.get(name) != now.get(name)
         ]
-        digests = {row.start: row.digest() for row in rows}
-        ends = (own for own in self.witnesses if "masks" not in own)
-        moved = [own["row"] for own in ends if digests.get(own["row"]) not in (None, own["digest"])]
+        now_at = {row.start: row for row in rows}
+        ends = (own for own in self.witnesses if "masks" not in own and own["row"] in now_at)
+        moved = [own["row"] for own in ends if not now_at[own["row"]].has(own["digest"])]
         if moved and then.get("target") == now.get("target"):
             changed.append(f"data or targets (row {moved[0]})")
         return changed

@@ -53,7 +53,23 @@ class Block:
         return self.take(np.flatnonzero(~np.isin(self.rows, rows)))
 
     def digest(self) -> str:
+        """Whole numbers count as floats, which one gap in their column would make them."""
+        inputs = as_pandas(self.inputs)
+        if is_frame(inputs):
+            whole = (
+                name
+                for name, own in inputs.items()
+                if own.dtype.kind in "iu" and not (own.abs() > 2**53).any()
+            )
+            inputs = inputs.astype(dict.fromkeys(whole, np.float64))
+        return content_digest(self.rows, inputs, self.targets)
+
+    def first_digest(self) -> str:
+        """As version 1 of the folder has it."""
         return content_digest(self.rows, self.inputs, self.targets)
+
+    def has(self, digest: str) -> bool:
+        return digest == self.digest() or digest == self.first_digest()
 
 
 def _picked(rows: Any, places: np.ndarray) -> Any:

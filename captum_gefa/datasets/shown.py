@@ -81,4 +81,4 @@ class Shown:
             return plain_digest(good.rows, good.inputs) == stamp["cells"]
         if self._each:
             good = replace(good, targets=lines.good(table)["target"].to_pylist())
-        return stamp["digest"] in (good.digest(), block.digest())
+        return good.has(stamp["digest"]) or block.has(stamp["digest"])

@@ -125,7 +125,8 @@ def _tables(view: View) -> list[list[list[str]]]:
     if view.result.interactions is None:
         return [_table(view)]
     players, values, errors = view.pairs(output := view.find_output(None))
-    rows = [["strongest pairs", style.one_line(view.output_names[output], 24)]]
+    among = f" of {len(players)} players" * (len(players) < view.n_players)
+    rows = [[f"strongest pairs{among}", style.one_line(view.output_names[output], 24)]]
     for pair in map(tuple, style.strongest_pairs(values, PAIRS)):
         names = (style.one_line(view.player_name(players[own]), 24) for own in pair)
         rows.append([" & ".join(names), style.with_error(values[pair], errors[pair])])

@@ -122,6 +122,10 @@ class Fields:
         index = examples.tolist() if hasattr(examples, "tolist") else examples
         if not isinstance(index, slice):
             index = np.array(None if isinstance(index, bool | tuple) else index, ndmin=1)
+            if index.ndim > 1 and index.dtype.kind == "b":
+                raise TypeError(
+                    f"a mask needs one entry per example, not {index.shape}; try .all(1)"
+                )
             if index.ndim > 1 or (index.size and index.dtype.kind not in "bi"):
                 raise TypeError(
                     f"pick examples by a number, a slice, a list or a mask, not {examples!r}"
@@ -179,7 +183,7 @@ class Fields:
         """(examples, [outputs,] players, players), or None if they were not asked for.
 
         Each pair's Shapley interaction index (SII): symmetric, with a zero diagonal. Above 512
-        players it is a sparse tensor of the pairs among the 256 with the largest values.
+        players it is a sparse tensor of the pairs among 256 leading ones.
         """
         return by_player(self._pairs, "values", self.values) if self._pairs else None
 
@@ -197,8 +201,8 @@ class Fields:
         logs: Any = [part.logged and part.logged.settled().log for part in self._parts]
         if not all(isinstance(log, Log) and Ends.are_in(log) for log in logs):
             raise ValueError(
-                "interactions: this Result lacks the queries. Call again with interactions=True, "
-                "and with this as resume= if it was interrupted or saved by version 0.1"
+                "interactions: this Result lacks the queries, as a dataset's does. Explain its "
+                "rows with interactions=True, resuming it if it is unfinished or of version 1"
             )
         return replace(self, _pairs=pairs_of(logs, self.values))
 

@@ -14,7 +14,8 @@ from captum_gefa.engine.estimators.magnitudes import mean_magnitudes
 from captum_gefa.engine.options import whole_number
 from captum_gefa.plots import style
 from captum_gefa.plots.charts import bars, cohort_bars
-from captum_gefa.result.fields import Fields
+from captum_gefa.result.fields import Fields, description_of
+from captum_gefa.result.origin import LENGTH
 from captum_gefa.result.view import View, find_output, value_label
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Importance:
             rows.append([style.one_line(self.player_names[player]), *cells])
         left = len(self.player_names) - len(shown)
         more = [f"  ({left:,} more)"] * (left > 0)
+        more += ["  (for the other outputs, see to_dataframe)"] * (len(self.output_names or "") > 1)
         return "\n".join([f"Importance: {title} ± standard error", *style.aligned(rows), *more])
 
     def plot(
@@ -92,7 +94,7 @@ class Importance:
         shape = (len(self.cohorts or [None]), len(names), len(self.player_names))
         values, errors = (own.cpu().numpy().reshape(shape) for own in (self.values, self.std_error))
         sums = np.nansum(values, (0, 2))  # of two classes, which tie, the second
-        last = int(np.flatnonzero(sums >= sums.max() - 0.01 * abs(sums.max()))[-1])
+        last = int(np.flatnonzero(sums >= sums.max() - 0.01 * abs(sums.max()))[-(len(sums) == 2)])
         row = last if output is None else find_output(output, names)
         label = (
             f"{self.label} for {style.one_line(names[row])}" if self.output_names else self.label
@@ -103,15 +105,18 @@ class Importance:
 def importance_of(result: Fields, cohorts: Any) -> Importance:
     if result.kind == "deletion_ranking":
         raise ValueError("a deletion ranking holds only an order, which has no mean size")
-    labels, members = _cohorts(cohorts, len(result))
+    labels, members = _cohorts(cohorts, result)
     names, places = _players(result)
     shape, width = result.values.shape[1:-1], len(names) + 1
     values, errors = (
         own.detach().cpu().double().reshape(len(result), -1, own.shape[-1])
         for own in (result.values, result.std_error)
     )
+    places = places.masked_fill(values.isnan().flatten(1).any(1, keepdim=True), width - 1)
     cells, n_cells = members[:, None] * width + places, len(labels or [None]) * width
-    fitted = result.control_variate == "learned" and not result._shrunk
+    fitted = (
+        result.control_variate == "learned" and not result._shrunk
+    ) or result.kind == "predicted"
     means = mean_magnitudes(values, errors, cells, n_cells, result._shrunk, fitted)
     lead = (len(labels),) if labels else ()
     mean, error = (
@@ -123,11 +128,19 @@ def importance_of(result: Fields, cohorts: Any) -> Importance:
     return Importance(mean, error, names, label, spent, outputs, labels)
 
 
-def _cohorts(cohorts: Any, n_examples: int) -> tuple[list[Hashable] | None, Tensor]:
+def _cohorts(cohorts: Any, result: Fields) -> tuple[list[Hashable] | None, Tensor]:
     """Their labels, sorted where they can be, and each example's number among those."""
+    n_examples = len(result)
     if cohorts is None:
         return None, torch.zeros(n_examples, dtype=torch.long, device="cpu")
     given = np.array(cohorts.tolist() if hasattr(cohorts, "tolist") else cohorts, object)
+    if (rows := result.rows) is not None and given.shape == (description_of(result).notes[LENGTH],):
+        if len(given) == n_examples and (rows.diff() < 0).any():
+            raise ValueError(
+                "cohorts may be in the dataset's order or in the Result's, which differ; read the "
+                "rows in the dataset's order"
+            )
+        given = given[rows.numpy()]
     if given.shape != (n_examples,):
         raise ValueError(
             f"cohorts must hold {n_examples:,} labels, one per example, not shape {given.shape}"

@@ -76,7 +76,8 @@ class Result(Fields):
         Parameters
         ----------
         cohorts : sequence, optional
-            A label for each example, in order. Each label gets a mean of its own.
+            A label for each example, in order. Each label gets a mean of its own. Of a part of a
+            dataset, it may be a label for each of the dataset's rows.
         """
         return importance_of(self, cohorts)
 

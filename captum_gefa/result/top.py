@@ -10,6 +10,7 @@ from captum_gefa.engine.estimators.top import leading
 from captum_gefa.engine.options import RANKINGS, one_of, whole_number
 from captum_gefa.plots import style
 from captum_gefa.result.fields import Fields
+from captum_gefa.result.view import View
 
 _PRINTED = 10
 
@@ -22,6 +23,8 @@ class Top:
     ----------
     players : Tensor
         (examples, [outputs,] k): positions, the first leading. -1 where an example has fewer.
+    values : Tensor
+        Their values. Where fewer than k have the sign that was asked for, the others follow.
     certain : Tensor
         (examples, [outputs]): at 95%, no other player belongs among them. Their order may differ.
     names : list
@@ -29,8 +32,10 @@ class Top:
     """
 
     players: Tensor
+    values: Tensor
     certain: Tensor
     _names: list[list[str]]
+    _outputs: list[str] | None
 
     @property
     def names(self) -> list[list[str]]:
@@ -39,9 +44,18 @@ class Top:
     def __repr__(self) -> str:
         k, n = self.players.shape[-1], self.certain.numel()
         lines = [f"Top {k}: {int(self.certain.sum()):,} of {n:,} sets are certain"]
-        for place in map(tuple, np.argwhere(np.ones(self.certain.shape, bool))[:_PRINTED].tolist()):
-            names = ", ".join(map(style.one_line, filter(None, self._named(place[0])[place[1:]])))
-            lines.append(f"  {list(place)} {names}{' (not certain)' * (not self.certain[place])}")
+        certain, values = self.certain.reshape(len(self.players), -1), self.values.reshape(n, k)
+        for line in range(min(n, _PRINTED)):
+            example, output = divmod(line, certain.shape[1])
+            named = zip(
+                self._named(example).reshape(-1, k)[output], values[line].tolist(), strict=True
+            )
+            cells = ", ".join(
+                f"{style.one_line(name)} {value:+.3g}" for name, value in named if name is not None
+            )
+            doubt = " (not certain)" * (not certain[example, output])
+            which = f", {style.one_line(self._outputs[output])}" if self._outputs else ""
+            lines.append(f"  example {example}{which}: {cells}{doubt}")
         return "\n".join(lines + ["  ..."] * (n > _PRINTED))
 
     def _named(self, example: int) -> np.ndarray:
@@ -58,4 +72,8 @@ def top_of(result: Fields, k: int, by: str) -> Top:
     present = present.view(len(values), *[1] * (values.ndim - 2), -1)
     if result.kind == "deletion_ranking" and by == "magnitude":  # whose values are only an order
         by = "positive"
-    return Top(*leading(values, result.std_error, int(k), by, present), names)
+    players, certain = leading(values, result.std_error, int(k), by, present)
+    own = values.gather(-1, players.clamp_min(0)).masked_fill(players < 0, 0)
+    return Top(
+        players, own, certain, names, View(result[0]).output_names if values.ndim > 2 else None
+    )

@@ -12,6 +12,7 @@ from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame, WrappingGame
+from captum_gefa.games.image.game import class_numbers
 from captum_gefa.games.tensor.forward import Target
 from captum_gefa.result import Result, result_of
 from captum_gefa.result.cost import Cost, total_cost
@@ -46,6 +47,10 @@ def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
     """Choose outputs by Captum's `target`. It is checked at once."""
     shape, examples = trained.removal.box.output_shape or (), torch.arange(n_rows)
     positions = torch.arange(math.prod(shape)).view(shape).expand(n_rows, *shape)
+    if isinstance(target, str) or (
+        isinstance(target, list) and any(isinstance(t, str) for t in target)
+    ):
+        target = class_numbers(target, trained.output_names)
     chosen = Target(target, n_rows).select(positions, examples)
 
     def choose(_: Tensor, description: Description) -> tuple[Tensor, Description]:
@@ -55,6 +60,21 @@ def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
         return chosen, replace(description, output_names=names)
 
     return choose
+
+
+def marked(result: Result, unseen: Tensor | None) -> Result:
+    """With NaN for the rows that others stood in for."""
+    if unseen is None:
+        return result
+    blank: dict[str, Any] = {"values": math.nan, "std_error": math.nan, "output": math.nan}
+    blank |= {"exact": False, "converged": False}
+    rows = unseen.nonzero()[:, 0].to(result.values.device)
+    fields = {name: getattr(result, name).index_fill(0, rows, own) for name, own in blank.items()}
+    pairs = result._pairs and {
+        name: own if name == "players" else own.index_fill(0, rows.to(own.device), math.nan)
+        for name, own in result._pairs.items()
+    }
+    return replace(result, **fields, _pairs=pairs)
 
 
 def counting_rows(options: Options) -> Callable[[ModelGame], Options]:
@@ -117,13 +137,14 @@ class Answer:
         return self.predicted() if self.sampling is None else self._sampled(self.sampling)
 
     def predicted(self) -> Result:
-        """With no standard errors: one pass says nothing of its own error."""
-        n_rows, values = len(self.rows), self.picked(self.values)
+        """Its standard errors are the validation error, or NaN if that is not known."""
+        n_rows, values, trained = len(self.rows), self.picked(self.values), self.trained
+        error = self.values * math.nan if trained.error is None else trained.variance(self.values)
         no = torch.zeros(n_rows, dtype=torch.bool, device=values.device)
         return result_of(
             self.description,
             values=values,
-            std_error=torch.full_like(values, math.nan),
+            std_error=self.picked(error.sqrt().expand_as(self.values)),
             base_value=self.picked(self.removal.base.expand(n_rows, -1)),
             output=self.picked(self.full),
             n_queries=torch.ones_like(no, dtype=torch.long),

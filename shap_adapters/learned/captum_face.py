@@ -17,7 +17,14 @@ from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result, description_of, with_description
 from captum_gefa.result.fields import PER_EXAMPLE
-from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows, dry_cost
+from shap_adapters.learned.answering import (
+    Answer,
+    Sampling,
+    by_target,
+    counting_rows,
+    dry_cost,
+    marked,
+)
 from shap_adapters.learned.removal import BaselineRemoval, MarginalRemoval
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
@@ -90,7 +97,8 @@ class CaptumFace(PerturbationAttribution):
     ) -> Result:
         """As `attribute`, but return a `Result`.
 
-        The network's own has the kind "predicted" and NaN for standard errors. With `n_samples`,
+        The network's own has the kind "predicted", and the validation error as its standard errors.
+        With `n_samples`,
         `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, it is that of `refine`. A
         dry run counts as if nothing were resumed.
         """
@@ -98,7 +106,7 @@ class CaptumFace(PerturbationAttribution):
         options, resume = read_options(
             n_samples, seed=seed, show_progress=show_progress, **keywords
         )
-        rows = rows_of(trained, inputs)
+        rows, unseen = rows_of(trained, inputs)
         _check_game(trained, rows, baselines, background, feature_mask)
         _check_extras(rows, additional_forward_args, frozen)
         size = "auto" if perturbations_per_eval is None else perturbations_per_eval
@@ -111,20 +119,21 @@ class CaptumFace(PerturbationAttribution):
             return dry_cost(trained, rows, options if refines else None)
         if refines:
             how = Sampling(counting_rows(options), resume, stochastic, options.checkpoint)
-            return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs)
+            return like_inputs(Answer(trained, rows, choice, size, how).result(), inputs, unseen)
         _check_not_sampling(options, stochastic)
         with progress_bar(show_progress, total=len(rows), desc=self.get_name()) as bar:
             result = Answer(trained, rows, choice, "auto").result()
             bar.update(len(rows))
-        return like_inputs(result, inputs)
+        return like_inputs(result, inputs, unseen)
 
 
-def rows_of(trained: Trained, inputs: Any) -> Tensor:
-    """The inputs, encoded."""
-    return trained.removal.box.codec.encode("inputs", _only("inputs", inputs))
+def rows_of(trained: Trained, inputs: Any) -> tuple[Tensor, Tensor | None]:
+    """The inputs, encoded, and which of them hold an unseen category."""
+    rows, unseen = trained.removal.box.codec.without_unseen("inputs", _only("inputs", inputs))
+    return trained.encode("inputs", rows), unseen
 
 
-def like_inputs(result: Result, inputs: Any) -> Result:
+def like_inputs(result: Result, inputs: Any, unseen: Tensor | None = None) -> Result:
     """On the inputs' device, with attributions of their dtype, in a tuple if they are."""
     given, description = _only("inputs", inputs), description_of(result)
     layout = description.layout
@@ -136,7 +145,7 @@ def like_inputs(result: Result, inputs: Any) -> Result:
         layout = replace(layout, dtype=torch.float64 if double else torch.float32)
         columns = {name: moved(getattr(result, name), given.device) for name in PER_EXAMPLE}
     result = with_description(replace(result, **columns), replace(description, layout=layout))
-    return in_order_of(result, given)
+    return in_order_of(marked(result, unseen), given)
 
 
 def in_order_of(result: Result, rows: Any) -> Result:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
-from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of, whole_number
 from captum_gefa.models import Model, borrowing
 from captum_gefa.result import Result
@@ -19,12 +18,11 @@ from shap_adapters.learned import fitting, storage
 from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows
 from shap_adapters.learned.black_box import LINKS, home_of, model_of
 from shap_adapters.learned.captum_face import CaptumFace, like_inputs, rows_of
-from shap_adapters.learned.checking import POOR_ERROR, Check, compare
+from shap_adapters.learned.checking import Check, compare
 from shap_adapters.learned.data import Data, first_rows, held_in_memory
 from shap_adapters.learned.dataset_face import Predictor
-from shap_adapters.learned.objectives import ExplainerObjective
+from shap_adapters.learned.pictures import Pictures
 from shap_adapters.learned.probes import Probes
-from shap_adapters.learned.recipes import PRESETS
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 
@@ -44,11 +42,14 @@ class LearnedExplainer(CaptumFace, ABC):
     #: How to make the game and the networks; None for an explainer that was loaded.
     _choices: dict[str, Any] | None = None
 
-    def __init__(self, model: Any, link: str, device: Device, **choices: Any) -> None:
+    def __init__(
+        self, model: Any, link: str, device: Device, preprocess: Any, **choices: Any
+    ) -> None:
         Model(model)  # refuses None too
         one_of("link", link, LINKS)
         super().__init__(model)
         chosen_device(device, model)  # checks it
+        self._pictures = Pictures(model, preprocess)
         self._choices = {"link": link, "device": device, **choices}
 
     @abstractmethod
@@ -71,7 +72,7 @@ class LearnedExplainer(CaptumFace, ABC):
 
         Parameters
         ----------
-        data : array, tensor, DataFrame or DataLoader
+        data : array, tensor, DataFrame, DataLoader, or list of paths or PIL images
             Inputs like those to be explained. Labels in a loader's batches are not used.
         validation : same kinds, optional
             Rows for stopping early and for `validation_error`; by default a tenth of `data`.
@@ -94,23 +95,26 @@ class LearnedExplainer(CaptumFace, ABC):
         with torch.inference_mode(False):  # as a decorator, warnings would point at torch
             folder = fitting.Checkpoint(checkpoint)
             seed = folder.seed(Options(seed=seed).seed)
+            given, data = data, self._pictures.for_training("data", data)
+            validation = self._pictures.for_training("validation", validation)
             first = first_rows(data)
             device = chosen_device(self._choices["device"], self.forward_func, first)
             builder, removal = self._plan(first, validation, **self._choices | {"device": device})
             both = fitting.recipes(builder, removal, data, preset, settings, surrogate_settings)
             rows = Data(data, validation, removal.box.codec, seed)
             with borrowing():  # of the model alone: no `Model` calls our networks
-                self._state = fitting.fit(builder, removal, rows, both, seed, folder, show_progress)
-        if (error := self.validation_error or 0) > POOR_ERROR:
-            warn(
-                f"the network's validation error is {error:.2f} of its values' size, so some signs "
-                "will be wrong. Train it for longer or on more rows; see check() and refine()"
-            )
+                trained = fitting.fit(builder, removal, rows, both, seed, folder, show_progress)
+        refusal = None if given is not data else self._pictures.doubt(rows.validation)
+        names = trained.output_names or self._pictures.class_names(len(removal.base))
+        self._state = replace(
+            trained, pictures=replace(self._pictures, refusal=refusal), output_names=names
+        )
+        self._state.warn_if_poor()
         return self
 
     @property
     def validation_error(self) -> float | None:
-        """The estimated error on validation rows, as a share of the values' size."""
+        """The estimated error on validation rows, as a share of the true values' size."""
         return self._trained.relative_error
 
     @property
@@ -128,18 +132,13 @@ class LearnedExplainer(CaptumFace, ABC):
         trained, removal = self._trained, self._trained.removal
         if whole_number("coalitions", coalitions, minimum=4) % 2:
             raise ValueError(f"coalitions come in pairs, and cannot be {coalitions}")
+        data = trained.photographs("data", data)
         rows = held_in_memory("data", data, removal.box.codec, whole_number("seed", seed, 0))
-        recipe = replace(
-            PRESETS["table"]["default"][1],
-            validation_coalitions=coalitions,
-            normalisation=trained.normalisation,
-        )
-        scale = torch.ones(len(removal.base))
         with borrowing():
             trained.check_model(everything=True)
             if removal.box.model is not None and not (trained.probes and trained.probes.made_up):
                 trained.probes = Probes.log(removal, rows[:256])
-            trained.measure(ExplainerObjective(trained.network, removal, recipe, scale, rows, seed))
+            trained.measure(rows, coalitions, seed)
         return trained.relative_error or 0.0
 
     def check(
@@ -156,7 +155,7 @@ class LearnedExplainer(CaptumFace, ABC):
 
         The reference owes nothing to the network. The arguments are those of `refine`.
         """
-        trained, rows = self._trained, rows_of(self._trained, inputs)
+        trained, (rows, unseen) = self._trained, rows_of(self._trained, inputs)
         options = Options(n_samples, seed, show_progress=show_progress)
         how = Sampling(counting_rows(options), with_prior=False)
         answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size, how)
@@ -166,6 +165,12 @@ class LearnedExplainer(CaptumFace, ABC):
         if isinstance(trained.removal, SurrogateRemoval) and self.forward_func is not None:
             outputs = answer.picked(trained.removal.model_outputs(rows, batch_size))
             outputs = outputs.to(predicted.output)
+        if unseen is not None:
+            predicted, reference, outputs = (
+                predicted[~unseen],
+                reference[~unseen],
+                outputs if outputs is None else outputs[~unseen],
+            )
         return compare(predicted, reference, outputs)
 
     def refine(
@@ -189,17 +194,17 @@ class LearnedExplainer(CaptumFace, ABC):
 
         Parameters
         ----------
-        inputs : tensor, array or DataFrame
+        inputs : tensor, array, DataFrame, or paths or PIL images
         target, n_samples, seed, control_variate, precision, resume, checkpoint, show_progress
             As in `GEFA.explain`. In a surrogate game, the queries go to the surrogate.
         batch_size : int or "auto"
             The most rows in one call.
         """
         options = Options(n_samples, seed, control_variate, "stratified", precision, show_progress)
-        trained, rows = self._trained, rows_of(self._trained, inputs)
+        trained, (rows, unseen) = self._trained, rows_of(self._trained, inputs)
         how = Sampling(counting_rows(options), resume, checkpoint=checkpoint)
         answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size, how)
-        return like_inputs(answer.result(), inputs)
+        return like_inputs(answer.result(), inputs, unseen)
 
     def __call__(
         self, X: Any, *, main_effects: bool = False, error_bounds: bool = False, **options: Any
@@ -208,7 +213,7 @@ class LearnedExplainer(CaptumFace, ABC):
 
         `options` are `batch_size`, `outputs`, `silent` and `seed`, and `max_evals`, `max_rows`,
         `precision`, `resume` and `checkpoint`, any of which refines the values. Otherwise
-        `error_std` is NaN.
+        `error_std` is the validation error.
         """
         if main_effects:
             raise ValueError("main_effects is not supported: the network gives Shapley values only")
@@ -240,6 +245,7 @@ class LearnedExplainer(CaptumFace, ABC):
         device: Device = None,
         network: nn.Module | None = None,
         surrogate: nn.Module | None = None,
+        preprocess: Any = None,
     ) -> Self:
         """Read a saved explainer. No code in the file is run.
 
@@ -254,11 +260,13 @@ class LearnedExplainer(CaptumFace, ABC):
         network, surrogate : Module, optional
             If the explainer was made with modules of your own: modules of the same architecture.
             Copies of them take the saved weights.
+        preprocess : optional
+            For paths and PIL images: the constructor's again, which a file cannot hold.
         """
-        modules = {"network": network, "surrogate": surrogate}
-        return cls._of(
-            storage.load(path, cls.get_name(), model, chosen_device(device, model), modules)
-        )
+        modules = {"network": network, "surrogate": surrogate, "preprocess": preprocess}
+        trained = storage.load(path, cls.get_name(), model, chosen_device(device, model), modules)
+        trained.warn_if_poor()
+        return cls._of(trained)
 
     @classmethod
     def _of(cls, trained: Trained) -> Self:

@@ -56,6 +56,8 @@ class FastSHAP(LearnedExplainer):
         fine-tuned, in place of a new ResNet-18.
     device : optional
         Where the networks run. By default the model's device, or the data's.
+    preprocess : optional
+        For paths and PIL images, as in `captum_gefa.explain_image`; by default the model's own.
     """
 
     def __init__(
@@ -68,12 +70,15 @@ class FastSHAP(LearnedExplainer):
         link: str = "identity",
         surrogate: nn.Module | None = None,
         device: Device = None,
+        preprocess: Any = None,
     ) -> None:
         _one_game(background=background, baselines=baselines, surrogate=surrogate)
         if not isinstance(surrogate, nn.Module | None):
             raise TypeError(f"surrogate must be a torch module, not {type(surrogate).__name__}")
         game = {"background": background, "baselines": baselines}
-        super().__init__(model, link, device, groups=groups, surrogate=surrogate, **game)
+        super().__init__(
+            model, link, device, preprocess, groups=groups, surrogate=surrogate, **game
+        )
 
     def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[Builder, Removal]:
         groups, body = choices.pop("groups"), choices.pop("surrogate")

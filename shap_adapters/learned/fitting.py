@@ -101,7 +101,9 @@ def recipes(
         unused["batch_size"] = "the DataLoader makes the batches"
     if not isinstance(removal, MarginalRemoval):
         unused["references"] = "there is no background"
-    own = dict.fromkeys(("normalisation", "penalty", "guided"), "it is a setting of the explainer")
+    own = dict.fromkeys(
+        ("normalisation", "penalty", "guided", "size_control"), "it is a setting of the explainer"
+    )
     if builder.kind == "image":
         own["width"] = "the surrogate is a ResNet-18, or yours"
     first, second = PRESETS[builder.kind][preset]
@@ -167,17 +169,22 @@ def fit(
     identity = {"seed": seed, "data": data.fingerprint(), "game": removal.fingerprint()}
     used = both if isinstance(removal, SurrogateRemoval) else both[1:]
     identity["setting"] = digest(builder.kind, [recipe.stated() for recipe in used])
+    if builder.kind == "vit" and checkpoint.saved:  # a ViT of version 1 had no guide
+        unguided = (both[0], replace(both[1], guided=False))
+        if (then := digest("vit", [own.stated() for own in unguided])) == checkpoint.saved[
+            "identity"
+        ]["setting"]:
+            both, identity["setting"] = unguided, then
     identity["network to start from"] = checkpoint.folder and digest(builder.start)
     checkpoint.claim(identity, sample)
     probes = Probes.log(removal, rows)
     history: dict[str, list[float]] = {}
 
-    def train(name: str, kind: Any, network: nn.Module, recipe: Recipe, centre: Tensor) -> Any:
+    def train(name: str, kind: Any, network: nn.Module, recipe: Recipe, centre: Tensor) -> None:
         scale, own = sample.scale(centre), derive(seed, name)
         objective = kind(network, removal, recipe, scale, data.validation, own)
         path = checkpoint.store.path(name)
         history[name] = objective.minimise(data, path, name.capitalize(), show_progress)
-        return objective
 
     if isinstance(removal, SurrogateRemoval):
         plain = removal.link == "identity" and sample.of_classes
@@ -188,8 +195,10 @@ def fit(
     removal.start(rows)
     with seeded(derive(seed, "new explainer")):
         network = builder.explainer(sample, both[1]).to(removal.device, torch.float32)
-    objective = train("explainer", ExplainerObjective, network, both[1], removal.base)
+    train("explainer", ExplainerObjective, network, both[1], removal.base)
     is_image, names = builder.kind != "table", removal.box.names
     trained = Trained(removal, network, both[1].normalisation, is_image, names, history)
-    trained.measure(objective)
+    trained.measure(
+        data.validation, both[1].validation_coalitions, derive(seed, "error"), temper=True
+    )
     return replace(trained, probes=probes)

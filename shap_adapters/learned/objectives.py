@@ -16,9 +16,10 @@ from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.training import Loop
 from shap_adapters.learned.black_box import linked
 from shap_adapters.learned.data import Batch, Data
+from shap_adapters.learned.guide import READER_RATE
 from shap_adapters.learned.recipes import Recipe
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
-from shap_adapters.learned.sampling import kernel_pairs, squared_error, uniform_masks
+from shap_adapters.learned.sampling import kernel_pairs, size_control, uniform_masks
 from shap_adapters.learned.unet import unshared
 
 #: The most numbers that are kept under one name: 1 GiB.
@@ -59,6 +60,7 @@ class Objective(ABC):
         """Train the network and freeze it. Returns the validation losses."""
         recipe, seed, self._n_rows = self.recipe, derive(self.seed, "steps"), len(data.rows)
         steps = data.steps(recipe.batch_size, recipe.min_steps)
+        reader = getattr(self.network, "reader", None)
         loop = Loop(
             self.network,
             lambda epoch: data.epoch(recipe.batch_size, recipe.min_steps, derive(seed, epoch)),
@@ -70,6 +72,7 @@ class Objective(ABC):
             patience=recipe.patience,
             weight_decay=recipe.weight_decay,
             clip=recipe.clip,
+            faster=reader and (reader, max(READER_RATE / recipe.learning_rate, 1)),
             half=self.low_precision == torch.float16,
             checkpoint=path,
             caches=self._caches,
@@ -157,22 +160,16 @@ class ExplainerObjective(Objective):
     """Least squares under the Shapley kernel, whose minimiser is the Shapley value."""
 
     def losses(self, batch: Batch, rng: torch.Generator, training: bool) -> Tensor:
-        raw, values, total, _, residuals = self._fit(batch, rng, training)
-        losses = (residuals / self.scale).square().mean((1, 2))
+        raw, total, masks, residuals = self._fit(batch, rng, training)
+        residuals, total = residuals / self.scale, total / self.scale
+        if self.recipe.size_control and self.recipe.normalisation != "none":
+            residuals = residuals - size_control(masks, residuals.detach(), total)
+        losses = residuals.square().mean((1, 2))
         if self.recipe.penalty:
-            gap = (raw.sum(2) - total) / self.scale
-            losses = losses + self.recipe.penalty * gap.square().mean(1)
-        return values.shape[2] * losses
-
-    def validation_errors(self) -> tuple[Tensor, Tensor]:
-        """Each (rows, outputs), averaged over players: squared errors, and squared values."""
-        errors, sizes = [], []
-        with torch.no_grad():
-            for batch, rng in self._validation_batches():
-                _, values, total, masks, residuals = self._fit(batch, rng, False)
-                errors.append(squared_error(masks, residuals, total - values.sum(2)))
-                sizes.append(values.square().mean(2))
-        return torch.cat(errors).cpu(), torch.cat(sizes).cpu()
+            losses = losses + self.recipe.penalty * (raw.sum(2) / self.scale - total).square().mean(
+                1
+            )
+        return raw.shape[2] * losses
 
     def _fit(self, batch: Batch, rng: torch.Generator, training: bool) -> tuple[Tensor, ...]:
         removal, recipe = self.removal, self.recipe
@@ -191,7 +188,7 @@ class ExplainerObjective(Objective):
         raw = unshared(self._predict(batch, training), total)
         values = normalised(raw, total, recipe.normalisation)
         masks = masks.to(self.device)
-        return raw, values, total, masks, gains - masks.float() @ values.mT
+        return raw, total, masks, gains - masks.float() @ values.mT
 
     def _predict(self, batch: Batch, training: bool) -> Tensor:
         network: Any = self.network
@@ -200,7 +197,10 @@ class ExplainerObjective(Objective):
             if not self.recipe.frozen_blocks:
                 return network(rows).float()
             features = self._cached("features", batch, training, lambda: network.frozen_part(rows))
-            return network.trained_part(features).float()
+            if not self.recipe.guided:
+                return network.trained_part(features).float()
+            alone = self._cached("alone", batch, training, lambda: network.guide(rows))
+            return network.trained_part(features, alone).float()
 
 
 def _low_precision(device: torch.device, wanted: bool | None) -> torch.dtype | None:

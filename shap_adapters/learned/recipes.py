@@ -35,8 +35,10 @@ class Recipe:
     width: int = 128
     depth: int = 2
     frozen_blocks: int = 0
-    #: The U-Net has a shared map, and reads the surrogate's features.
+    #: An image's explainer also reads the surrogate.
     guided: bool = False
+    #: What a coalition's size explains is taken off the loss. Its minimiser stays the same.
+    size_control: bool = True
     normalisation: str = "additive"
     penalty: float = 0.0
     #: Background rows behind each pair of coalitions.
@@ -54,8 +56,9 @@ class Recipe:
             object.__setattr__(self, name, float(value))
         one_of("schedule", self.schedule, ("plateau", "cosine"))
         one_of("normalisation", self.normalisation, NORMALISATIONS)
-        if self.guided not in (True, False):
-            raise TypeError(f"guided must be True or False, not {self.guided!r}")
+        for name in ("guided", "size_control"):
+            if (flag := getattr(self, name)) not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {flag!r}")
         if self.mixed_precision not in (None, True, False):
             raise TypeError(f"mixed_precision must be a bool or None, not {self.mixed_precision!r}")
 
@@ -70,8 +73,9 @@ class Recipe:
         return rate * min((at.total_steps + 1) / max(self.warmup_steps, 1), 1)
 
     def stated(self) -> dict[str, Any]:
-        """The fields that are not at their defaults: a new field leaves old checkpoints valid."""
-        return {k: v for k, v in vars(self).items() if v != getattr(Recipe, k, None)}
+        """What a checkpoint is held to. A field at its default leaves older ones valid."""
+        own = vars(self) | {"size_control": Recipe.size_control}
+        return {k: v for k, v in own.items() if v != getattr(Recipe, k, None)}
 
     def changed(self, settings: Mapping[str, Any], unused: Mapping[str, str]) -> "Recipe":
         """With the user's settings. `unused` says why some would have no effect."""
@@ -90,12 +94,12 @@ _WHOLE = {
     **dict.fromkeys(("min_steps", "warmup_steps", "frozen_blocks"), 0),
 }
 
-_NO_VIT, _NO_UNET = {"frozen_blocks": "there is no ViT"}, {"guided": "there is no U-Net"}
+_NO_VIT = {"frozen_blocks": "there is no ViT"}
 #: Per kind of network, the settings that it has no use for, with the reason.
 UNUSED = {
-    "table": _NO_VIT | _NO_UNET,
+    "table": _NO_VIT | {"guided": "it is for images"},
     "image": _NO_VIT | {"depth": "it follows from the patches"},
-    "vit": _NO_UNET | dict.fromkeys(("width", "depth"), "it follows from the ViT"),
+    "vit": dict.fromkeys(("width", "depth"), "it follows from the ViT"),
 }
 
 _COSINE: dict[str, Any] = {"schedule": "cosine", "clip": 1.0}
@@ -110,7 +114,10 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
             Recipe(30, 128, 3e-3, 10, 4, 16, min_steps=50, **_OURS),
             Recipe(30, 128, 5e-3, 10, 16, 64, min_steps=50, depth=3, **_OURS),
         ),
-        "paper": (Recipe(100, 64, 1e-3, 5, 1, 10), Recipe(200, 32, 2e-4, 5, 32, 128)),
+        "paper": (
+            Recipe(100, 64, 1e-3, 5, 1, 10),
+            Recipe(200, 32, 2e-4, 5, 32, 128, size_control=False),
+        ),
     },
     "image": {
         "default": (
@@ -125,11 +132,11 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
     "vit": {
         "default": (
             Recipe(20, 32, 3e-5, 5, 1, 4, min_steps=20, **_OURS),
-            Recipe(30, 32, 1e-4, 10, 8, 16, min_steps=20, **_OURS),
+            Recipe(30, 32, 1e-4, 10, 8, 16, min_steps=20, guided=True, **_OURS),
         ),
         "paper": (
             Recipe(50, 64, 1e-5, 50, 1, 2, **_VIT),
-            Recipe(100, 64, 1e-4, 100, 32, 32, **_VIT),
+            Recipe(100, 64, 1e-4, 100, 32, 32, size_control=False, **_VIT),
         ),
     },
 }

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from captum_gefa._extras import require
+from captum_gefa._warn import warn
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import (
     PolarsForm,
@@ -124,6 +125,24 @@ class Codec:
         if bad.any():
             raise ValueError(f"row {int(bad.nonzero()[0, 0])} of {name} is not finite")
         return tensor
+
+    def without_unseen(self, name: str, rows: Any) -> tuple[Any, Tensor | None]:
+        """With another row in place of each that has an unseen category, and which those are."""
+        if not (self.levels and is_frame(rows) and set(self.names or ()) <= set(rows.columns)):
+            return rows, None
+        frame, columns = (
+            as_pandas(rows),
+            (own for own in self.columns or () if own["categories"] is not None),
+        )
+        new = np.stack([_category_codes(frame[own["name"]], own) < -1 for own in columns]).any(0)
+        if new.all() or not new.any():
+            return rows, None
+        places = np.flatnonzero(new).tolist()
+        warn(
+            f"{len(places):,} of {len(new):,} rows of {name} hold a category that training did not "
+            f"see, so their values are NaN: rows {places[:10]}{' and more' * (len(places) > 10)}"
+        )
+        return frame.iloc[np.where(new, new.argmin(), np.arange(len(new)))], torch.from_numpy(new)
 
     def encode_reference(self, name: str, rows: Any) -> Tensor:
         """A copy of rows that will stand in for absent players. Ids are never given fractions."""
@@ -275,18 +294,23 @@ def _codes(name: str, column: Any, spec: dict[str, Any]) -> Any:
             return column.to_numpy(np.float64, na_value=np.nan)
         except (TypeError, ValueError):
             raise TypeError(f"column {spec['name']!r} of {name} must hold numbers") from None
+    if (new := (codes := _category_codes(column, spec)) < -1).any():
+        raise ValueError(
+            f"column {spec['name']!r} of {name} holds {column[new].tolist()[0]!r}, which is not "
+            "among the training data's categories"
+        )
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _category_codes(column: Any, spec: dict[str, Any]) -> Any:
+    """-1 for a missing cell, and -2 for an unseen category."""
     if any(map(_is_hash, spec["categories"])):
         given = column.cat.categories if str(column.dtype) == "category" else column.unique()
         met = {_hash(spec, cell): cell for cell in given.tolist()}
         spec["categories"] = [met.get(cell, cell) for cell in spec["categories"]]
     known = require("pandas", "shap").Index(spec["categories"], dtype=object)
     codes = known.get_indexer(column.astype(object))
-    if (new := (codes < 0) & column.notna().to_numpy()).any():
-        raise ValueError(
-            f"column {spec['name']!r} of {name} holds {column[new].tolist()[0]!r}, which is not "
-            "among the training data's categories"
-        )
-    return np.where(codes < 0, np.nan, codes)
+    return codes - ((codes < 0) & column.notna().to_numpy())
 
 
 def _series(cells: Any, spec: Mapping[str, Any]) -> Any:

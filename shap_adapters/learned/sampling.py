@@ -1,7 +1,11 @@
-"""Coalitions to train on, and what they say about a network's error."""
+"""Coalitions to train on, and the noise that their sizes add."""
+
+import math
 
 import torch
 from torch import Tensor
+
+_KNOTS = 8
 
 
 def uniform_masks(shape: tuple[int, ...], n_players: int, generator: torch.Generator) -> Tensor:
@@ -20,22 +24,21 @@ def kernel_pairs(n_rows: int, n_pairs: int, n_players: int, generator: torch.Gen
     return torch.stack([masks, ~masks], 2).flatten(1, 2)
 
 
-def squared_error(masks: Tensor, residuals: Tensor, gap: Tensor) -> Tensor:
-    """An unbiased estimate of a guess's squared error, averaged over players: (rows, outputs).
+def size_control(masks: Tensor, residuals: Tensor, total: Tensor) -> Tensor:
+    """The part of residuals, (rows, coalitions, outputs), that a coalition's size explains.
 
-    `residuals`, (rows, coalitions, outputs), is the game less the guess on `kernel_pairs`, and
-    `gap` the same on the full coalition. Each pair estimates the error vector without bias, by
-    Unbiased KernelSHAP's formula, so the product of two different pairs estimates its square.
+    A classifier is sure long before it sees every player, which no values can follow. That is most
+    of a residual, and only noise to them. A row's curve is fitted to the others, times its `total`.
     """
-    n_players, n_pairs = masks.shape[2], masks.shape[1] // 2
-    centred = masks[:, 0::2].float()
-    centred = centred - centred.mean(2, keepdim=True)
-    harmonic = sum(1 / size for size in range(1, n_players))
-    odd = harmonic * (residuals[:, 0::2] - residuals[:, 1::2])
-    all_products = (centred.mT @ odd).square().sum(1)
-    own_products = (centred.square().sum(2, keepdim=True) * odd.square()).sum(1)
-    between = (all_products - own_products) / (n_pairs * (n_pairs - 1) * n_players)
-    return between + (gap / n_players).square()
+    angles = masks.to(residuals).mean(2).sqrt().asin() * (_KNOTS / math.pi * 2)
+    knots = torch.arange(_KNOTS + 1, device=angles.device)
+    hats, total = (1 - (angles[..., None] - knots).abs()).clamp_min(0), total.to(residuals)
+    unit = total / total.square().sum(1).mean().sqrt().clamp_min(1e-30)
+    grams = hats.mT @ hats * unit.square().sum(1)[:, None, None]
+    pulls = hats.mT @ (residuals @ unit[..., None])
+    ridge = torch.eye(_KNOTS + 1, device=hats.device)
+    curves = torch.linalg.solve_ex(grams.sum(0) - grams + ridge, pulls.sum(0) - pulls)[0]
+    return hats @ curves * unit[:, None]
 
 
 def _of_sizes(sizes: Tensor, n_players: int, generator: torch.Generator) -> Tensor:

@@ -17,7 +17,7 @@ from captum_gefa.models.containers import settled
 from captum_gefa.result import Result
 from shap_adapters import backgrounds, budgets, legacy
 from shap_adapters.explanation import to_explanation
-from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target
+from shap_adapters.learned.answering import Answer, Choice, Sampling, by_target, marked
 from shap_adapters.learned.captum_face import in_order_of
 from shap_adapters.learned.rows import named_row
 from shap_adapters.learned.trained import Trained
@@ -30,6 +30,7 @@ def explanation(
     trained: Trained, X: Any, error_bounds: bool, options: Mapping[str, Any]
 ) -> tuple[Result, Any]:
     """The Result, and its `shap.Explanation`."""
+    X = trained.photographs("X", X)
     start, result = time.perf_counter(), _explained(trained, X, "max_evals", options, error_bounds)
     made = to_explanation(result, X, error_bounds=error_bounds)
     made.compute_time = time.perf_counter() - start
@@ -40,7 +41,9 @@ def shap_values(
     trained: Trained, X: Any, nsamples: Any, options: Mapping[str, Any]
 ) -> tuple[Result, Any]:
     """The Result, and what `KernelExplainer.shap_values` returns."""
-    if single := backgrounds.n_axes(X := settled(X)) == len(trained.removal.box.codec.shape):
+    if single := backgrounds.n_axes(X := settled(trained.photographs("X", X))) == len(
+        trained.removal.box.codec.shape
+    ):
         X = named_row(X) if isinstance(X, pd.Series) else backgrounds.with_row_axis(X)
     result = _explained(trained, X, "nsamples", {**options, "nsamples": nsamples})
     return result, legacy.legacy_values(result)[0 if single else ...]
@@ -55,22 +58,23 @@ def _explained(
     size, outputs, silent, seed, precision, max_rows, resume, l1_reg = map(given.get, _OPTIONS)
     options = Options(None, seed, precision=precision, show_progress=False if silent else None)
     options = replace(options, budget_name=budget_name)
-    rows, choice = trained.removal.box.codec.encode("X", X), _by_outputs(trained, outputs)
+    known, unseen = trained.removal.box.codec.without_unseen("X", X)
+    rows, choice = trained.encode("X", known), _by_outputs(trained, outputs)
     size = "auto" if size in (None, "auto") else whole_number("batch_size", size, minimum=1)
     evals = "auto" if given.get(budget_name) is None else given[budget_name]
     if l1_reg:
         warn(f"l1_reg={l1_reg!r} has no effect: the network gives every feature's value")
     checkpoint = given.get("checkpoint")
     if (evals, precision, max_rows, checkpoint) == ("auto", None, None, None) and resume is None:
-        if error_bounds:
-            raise ValueError("error_bounds needs queries: pass max_evals too, to refine the values")
-        return in_order_of(Answer(trained, rows, choice, size).result(), X)
+        if error_bounds and trained.error is None:
+            raise ValueError("error_bounds needs the validation error: call validate(rows) first")
+        return in_order_of(marked(Answer(trained, rows, choice, size).result(), unseen), X)
     how = Sampling(
         lambda game: budgets.with_budget(options, [game], evals, max_rows),
         resume,
         checkpoint=checkpoint,
     )
-    return in_order_of(Answer(trained, rows, choice, size, how).result(), X)
+    return in_order_of(marked(Answer(trained, rows, choice, size, how).result(), unseen), X)
 
 
 def _by_outputs(trained: Trained, outputs: Any) -> Choice:

@@ -13,6 +13,7 @@ from captum_gefa.storage.files import PathLike, read_tree, write_tree
 from captum_gefa.storage.migrations.trained_explainer import upgraded
 from shap_adapters.learned import networks, reference_modules, unet, vit
 from shap_adapters.learned.black_box import BlackBox, model_of
+from shap_adapters.learned.pictures import Pictures
 from shap_adapters.learned.probes import Probes
 from shap_adapters.learned.removal import (
     BaselineRemoval,
@@ -33,7 +34,7 @@ _NETWORKS: dict[str, Any] = {
         *(vit.ViTExplainer, vit.ViTSurrogate),
     )
 }
-_PLAIN = ("normalisation", "is_image", "output_names", "history", "error")
+_PLAIN = ("normalisation", "is_image", "output_names", "history", "error", "trust")
 _GAME_FIELDS = ("base", "baseline", "background", "weights", "empty", "surrogate_link")
 
 
@@ -51,6 +52,7 @@ def save(trained: Trained, method: str, path: PathLike) -> None:
         "probes": vars(probes) | {"turn": 0} if probes and probes.made_up else None,
         "outputs": {"shape": removal.box.output_shape, "probabilities": removal.box.probabilities},
         "mixes_rows": removal.box.mixes_rows,
+        "pictures": trained.pictures.saved_refusal(),
         "players": {
             "groups": removal.groups,
             "element_names": players.element_names,
@@ -72,10 +74,18 @@ def load(
         network = _network(tree["network"], "network", modules["network"]).to(device)
         if isinstance(network, unet.UNet) and isinstance(removal, SurrogateRemoval):
             network.guide = removal.surrogate.feature_maps  # type: ignore[assignment]
+        if isinstance(network, vit.ViTExplainer) and isinstance(removal, SurrogateRemoval):
+            network.guide = removal.surrogate.alone  # type: ignore[assignment]
         probes = Probes(**tree["probes"]) if tree["probes"] else Probes.of_game(removal)
         trained = Trained(removal, network, probes=probes, **{name: tree[name] for name in _PLAIN})
     except KeyError as error:
         raise ValueError(f"{path} is damaged: it has no {error}") from error
+    refusal = tree["pictures"] or (
+        "pass the model or preprocess= to load()" if model is None else None
+    )
+    trained.pictures = Pictures(
+        model, own := modules["preprocess"], refusal if own is None else None
+    )
     trained.check_model(everything=True)
     return trained
 

@@ -1,6 +1,5 @@
 """ViT-Shapley's networks, with the names of timm and of the paper's checkpoints."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from shap_adapters.learned.guide import GuideReader
 from shap_adapters.learned.networks import Network
 
 
@@ -118,15 +118,22 @@ class Backbone(nn.Module):
 
     def features(self, images: Tensor, masks: Tensor | None = None) -> Tensor:
         """What a head reads, without the patches that are absent in `masks`."""
-        shape, tokens = self.shape, self.embed(images)
-        n_patches: Tensor | int = math.prod(shape.grid)
-        if masks is None:
+        tokens = self.embed(images)
+        return self.read(
+            tokens,
+            None if masks is None else functional.pad(masks, (self.shape.prefix, 0), value=True),
+        )
+
+    def read(self, tokens: Tensor, present: Tensor | None = None) -> Tensor:
+        """The same from embedded tokens."""
+        shape = self.shape
+        n_patches: Tensor | int = tokens.shape[1] - shape.prefix
+        if present is None:
             tokens = self.through(tokens, slice(None))
             tokens = tokens if shape.norm_pooled else self.norm(tokens)
         else:
-            present = functional.pad(masks, (shape.prefix, 0), value=True)
             counts = present.sum(1, keepdim=True)
-            slots = torch.arange(max(int(counts.max()), 1), device=masks.device) < counts
+            slots = torch.arange(max(int(counts.max()), 1), device=present.device) < counts
             tokens = self.through(tokens[present], slice(None), slots)
             tokens = _unpacked(tokens if shape.norm_pooled else self.norm(tokens), slots)
             n_patches = (counts - shape.prefix).clamp_min(1)
@@ -154,13 +161,36 @@ class ViTSurrogate(Network):
     def forward(self, images: Tensor, masks: Tensor) -> Tensor:
         return self.head(self.backbone.features(images, masks))
 
+    def alone(self, images: Tensor) -> Tensor:
+        """(rows, patches + 2, outputs): for each patch alone, then for none and for all.
+
+        A lone patch is one token, so together they cost about two whole images.
+        """
+        backbone, prefix = self.backbone, self.backbone.shape.prefix
+        with torch.no_grad():
+            first, patches = (tokens := backbone.embed(images)).tensor_split([prefix], 1)
+            pairs = torch.cat(
+                [first.repeat_interleave(patches.shape[1], 0), patches.flatten(0, 1)[:, None]], 1
+            )
+            each, whole = (self.head(backbone.read(own)) for own in (pairs, tokens))
+            nobody = self(images[:1], patches.new_zeros(1, patches.shape[1], dtype=torch.bool))
+        ends = torch.stack([nobody.expand_as(whole), whole], 1)
+        return torch.cat([each.unflatten(0, patches.shape[:2]), ends], 1).float()
+
 
 class ViTExplainer(Network):
-    """A backbone, one more block, and a perceptron on each patch's token."""
+    """A backbone, one more block, and a perceptron on each patch's token.
+
+    With the surrogate's `link`, it also reads that one's outputs on each patch alone.
+    """
 
     scale: Tensor
+    #: The surrogate's `alone`.
+    guide: Callable[[Tensor], Tensor]
 
-    def __init__(self, shape: dict[str, Any], n_outputs: int, tanh: bool) -> None:
+    def __init__(
+        self, shape: dict[str, Any], n_outputs: int, tanh: bool, link: str | None = None
+    ) -> None:
         super().__init__(locals())
         self.backbone = Backbone(own := Shape(**shape))
         self.attention_blocks = nn.ModuleList([Block(own, added=True)])
@@ -173,20 +203,23 @@ class ViTExplainer(Network):
             nn.Linear(4 * own.width, n_outputs),
         )
         self.tanh, self.n_frozen = tanh, 0
+        self.reader = None if link is None else GuideReader(own.width, own.grid, link)
         self.register_buffer("scale", torch.ones(n_outputs))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.trained_part(self.frozen_part(images))
+        return self.trained_part(self.frozen_part(images), self.reader and self.guide(images))
 
     def frozen_part(self, images: Tensor) -> Tensor:
         """The tokens after the frozen blocks, which training can cache."""
         return self.backbone.through(self.backbone.embed(images), slice(self.n_frozen))
 
-    def trained_part(self, tokens: Tensor) -> Tensor:
+    def trained_part(self, tokens: Tensor, alone: Tensor | None = None) -> Tensor:
         """From there to (rows, outputs, patches)."""
         tokens = self.backbone.norm(self.backbone.through(tokens, slice(self.n_frozen, None)))
         tokens = self.attention_blocks[0](tokens)[:, self.backbone.shape.prefix :]
         values = self.mlps(tokens).float() * self.scale
+        if self.reader is not None:
+            values = values + self.reader(tokens, alone, self.scale)
         return (values.tanh() if self.tanh else values).mT
 
 

@@ -47,6 +47,8 @@ class ViTShapley(LearnedExplainer):
         output that is already a distribution. "identity" is for regression.
     device : optional
         Where the networks run. By default the model's device, or the data's.
+    preprocess : optional
+        For paths and PIL images, as in `captum_gefa.explain_image`; by default the model's own.
     """
 
     def __init__(
@@ -56,8 +58,9 @@ class ViTShapley(LearnedExplainer):
         backbone: nn.Module | None = None,
         link: str = "softmax",
         device: Device = None,
+        preprocess: Any = None,
     ) -> None:
-        super().__init__(model, link, device, backbone=backbone)
+        super().__init__(model, link, device, preprocess, backbone=backbone)
 
     def _plan(self, rows: Any, validation: Any, **choices: Any) -> tuple[Builder, Removal]:
         codec, source = Codec.of(rows), ("backbone", choices["backbone"])
@@ -131,7 +134,9 @@ class _Builder(Builder):
     def explainer(self, sample: Sample, recipe: Recipe) -> nn.Module:
         removal: Any = sample.removal
         bounded = removal.surrogate_link in ("softmax", "sigmoid")
-        network = ViTExplainer(asdict(self.backbone.shape), sample.outputs.shape[1], bounded)
+        link = removal.surrogate_link if recipe.guided else None
+        network = ViTExplainer(asdict(self.backbone.shape), sample.outputs.shape[1], bounded, link)
+        network.guide = removal.surrogate.alone
         network.backbone.load_state_dict(removal.surrogate.backbone.state_dict())
         network.backbone.freeze(recipe.frozen_blocks)
         network.n_frozen = recipe.frozen_blocks

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from captum_gefa import read_dataset
+from captum_gefa import explain_dataset, read_dataset
 from captum_gefa.datasets import csv_source
 from shap_adapters import to_explanation
 from tests.datasets.helpers import assert_same, explained, run, shards, values
@@ -172,3 +172,22 @@ def test_credit_with_its_two_header_rows(shared):
     source = csv_source.CsvSource(path, csv_source.Wanted())
     assert source.length == 30_000
     assert_frame_equal(source.read(0, 2000).data, pd.read_csv(path, header=1)[:2000])
+
+
+def test_filling_a_gap_among_whole_numbers_resumes(tmp_path):
+    table, path = (
+        pd.DataFrame(np.arange(60).reshape(20, 3), columns=list("abc")),
+        tmp_path / "t.csv",
+    )
+    table.astype(object).mask(table == 21, "").to_csv(path, index=False)
+
+    def job():
+        return explain_dataset(
+            lambda x: x.to_numpy().sum(1), path, tmp_path / "out", show_progress=False
+        )
+
+    with pytest.warns(UserWarning, match="1 of 20 rows"):
+        job()
+    table.to_csv(path, index=False)
+    report = job()
+    assert (report.n_resumed, report.n_bad) == (19, 0)

@@ -106,6 +106,7 @@ def test_a_saved_result_gets_them_without_its_model(tmp_path):
     value, path = network(10), tmp_path / "saved.gefa"
     shapley_values(value, 10, 150, 0).save(path)
     direct = shapley_values(value, 10, 150, 0, interactions=True, checkpoint=tmp_path / "run.gefa")
+    assert shapley_values(value, 10, 200, resume=direct).interactions is not None
     resumed = shapley_values(value, 10, 150, resume=Result.load(path), interactions=True)
     assert torch.equal(resumed.n_queries, direct.n_queries)
     for other in (
@@ -169,6 +170,15 @@ def test_above_the_limit_the_strongest_pairs_are_kept(tmp_path):
         == result.interactions[0, 3, 590]
     )
     assert "3 & 590" in repr(result)
+
+
+def test_above_the_limit_a_pair_without_values_is_kept_too():
+    def value(masks):
+        return 2 * (masks[:, 0] ^ masks[:, 1]) + masks[:, 2:].double().mean(1)
+
+    result = shapley_values(value, 520, 600, 0, interactions=True)
+    assert result.interactions[0, 0, 1] < -1
+    assert (result.interactions[0, 0, 1] + 4).abs() < 2 * result.interaction_std_error[0, 0, 1]
 
 
 def never(masks):

@@ -172,12 +172,13 @@ def test_a_budget_is_spent_and_gives_error_bars(case):
     assert (explanation.lower_bounds < explanation.values).any()
 
 
-def test_the_networks_own_result_claims_no_standard_error(learned):
+def test_the_networks_own_result_carries_its_validation_error(learned):
     result = learned.captum.explain(learned.x)
     assert result.kind == "predicted"
-    assert result.std_error.isnan().all()
+    assert (result.std_error > 0).all()
     assert not (result.exact | result.converged).any()
-    assert np.isnan(learned.shap(learned.x).error_std).all()
+    explanation = learned.shap(learned.x, error_bounds=True)
+    assert np.allclose(explanation.upper_bounds - explanation.values, 1.96 * explanation.error_std)
 
 
 @pytest.mark.parametrize(
@@ -209,9 +210,8 @@ def test_other_refusals(learned):
     for bad, message in ((x[:, 1:], "must have shape"), ((x, x), "one input"), (x / 0, "finite")):
         with pytest.raises(ValueError, match=message):
             explainer.attribute(bad)
-    for name in ("main_effects", "error_bounds"):
-        with pytest.raises(ValueError, match=name):
-            explainer(x, **{name: True})
+    with pytest.raises(ValueError, match="main_effects"):
+        explainer(x, main_effects=True)
     with pytest.raises(TypeError, match="masker"):
         explainer(x, masker=x)
     with pytest.raises(ValueError, match="outputs"):

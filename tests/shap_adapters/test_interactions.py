@@ -6,6 +6,7 @@ import pytest
 import shap
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
+from shap.utils import MaskedModel
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 from shap_adapters import GEFAExplainer, to_explanation
@@ -49,14 +50,16 @@ def test_they_are_exact_explainers_where_no_three_features_act_together():
 
 
 @pytest.mark.parametrize("link", [shap.links.identity, shap.links.logit])
-def test_main_effects_are_exact_explainers(link):
+def test_main_effects_are_shaps_own(link):
     def model(x):
         return probabilities(x)[:, 0]
 
     rows, background = table(2, 6), table(9, 6, seed=1)
-    theirs = shap.ExactExplainer(model, background, link=link)(rows, main_effects=True)
+    games = (
+        MaskedModel(model, shap.maskers.Independent(background), link, True, row) for row in rows
+    )
     ours = GEFAExplainer(model, background, link)(rows, main_effects=True)
-    assert_allclose(ours.main_effects, theirs.main_effects, atol=1e-6)
+    assert_allclose(ours.main_effects, [game.main_effects() for game in games], atol=1e-6)
 
 
 def test_main_effects_are_counted_and_capped():

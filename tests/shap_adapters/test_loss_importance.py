@@ -8,7 +8,7 @@ import shap
 import torch
 from matplotlib.figure import Figure
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
@@ -114,6 +114,15 @@ def test_a_linear_regression_has_its_closed_form():
     found = loss_importance(LinearRegression().fit(ROWS, y), ROWS, y, seed=0)
     expected = torch.from_numpy((centred * weights * y[:, None]).mean(0))
     assert ((found.values - expected).abs() <= 3 * found.std_error).all()
+
+
+def test_scores_give_an_error_rate_and_a_lone_output_needs_no_reshaping():
+    model = RidgeClassifier().fit(ROWS, LABELS)
+    found = loss_importance(model, ROWS, LABELS, ROWS[:1], "zero_one", seed=0)
+    gain = model.score(ROWS, LABELS) - (model.predict(ROWS[:1]) == LABELS).mean()
+    assert found.values.sum() == pytest.approx(gain)
+    found = loss_importance(lambda x: x[:, :1], ROWS, ROWS[:, 0], ROWS[:1], lambda p, y: abs(p - y))
+    assert found.values.sum() == pytest.approx(abs(ROWS[:, 0] - ROWS[0, 0]).mean())
 
 
 def test_a_failure_loses_nothing_and_another_model_is_refused(tmp_path):

@@ -26,9 +26,10 @@ def mean_magnitudes(
         return sums.index_add_(0, cells.flatten(), terms.mT.flatten(0, 1)) / counts
 
     error, lost = std_error.nan_to_num(0, 0), torch.zeros_like(values[..., :1])
+    noisy = values != 0  # an unread player's value has been set to 0
     if shrunk:
-        values, lost = _unshrunk(values, error)
-    noise = error * (_FITTED_NOISE if fitted else _NOISE)
+        values, lost = _unshrunk(values, error * noisy)
+    noise = error * (_FITTED_NOISE if fitted else _NOISE) * noisy
     bell = (noise * (-0.5 * (values / noise).square()).exp()).nan_to_num(0)
     bias = _bias(means(noise), means(bell))
     plain = means(values.abs())

@@ -70,7 +70,7 @@ class ImageGame(ModelGame):
         self.model, self.image, self.labels = model, image, labels
         self.n_players, self.device = image.segments.count, image.inputs.device
         self.size, self.smoothing = image.canvas.size, 0.0
-        self.target = _target(target, labels)
+        self.target = class_numbers(target, labels)
         #: The classes that are explained; with no target, known after the first query.
         self.classes = self.target
         self.problem_type = model.problem_type
@@ -145,7 +145,7 @@ class ImageGame(ModelGame):
         return scaled(scores, self.scale or default, self.problem_type)
 
 
-def _target(target: Any, labels: list[str] | None) -> int | list[int] | None:
+def class_numbers(target: Any, labels: list[str] | None) -> int | list[int] | None:
     target = target.tolist() if hasattr(target, "tolist") else target
     if not isinstance(target, list | tuple):
         return None if target is None else _class(target, labels)

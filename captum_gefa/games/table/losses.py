@@ -127,6 +127,7 @@ class Losses:
         )
 
     def _of(self, predictions: Tensor, rows: Tensor) -> Tensor:
+        predictions = predictions.squeeze(1) if predictions.ndim == 2 else predictions
         given = self.loss(predictions.contiguous().numpy(), self.labels[rows.numpy()])
         losses = torch.as_tensor(np.array(given, np.float64))
         if losses.numel() != len(rows) or losses.shape[:1] != rows.shape:
@@ -179,7 +180,11 @@ class Level(ModelGame):
         return bands // 2 + (labels > labels.mean()).astype(np.uint8)[:, None] * (N_STRATA // 2)
 
     def fingerprint(self) -> dict[str, str]:
-        return self.losses.table.fingerprint() | {"y": digest(self.losses.labels)}
+        loss = getattr(self.losses.loss, "__name__", None)
+        return self.losses.table.fingerprint() | {
+            "y": digest(self.losses.labels),
+            "loss": digest(loss),
+        }
 
     def describe(self) -> Description:
         return Description(data=self.losses.known)

@@ -14,6 +14,7 @@ from captum_gefa.engine.estimators.controls.choice import COSTLY, MANY
 from captum_gefa.engine.estimators.estimate import Estimate
 from captum_gefa.engine.estimators.interactions.fit import PairFitter, Pairs
 from captum_gefa.engine.estimators.interactions.index import exact_pair_share
+from captum_gefa.engine.estimators.interactions.screen import in_plain_pairs
 from captum_gefa.engine.estimators.interactions.sums import PairSums
 from captum_gefa.engine.estimators.sample import FEWEST_DRAWS, Observed, Sample
 from captum_gefa.engine.estimators.shapley import Ends
@@ -30,10 +31,10 @@ def n_paired(n_players: int) -> int:
     return n_players if n_players <= ALL_PAIRS else LEADING
 
 
-def paired_players(values: Tensor) -> Tensor:
-    """(examples, players), rising, from values (examples, outputs, players)."""
+def paired_players(values: Tensor, first: Tensor | bool = False) -> Tensor:
+    """(examples, players), rising: those to come `first`, and those with the largest values."""
     sizes = (values / values.norm(dim=2, keepdim=True)).nan_to_num(0).abs().amax(1)
-    return sizes.topk(n_paired(values.shape[2])).indices.sort().values
+    return (sizes + first).topk(n_paired(values.shape[2])).indices.sort().values
 
 
 def check(log: Log) -> None:
@@ -63,7 +64,7 @@ class PairPool:
 
     def __init__(self, log: Log, values: Tensor) -> None:
         self.log, self.ends, self.m = log, Ends(log), n_paired(log.n_players)
-        self.players = paired_players(values)
+        self.players = paired_players(values, self.m < log.n_players and in_plain_pairs(log))
         if "pair players" in log.by_example:
             begun = self._saved().count > 0
             begun |= (
@@ -86,6 +87,8 @@ class PairPool:
         relevant = log.relevant.gather(1, self.players)[:, None]
         diagonal = torch.eye(self.m, dtype=torch.bool, device=log.device)
         none = ~(relevant[..., None] & relevant[..., None, :]) | diagonal
+        sizes = (rounding * 2**6).maximum(values.abs().amax((2, 3)) * 2**-44)
+        values = values.masked_fill((values.abs() <= sizes[..., None, None]) & (variance == 0), 0)
         return Estimate(*(((own + own.mT) / 2).masked_fill(none, 0) for own in (values, variance)))
 
     def after_block(self, block: Block) -> dict[str, Any]:
