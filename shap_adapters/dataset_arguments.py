@@ -31,9 +31,11 @@ def dataset_arguments(
     }
     for name in filter(unusable.get, unusable):
         raise ValueError(f"model is a GEFAExplainer whose {name}= explain_dataset cannot follow")
-    if groups is not None and not isinstance(groups, Mapping):
-        shape, feature_names = tuple(background.rows.shape[1:]), None
-        groups = find_players(groups, shape).of_element.reshape(1, *shape)
+    shape = tuple(background.rows.shape[1:])
+    if len(shape) == 2 or not isinstance(groups, Mapping | None):
+        players = find_players(groups, shape, feature_names)
+        if groups is not None or players.group_names:
+            groups, feature_names = players.of_element.reshape(1, *shape), players.group_names
     caps = [] if own["max_rows"] is None else [own["max_rows"]]
     if own["max_evals"] not in ("auto", None):
         caps.append(own["max_evals"] * background.rows.shape[0])

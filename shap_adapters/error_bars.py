@@ -9,6 +9,7 @@ import numpy as np
 import shap
 from slicer import Obj
 
+from captum_gefa.games.base import Description
 from shap_adapters.text_columns import as_codes, cohort_names, has_text
 
 _FIELDS = ("error_std", "lower_bounds", "upper_bounds")
@@ -21,6 +22,9 @@ class Explanation(shap.Explanation):
     Here that drops the errors, and each operation that can work out new ones puts them back. A sum
     or a mean cannot: its error depends on how the errors of its terms are correlated.
     """
+
+    #: The groups and outputs of the game that was explained, for the metrics to score.
+    game: Description | None = None
 
     @property
     def values(self) -> Any:
@@ -71,7 +75,9 @@ class Explanation(shap.Explanation):
         )
 
     def __copy__(self) -> "Explanation":
-        return _adopted(super().__copy__(), type(self))
+        twin = _adopted(super().__copy__(), type(self))
+        twin.game = self.game
+        return twin
 
     def __getitem__(self, item: Any) -> "Explanation":
         if isinstance(item, np.ndarray) and item.dtype == bool and item.shape == (len(self),):

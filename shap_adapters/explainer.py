@@ -60,7 +60,8 @@ class GEFAExplainer(shap.Explainer):
         A function, which is linearized by default as in `shap.Explainer`, or "identity" or
         "logit", which are applied to the background's mean as in `KernelExplainer`.
     output_names, feature_names : sequence of str, optional
-        By default, a classifier's classes and a frame's columns.
+        By default, a classifier's classes and a frame's columns. For rows of (time, variable),
+        names along either axis, or a pair of lists; each name then gets one value.
     groups : dict, int, array of int or callable, optional
         Names and their columns, the side of an image's patches, a label for each pixel or
         element, or a function from one row to any of these.

@@ -85,8 +85,18 @@ def to_explanation(
             lower_bounds=values - Z95 * errors if error_bounds else None,
             upper_bounds=values + Z95 * errors if error_bounds else None,
         )
+        explanation.game = _shared(blocks) if n_inputs == 1 else None
         explanations.append(explanation)
     return explanations[0] if n_inputs == 1 else explanations
+
+
+def _shared(blocks: list[_Block]) -> Description:
+    """What holds for every row, and so for any slice: the groups, and which outputs these are."""
+    first, layouts = blocks[0].description, [block.description.layout for block in blocks]
+    maps = [own.players[0].cpu() for own in layouts if own is not None]
+    same = len(maps) == len(blocks) and all(len(own) == 1 and own.equal(maps[0]) for own in maps)
+    layout = replace(first.layout, players=(maps[0],)) if same and first.layout else None
+    return replace(first, layout=layout, data={})
 
 
 def _check_size(result: Result) -> None:
@@ -237,7 +247,10 @@ def _data(blocks: list[_Block], which: int, rows: Any, n_rows: int) -> Any:
             f"data has rows of shape {table.shape[1:]}, not {description.layout.shapes[which]}"
         )
     if description.notes.get("named_groups"):
-        return _by_group(table, description.layout.players[0][0].numpy())
+        players = description.layout.players[0][0].numpy()
+        if players.ndim > 1 and table.dtype.kind in "biuf":
+            return _group_means(table, players)
+        return _by_group(table.reshape(len(table), -1), players.ravel())
     return table
 
 
@@ -281,6 +294,12 @@ def _by_group(table: Array, players: Array) -> Array:
     for player in np.flatnonzero(sizes > 1):
         shown[:, player] = [_listed(cells) for cells in table[:, players == player]]
     return shown
+
+
+def _group_means(series: Array, players: Array) -> Array:
+    """Of the cells that are not missing, for plots to colour by."""
+    cells = pd.DataFrame(series.reshape(len(series), -1).T, dtype=np.float64)
+    return cells.groupby(players.ravel()).mean().to_numpy().T.copy()
 
 
 def _listed(cells: Array) -> str:

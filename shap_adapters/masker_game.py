@@ -162,8 +162,6 @@ def _players(masker: Any, row: tuple[Any, ...], groups: Any, names: Any) -> Play
             raise ValueError(f"groups needs a model with one input, not {len(shapes)}")
         return Players(np.arange(size), shapes, None if names is None else list(map(str, names)))
     shape = shapes[0]
-    if names is not None and len(names) != shape[0]:
-        raise ValueError(f"feature_names must have one name for each of {shape[0]} columns")
     if getattr(masker, "image_data", False) and hasattr(masker, "input_shape"):
         if size != math.prod(masker.input_shape):
             raise ValueError(

@@ -36,6 +36,8 @@ class ChosenOutputs(WrappingGame):
         self._names: Names = None
         #: (examples or 1, chosen) positions among the model's outputs; -1 for none.
         self._chosen: Tensor | None = None
+        #: If one output is explained: its position, and how many the model has.
+        self._only: list[int] | None = None
 
     @property
     def batch_size(self) -> int:
@@ -61,6 +63,8 @@ class ChosenOutputs(WrappingGame):
 
     def describe(self) -> Description:
         description = self.game.describe()
+        if self._only is not None:
+            description = replace(description, notes={**description.notes, "only": self._only})
         if self._chosen is None or _is_one(self._outputs):
             return description
         if self._outputs is None and not self._by_row:
@@ -76,6 +80,7 @@ class ChosenOutputs(WrappingGame):
 
     def remember(self, earlier: Description) -> None:
         """The fingerprint shows later if that choice was another's."""
+        self._only = earlier.notes.get("only")
         if "outputs" in earlier.data:
             self._chosen = earlier.data["outputs"].clone()
             self._names = earlier.notes["all_outputs"]
@@ -103,6 +108,8 @@ class ChosenOutputs(WrappingGame):
         chosen = torch.tensor([_positions(self._outputs, row, names) for row in predictions])
         if self._chosen is None:
             self._chosen = torch.full((self.n_examples if self._by_row else 1, chosen.shape[1]), -1)
+        if chosen.shape[1] == 1 and not self._by_row:
+            self._only = [int(chosen[0, 0]), width]
         self._names, self._chosen[rows[: len(chosen)]] = names, chosen
 
 

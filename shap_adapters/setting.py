@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import shap
 import torch
 
@@ -17,8 +16,6 @@ from captum_gefa.models.assumptions import Assumptions
 from captum_gefa.models.containers import as_pandas, is_frame, is_sparse, settled, take_rows
 from shap_adapters.backgrounds import Background
 from shap_adapters.masker_game import MaskerGame
-
-_IDENTITY = Link(np.asarray)
 
 
 @dataclass(frozen=True)
@@ -99,13 +96,14 @@ class Setting:
             )
             game.assumptions = self.assumptions
             alone = game.background_weights is None
-            games.append(game if alone else AveragedGame(game, self.link or _IDENTITY))
+            games.append(game if alone else AveragedGame(game, self.link))
         return games
 
     def _names(self, tables: tuple[Any, ...]) -> Sequence[Any] | None:
         """Of the columns of all inputs, in one list."""
         if self.feature_names is not None:
-            nested = isinstance(self.feature_names[0], list | tuple)
+            by_input = len(self.feature_names) == len(tables)  # else a series' pair of axes
+            nested = by_input and isinstance(self.feature_names[0], list | tuple)
             return [n for own in self.feature_names for n in own] if nested else self.feature_names
         if all(map(is_frame, tables)):
             return [column for table in tables for column in table.columns]

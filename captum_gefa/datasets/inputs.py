@@ -125,7 +125,7 @@ class Games:
             if names is not None and len(names) != math.prod(self._shape):
                 raise ValueError("with named groups, feature_names must name every column")
             players = find_players(mask, self._shape, names or self._columns)
-            return players.of_element, players.group_names
+            return players.of_element.reshape(self._shape), players.group_names
         if names is None and mask is None and self._columns is not None:
             names = list(map(str, self._columns))
         return (np.array(mask) if isinstance(mask, list) else mask), names

@@ -55,9 +55,9 @@ class Link:
 
 
 class AveragedGame(WrappingGame):
-    """A game with a background pool, seen through a link: one query masks the whole pool."""
+    """A game with a background pool, seen through any link: one query masks the whole pool."""
 
-    def __init__(self, game: ModelGame, link: Link) -> None:
+    def __init__(self, game: ModelGame, link: Link | None = None) -> None:
         assert game.background_weights is not None
         super().__init__(game)
         self._link, self._weights = link, game.background_weights
@@ -71,7 +71,7 @@ class AveragedGame(WrappingGame):
         spread = Queries(
             queries.masks.repeat_interleave(size, 0),
             queries.examples.repeat_interleave(size),
-            torch.arange(size).repeat(len(queries)),
+            torch.arange(size, device=self.device).repeat(len(queries)),
         )
         return self._average(ask(self.game, spread).unflatten(0, (len(queries), size)))
 
@@ -86,16 +86,17 @@ class AveragedGame(WrappingGame):
         return self._average(outputs)[None], cost
 
     def fingerprint(self) -> dict[str, str]:
-        return {**self.game.fingerprint(), "link": self._link.fingerprint()}
+        return {**self.game.fingerprint(), "link": (self._link or Link(np.asarray)).fingerprint()}
 
     def describe(self) -> Description:
         return self.game.describe()
 
     def _average(self, outputs: Tensor) -> Tensor:
         """From (n, references, *outputs) to (n, *outputs)."""
-        if self._link.linearize and len(self._weights) > 1:
+        if self._link and self._link.linearize and len(self._weights) > 1:
             return (self._link(outputs) * self._linearized).sum(1)
-        return self._link((outputs * self._weights.reshape(-1, *[1] * (outputs.ndim - 2))).sum(1))
+        mean = (outputs * self._weights.reshape(-1, *[1] * (outputs.ndim - 2))).sum(1)
+        return self._link(mean) if self._link else mean
 
     @cached_property
     def _empty(self) -> tuple[Tensor, int]:
@@ -106,4 +107,5 @@ class AveragedGame(WrappingGame):
 
     @cached_property
     def _linearized(self) -> Tensor:
+        assert self._link is not None
         return self._link.linearized(self._weights, self._empty[0][0])

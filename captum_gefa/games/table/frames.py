@@ -1,6 +1,6 @@
 """DataFrames, masked column by column so that every dtype survives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -27,6 +27,8 @@ class FrameTable(Table):
     With `keep_index`, each row carries its example's index label.
     """
 
+    _index: Any = None
+
     def __init__(self, inputs: Any, background: Any, keep_index: bool = False) -> None:
         if is_polars(background):
             objects = [name for name, dtype in inputs.dtypes.items() if dtype == np.dtype(object)]
@@ -40,17 +42,29 @@ class FrameTable(Table):
                 other, own = _same_dtype(other, own)
             self._pools.append(pd.concat([own, other], ignore_index=True))
 
-    def mix(self, keep: Array, examples: Array, references: Array) -> pd.DataFrame:
-        # The dtype is spelt out, or pandas would infer another for objects.
-        columns = [
-            pd.Series(pool.array.take(rows), dtype=pool.dtype, copy=False)
-            for pool, rows in self._picks(keep, examples, references)
-        ]
-        frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
-        frame.columns = self._header
+    def mix(self, keep: Array, examples: Array, references: Array) -> Any:
+        references = references + self.n_examples
+        shift = examples - references
+        frame = self.take(references + shift * own for own in keep.T)
         if self._index is not None:
             frame.index = self._index.take(examples)
         return frame
+
+    def take(self, places: Iterable[Array]) -> Any:
+        """A new frame, from each column's row numbers among the examples and then the references."""
+        # The dtype is spelt out, or pandas would infer another for objects.
+        columns = [
+            pd.Series(pool.array.take(rows), dtype=pool.dtype, copy=False)
+            for pool, rows in zip(self._pools, places, strict=True)
+        ]
+        frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+        frame.columns = self._header
+        return frame
+
+    def places(self) -> Array:
+        """Every row as numbers for `take`, which are equal where the cells are."""
+        found = (np.unique(own, return_index=True, return_inverse=True) for own in self._codes.T)
+        return np.stack([firsts[which] for _, firsts, which in found], 1)
 
     def differs(self, examples: Array, references: Array) -> Array:
         return self._codes[examples] != self._codes[references + self.n_examples]
@@ -72,14 +86,6 @@ class FrameTable(Table):
         #: For each column, the examples' cells and then the references'.
         self._pools: list[Any] = []
         return examples, references
-
-    def _picks(
-        self, keep: Array, examples: Array, references: Array
-    ) -> Iterator[tuple[Any, Array]]:
-        """Each column's pool, and the places in it of the new rows' cells."""
-        references = references + self.n_examples
-        shift = examples - references
-        return ((pool, references + shift * keep[:, i]) for i, pool in enumerate(self._pools))
 
     def _compared(self) -> list[Any]:
         return self._pools

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.game import N_STRATA, Queries
 from captum_gefa.games.base import BackgroundRows, Description, ModelGame, set_batch_size
+from captum_gefa.games.table.names import axis_names
 from captum_gefa.games.table.players import find_players
 from captum_gefa.games.table.rows import Array, ArrayTable, Table, as_array
 from captum_gefa.models import Model
@@ -38,7 +39,7 @@ class TableGame(ModelGame):
     groups : optional
         See `find_players`.
     feature_names : sequence of str, optional
-        Names to show for the columns. The model never sees them.
+        Names for the columns, or along the axes of a series. The model never sees them.
     batch_size : int or "auto"
         The most rows in one model call.
     keep_index : bool
@@ -65,10 +66,9 @@ class TableGame(ModelGame):
         self.stochastic, self.assumptions = model.stochastic, assumptions or Assumptions(model)
         self.table = table = table_of(inputs, background, keep_index)
         self.background_weights = _weights(weights, table.n_references)
-        names = _checked_names(feature_names, table)
-        self.players = find_players(groups, table.shape, table.columns or names)
-        if names is not None:
-            self.players = replace(self.players, element_names=names)
+        self.players = find_players(groups, table.shape, table.columns or feature_names)
+        if feature_names is not None and table.columns:
+            self.players = replace(self.players, element_names=_shown_names(feature_names, table))
         self.n_players, self.n_examples = self.players.count, table.n_examples
         self._chunk = max(_CHUNK_CELLS // math.prod(table.shape), 1)
         set_batch_size(self, batch_size, "batch_size", math.prod(table.shape), model)
@@ -170,10 +170,7 @@ def _weights(weights: Any, n_references: int) -> Tensor:
     return torch.from_numpy(shares / shares.sum(dtype=np.float64)).double()
 
 
-def _checked_names(feature_names: Sequence[str] | None, table: Table) -> list[str] | None:
-    if feature_names is None:
-        return None
-    if isinstance(feature_names, str) or len(feature_names) != table.shape[0]:
-        raise ValueError(f"feature_names must have one name for each of {table.shape[0]} columns")
-    names, columns = list(map(str, feature_names)), list(map(str, table.columns or ()))
+def _shown_names(feature_names: Sequence[str], table: Table) -> list[str]:
+    (given,) = axis_names(feature_names, table.shape)
+    names, columns = list(map(str, given or ())), list(map(str, table.columns or ()))
     return columns if sorted(names) == sorted(columns) else names  # the frame's own, reordered

@@ -1,7 +1,7 @@
 """Which elements of a row play together."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.base import Description, Layout
+from captum_gefa.games.table.names import axis_names, named_groups
 from captum_gefa.games.table.rows import Array, as_array
 
 
@@ -46,10 +47,11 @@ class Players:
 
     def describe(self) -> Description:
         """Names and layout for a Result."""
+        named = self._one_each and len(self.element_names or ()) == self.count
         parts = torch.tensor(self.of_element).split([math.prod(shape) for shape in self.shapes])
         players = [part.reshape(1, *shape) for part, shape in zip(parts, self.shapes, strict=True)]
         return Description(
-            player_names=self.group_names or (self.element_names if self._one_each else None),
+            player_names=self.group_names or (self.element_names if named else None),
             layout=Layout(tuple(players), self.shapes, len(self.shapes) > 1, torch.float64),
             notes={"columns": self.element_names, "named_groups": self.group_names is not None},
         )
@@ -59,9 +61,7 @@ class Players:
         return np.array_equal(self.of_element, np.arange(len(self.of_element)))
 
 
-def find_players(
-    groups: Any, shape: tuple[int, ...], columns: Sequence[Hashable] | None = None
-) -> Players:
+def find_players(groups: Any, shape: tuple[int, ...], columns: Any = None) -> Players:
     """The players of a row of one input.
 
     Parameters
@@ -73,16 +73,18 @@ def find_players(
     shape : tuple of int
         The shape of a row.
     columns : sequence, optional
-        The names of a flat row's elements.
+        The names along a row's first axis. For a series they may run along either, or be a pair
+        of lists, and each name is then a group.
     """
-    names = None if columns is None else list(map(str, columns))
-    if groups is None:
+    axes = axis_names(columns, shape)
+    names = None if axes[0] is None else list(map(str, axes[0]))
+    if groups is None and (len(shape) != 2 or not any(axes)):
         return Players(np.arange(math.prod(shape)), (shape,), names)
-    if isinstance(groups, Mapping):
-        if len(shape) != 1:
-            raise ValueError(f"named groups need flat rows, not rows of shape {shape}")
-        of_element, group_names = _named(groups, shape[0], columns)
-        return Players(of_element, (shape,), names, group_names)
+    if groups is None or isinstance(groups, Mapping):
+        if len(shape) > 2:
+            raise ValueError(f"named groups need flat rows or series, not rows of shape {shape}")
+        of_element, group_names = named_groups(groups or {}, shape, axes)
+        return Players(of_element, (shape,), names if len(shape) == 1 else None, group_names)
     labels = _patches(groups, shape) if isinstance(groups, Integral) else as_array("groups", groups)
     numbers = np.unique(_on_every_element(labels, shape), return_inverse=True)[1]
     return Players(numbers.reshape(-1), (shape,), names)
@@ -118,37 +120,3 @@ def _on_every_element(labels: Array, shape: tuple[int, ...]) -> Array:
     if labels.ndim != len(shape) or any(size not in (1, full) for size, full in sizes):
         raise ValueError(f"groups has shape {labels.shape}, but rows have shape {shape}")
     return np.broadcast_to(labels, shape)
-
-
-def _named(
-    groups: Mapping[Any, Any], width: int, columns: Sequence[Hashable] | None
-) -> tuple[Array, list[str]]:
-    """Players in the order of their first columns, and their names."""
-    positions: dict[Hashable, list[int]] = {}
-    for position, column in enumerate([] if columns is None else columns):
-        positions.setdefault(column, []).append(position)
-    names = [f"Feature {i}" for i in range(width)] if columns is None else list(map(str, columns))
-    first, taken = np.arange(width), np.zeros(width, dtype=bool)
-    for name, members in groups.items():
-        if isinstance(members, str) or not isinstance(members, Iterable):
-            members = [members]
-        own = [i for member in members for i in _find(name, member, positions, width)]
-        if not own:
-            raise ValueError(f"groups[{name!r}] has no columns")
-        if taken[own].any():
-            raise ValueError(f"groups[{name!r}] shares a column with another group")
-        first[own], taken[own], names[min(own)] = min(own), True, str(name)
-    leaders, of_element = np.unique(first, return_inverse=True)
-    names = [names[leader] for leader in leaders]
-    if clashes := [name for name in map(str, groups) if names.count(name) > 1]:
-        raise ValueError(f"groups: {clashes[0]!r} is also the name of a column outside that group")
-    return of_element, names
-
-
-def _find(group: Any, member: Any, positions: dict[Hashable, list[int]], width: int) -> list[int]:
-    if isinstance(member, Hashable) and not isinstance(member, bool):
-        if member in positions:
-            return positions[member]
-        if isinstance(member, Integral) and 0 <= int(member) < width:
-            return [int(member)]
-    raise ValueError(f"groups[{group!r}] has {member!r}, which is no column's name or position")

@@ -1,5 +1,6 @@
 """Polars frames, masked column by column so that the schema survives."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,8 @@ class PolarsTable(FrameTable):
                 second, first = _same_polars_dtype(other[name], own[name])
             self._pools.append(polars.concat([first, second], rechunk=True))
 
-    def mix(self, keep: Array, examples: Array, references: Array) -> Any:
-        picks = self._picks(keep, examples, references)
+    def take(self, places: Iterable[Array]) -> Any:
+        picks = zip(self._pools, places, strict=True)
         return polars.DataFrame([pool.gather(rows) for pool, rows in picks])
 
     def cells(self) -> list[Array]:
