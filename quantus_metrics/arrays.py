@@ -12,6 +12,8 @@ from torch import Tensor
 from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import as_pandas, is_sparse
 
+REGRESSOR = "; for a regressor, use NAOPC(regression=True)"
+
 
 def as_tensor(name: str, value: Any) -> Tensor:
     """Real numbers on the CPU. It may share the caller's memory, so it is never written to."""
@@ -57,6 +59,12 @@ def as_rows(name: str, value: Any) -> Tensor:
     return rows
 
 
+def widened(inputs: Tensor, references: Tensor) -> Tensor:
+    """Integers as floats, if they are to be mixed with fractions such as their mean."""
+    whole = not references.is_floating_point() or references.equal(references.round())
+    return inputs if whole or inputs.is_floating_point() else inputs.double()
+
+
 def as_classes(name: str, value: Any, n_examples: int, labels: np.ndarray | None = None) -> Tensor:
     """(examples,) long: one class number for each example, or its place among a model's labels."""
     classes = as_tensor(name, value if labels is None else _places(name, value, labels))
@@ -66,7 +74,7 @@ def as_classes(name: str, value: Any, n_examples: int, labels: np.ndarray | None
             f"{tuple(classes.shape)}"
         )
     if (classes != classes.long()).any() or (classes < 0).any():
-        raise ValueError(f"{name} must hold class numbers 0, 1, 2, ...")
+        raise ValueError(f"{name} must hold class numbers 0, 1, 2, ...{REGRESSOR}")
     return classes.reshape(-1).long()
 
 

@@ -1,5 +1,6 @@
 """What the metrics know of a classifier: its classes, its token ids and its kind of scores."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from captum_gefa.models.forms import auto_batch_size, row_size_of
 from captum_gefa.models.modules import Loan, unwrapped
 from captum_gefa.models.pipelines import IMAGE, Pipeline
 from captum_gefa.models.scales import ends_in_sigmoid
-from quantus_metrics.arrays import as_numpy
+from quantus_metrics.arrays import REGRESSOR, as_numpy, as_tensor
 
 # Metrics are given ids, not texts, so a TokenModel learns nothing from a tokenizer.
 _NO_TOKENIZER = SimpleNamespace(all_special_ids=(), pad_token_id=None)
@@ -27,7 +28,7 @@ _BY_CLASS = ("predict_proba", "predict_log_proba", "decision_function")
 
 
 class Classifier:
-    """A `Model` whose rows are held as tensors, and whose outputs are classes."""
+    """A `Model` whose rows are held as tensors, and whose outputs are classes or one number."""
 
     def __init__(self, source: Any, device: Any = None, stochastic: bool | None = None) -> None:
         self._pipeline = Pipeline.of(source)
@@ -45,13 +46,13 @@ class Classifier:
         self.problem_type = getattr(self.config, "problem_type", None)
         self._owner = estimators.owner_of(self.model.function)
         self._method = getattr(self.model.function, "__name__", None)
-        #: From an array to the container that the model gets, if that is sparse or polars.
+        #: From an array to the container that the model gets, unless that is a tensor.
         self._restore: Any = None
         self._warned = False
         #: Whether a sigmoid makes its scores; None until it has answered.
         self._sigmoid: bool | None = None
 
-    def __call__(self, inputs: Tensor, *args: Any, **keywords: Any) -> Tensor:
+    def __call__(self, inputs: Any, *args: Any, **keywords: Any) -> Tensor:
         """The model's scores. The other tensors go where the inputs do."""
         device = self.device
         try:
@@ -61,14 +62,14 @@ class Classifier:
                 raise
         return self._scores(inputs, args, keywords)  # the failure showed a function's modules
 
-    def meet(self, row: Tensor, **keywords: Any) -> None:
+    def meet(self, row: Any, **keywords: Any) -> None:
         """Ask a function about one row, to find its modules. A real query reports any error."""
         model = self.model
         if model.modules or model.watch.n_calls or estimators.is_estimator(model.function):
             return
-        mask = {"attention_mask": torch.ones_like(row).long()} if self.takes_mask else {}
+        mask = {"attention_mask": torch.ones(row.shape).long()} if self.takes_mask else {}
         with torch.no_grad(), suppress(Exception):
-            self(row.clone(), **mask | keywords)
+            self(row, **mask | keywords)
 
     @contextmanager
     def lent(self) -> Iterator[None]:
@@ -128,6 +129,35 @@ class Classifier:
         labels = np.asarray(known)
         return None if labels.tolist() == list(range(len(labels))) else labels
 
+    @property
+    def takes_numbers(self) -> bool:
+        """Whether it reads a frame by position, as a module does, or an estimator without parts."""
+        if not estimators.is_estimator(self.model.function):
+            return self.model.module is not None
+        return not any("__" in name for name in getattr(self._owner, "get_params", dict)())
+
+    @property
+    def is_regressor(self) -> bool:
+        """Whether it says so."""
+        predicts = self._method == "predict" and estimators.is_estimator(self.model.function)
+        return self.problem_type == "regression" or (
+            predicts and not hasattr(self._owner, "classes_")
+        )
+
+    def regresses(self, targets: Any, n_outputs: int | None = None) -> bool:
+        """Whether it says so, or may have one output and these are no classes of that."""
+        if self.is_regressor:
+            return True
+        widths = [layer.out_features for layer in self._layers if isinstance(layer, nn.Linear)]
+        n_outputs = n_outputs or (widths[-1] if widths else 0)
+        if self._method in _BY_CLASS or n_outputs > 1:
+            return False
+        with suppress(TypeError):  # labels
+            values = as_tensor("", math.nan if targets is None else targets).double()
+            classes = values.round().clamp(0, 1) if n_outputs else values.round()
+            return not values.equal(classes)
+        return False
+
     def check_columns(self, name: str, inputs: Any) -> None:
         """Columns are passed on by position, so a frame must have those of the model's fit."""
         fitted, given = getattr(self._owner, "feature_names_in_", None), column_names(inputs)
@@ -138,6 +168,12 @@ class Classifier:
             )
         if self.model.module is None and (is_sparse(inputs) or fitted is not None):
             self._restore = restorer(inputs)
+
+    def offer_arrays(self, inputs: Any) -> None:
+        """Try a function with NumPy arrays first if the inputs are one, as `GEFAExplainer` does."""
+        known = self.model.module is not None or estimators.is_estimator(self.model.function)
+        if isinstance(inputs, np.ndarray) and not known and self._pipeline is None:
+            self._restore = np.asarray
 
     def needs_softmax(self, scores: Tensor) -> bool:
         """Under `softmax=True`. As in Quantus, a last Softmax layer is not applied twice."""
@@ -174,12 +210,14 @@ class Classifier:
     def _layers(self) -> list[nn.Module]:
         return [layer for module in self.model.modules for layer in module.modules()]
 
-    def _scores(self, inputs: Tensor, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
+    def _scores(self, inputs: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Tensor:
         def beside(value: Any) -> Any:
             return moved(value, self.device) if isinstance(value, Tensor) else value
 
-        restores = self._restore is not None and not inputs.requires_grad
-        rows = self._restore(as_numpy(inputs)) if restores else self.place(inputs)
+        rows = inputs
+        if isinstance(inputs, Tensor):
+            restores = self._restore is not None and not inputs.requires_grad
+            rows = self._restore(as_numpy(inputs)) if restores else self.place(inputs)
         keywords = {name: beside(value) for name, value in keywords.items()}
         ask = partial(self.model, rows, extra=[*map(beside, args)], **keywords)
         scores = ask()
@@ -207,6 +245,16 @@ def as_table(scores: Tensor) -> Tensor:
     return scores.reshape(len(scores), -1)
 
 
+def only_output(scores: Tensor) -> Tensor:
+    """(rows,), of a regressor."""
+    if (width := as_table(scores).shape[1]) > 1:
+        raise ValueError(
+            f"the model has {width} outputs; give a class for each example, or wrap a regressor "
+            "in a function that picks one"
+        )
+    return scores.reshape(-1)
+
+
 def in_unit_range(scores: Tensor) -> Tensor:
     """(rows,) bool, allowing for rounding."""
     return ((scores >= -1e-6) & (scores <= 1 + 1e-6)).all(1)
@@ -222,5 +270,5 @@ def check_classes(name: str, classes: Tensor, n_outputs: int) -> None:
     if int(classes.max()) >= max(n_outputs, 2):
         raise ValueError(
             f"{name} holds class {int(classes.max())}, but the model has {max(n_outputs, 2)} "
-            "classes, numbered from 0"
+            f"classes, numbered from 0{REGRESSOR if n_outputs == 1 else ''}"
         )

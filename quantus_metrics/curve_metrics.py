@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from captum_gefa.engine.options import whole_number
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
-from quantus_metrics.curves import SHARES, Curve, Ranked, area, naopc
+from quantus_metrics.curves import SHARES, Curve, Ranked, aopc, area, naopc
 from quantus_metrics.metric import Call, RemovalMetric, enums
 from quantus_metrics.plots import plot_curves
 
@@ -52,7 +52,10 @@ class _CurveMetric(RemovalMetric):
     def _plot(self, ax: Any = None) -> Any:
         if not self.curves:
             raise ValueError("there is nothing to plot yet; call the metric first")
-        return plot_curves(self.curves, self._axes, ax)
+        return plot_curves(self.curves, self._labels(), ax)
+
+    def _labels(self) -> tuple[str, str]:
+        return self._axes
 
 
 class NAOPC(_CurveMetric):
@@ -61,6 +64,8 @@ class NAOPC(_CurveMetric):
     Features go from the highest signed attribution down. The score is the mean, over the
     features, of `1 - f(x_k) / f(x)`, where f is the probability of the class in `y_batch` and
     `x_k` has k features removed. Random order is the floor, and the score can be negative.
+
+    A regressor's score is the mean of `f(x) - f(x_k)`, in the units of its output.
 
     From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
     Gradient Estimation" (ICML 2025), which scores the predicted classes.
@@ -72,7 +77,16 @@ class NAOPC(_CurveMetric):
     perturb_baseline : number, array or str, default 0.0
         What takes a removed feature's place: a value, a token's id, or an array that broadcasts
         to `x_batch`; "blur"; the example's "mean", least ("black") or greatest ("white") value;
-        or, for token ids, "remove" or "zero_embedding".
+        or, for token ids, "remove" or "zero_embedding". For a frame it may be a row, a Series
+        or a dict, and those three names go by column, with the mode as a text's "mean".
+    regression : bool, optional
+        Score the model's one output, and not a class. By default, if the model is known for a
+        regressor, or `y_batch` is None or cannot be its classes.
+    background : table of rows, `shap.kmeans` summary or `Independent` masker, optional
+        In place of `perturb_baseline`: f is the mean over these rows, each filling in all that
+        is removed. Every query then costs that many model rows.
+    groups, feature_names : optional
+        As for `GEFAExplainer`. By default the groups are those of an Explanation or a Result.
     feature_mask : array of int, optional
         A group id for each element; it broadcasts to `x_batch`. By default a feature is a
         column, a token, or a pixel or time step with all its channels.
@@ -92,7 +106,9 @@ class NAOPC(_CurveMetric):
     ----------
     curves : list of (shares, values)
         Per example of the last call, the probability against the share of features removed,
-        from intact to empty.
+        from intact to empty. A regressor's holds its output.
+    scale : {"relative", "output"}
+        Of the last call's scores: shares of a probability, or a regressor's units.
     """
 
     name = "nAOPC"
@@ -100,17 +116,36 @@ class NAOPC(_CurveMetric):
     _axes = ("share of features removed", "probability of the class")
 
     def __init__(
-        self, features_in_step: int = 1, perturb_baseline: Any = 0.0, **options: Any
+        self,
+        features_in_step: int = 1,
+        perturb_baseline: Any = 0.0,
+        *,
+        regression: bool | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(perturb_baseline, **options)
         self.features_in_step = whole_number("features_in_step", features_in_step, minimum=1)
+        if regression not in (None, True, False):
+            raise TypeError(f"regression must be True, False or None, not {regression!r}")
+        self.regression, self.scale = regression, "relative"
+
+    def _regresses(
+        self, classifier: Classifier, y_batch: Any, softmax: bool | None, n_outputs: int | None
+    ) -> bool:
+        if self.regression is not None:
+            return self.regression
+        return softmax is None and classifier.regresses(y_batch, n_outputs)
 
     def _curves(self, ranked: Ranked, call: Call) -> list[Curve]:
-        classes = call.classes[ranked.rows]
+        classes = None if call.classes is None else call.classes[ranked.rows]
+        self.scale = "output" if classes is None else "relative"
         return ranked.deletion_curves(classes, self.features_in_step, call.softmax)
 
     def _summary(self, curve: Curve) -> float:
-        return naopc(curve)
+        return aopc(curve) if self.scale == "output" else naopc(curve)
+
+    def _labels(self) -> tuple[str, str]:
+        return (self._axes[0], "the model's output") if self.scale == "output" else self._axes
 
 
 class _AgreementAUC(_CurveMetric):

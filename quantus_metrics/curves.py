@@ -1,4 +1,4 @@
-"""What a classifier says as features go: deletion and agreement curves, and their areas."""
+"""What a model says as features go: deletion and agreement curves, and their areas."""
 
 import math
 from collections.abc import Sequence
@@ -11,15 +11,17 @@ from torch import Tensor
 
 from captum_gefa.engine.queries.asking import ask
 from captum_gefa.engine.queries.game import Queries, sum_dtype
+from captum_gefa.games.table.averaged import AveragedGame
 from captum_gefa.models import borrowing
 from captum_gefa.models.scales import scaled
-from quantus_metrics.arrays import chunks
+from quantus_metrics.arrays import REGRESSOR, chunks
 from quantus_metrics.classifier import (
     Classifier,
     as_table,
     check_classes,
     in_unit_range,
     is_distribution,
+    only_output,
 )
 from quantus_metrics.examples import Examples
 from quantus_metrics.games import IdGame, ValueGame, removal_game
@@ -44,6 +46,11 @@ def naopc(curve: Curve) -> float:
     return float(np.diff(curve.shares) @ (1 - curve.values[1:] / curve.values[0]))
 
 
+def aopc(curve: Curve) -> float:
+    """The same in the curve's own units."""
+    return float(np.diff(curve.shares) @ (curve.values[0] - curve.values[1:]))
+
+
 def area(curve: Curve) -> float:
     """The trapezoid area over the span of the shares, so that a curve at 1 scores 1."""
     heights = (curve.values[1:] + curve.values[:-1]) / 2
@@ -62,15 +69,20 @@ class Ranked:
     seed: int = 0
     batch_size: int | str = "auto"
 
-    def deletion_curves(self, classes: Tensor, step: int, softmax: bool | None) -> list[Curve]:
-        """The probability of each row's class, from intact to empty, `step` features at a time."""
+    def deletion_curves(
+        self, classes: Tensor | None, step: int, softmax: bool | None
+    ) -> list[Curve]:
+        """The probability of each row's class, from intact to empty, `step` features at a time.
+
+        Without classes, it is a regressor's output.
+        """
         sizes = count_features(self.scores).tolist()
         if math.ceil(max(sizes) / step) > MAX_STEPS:
             raise ValueError(
                 f"{max(sizes)} features make more than {MAX_STEPS} steps; raise features_in_step"
             )
         counts = [torch.arange(0, size + step, step).clamp(max=size) for size in sizes]
-        reader = _Probability(self.classifier, classes, softmax)
+        reader = _Output() if classes is None else _Probability(self.classifier, classes, softmax)
         game = removal_game(self.examples, self.rows, self.classifier, reader, self.batch_size)
         readings = self._ask(game, counts, keep=False)
         return [
@@ -89,22 +101,22 @@ class Ranked:
         sizes = count_features(self.scores)
         wanted = share_of(sizes[:, None], torch.tensor(shares, dtype=torch.float64))
         intact = sizes[:, None] * keep
-        read = _TopClass(self.classifier, softmax)
+        read = _Chances(self.classifier, softmax)
         game = removal_game(self.examples, self.rows, self.classifier, read, self.batch_size)
         if evaluator is None:
-            classes = self._ask_once_each(game, torch.cat([intact, wanted], 1), keep)
+            classes = self._top_classes(game, torch.cat([intact, wanted], 1), keep)
             agree = classes[:, 1:] == classes[:, :1]
         else:
-            judge = (evaluator, _TopClass(evaluator, softmax), self.batch_size)
+            judge = (evaluator, _Chances(evaluator, softmax), self.batch_size)
             judged = ValueGame(self.examples, self.rows, *judge, shows_mask=True)
-            original = self._ask_once_each(game, intact, keep)
-            agree = self._ask_once_each(judged, wanted, keep) == original
+            original = self._top_classes(game, intact, keep)
+            agree = self._top_classes(judged, wanted, keep) == original
         return [Curve(np.array(shares), row) for row in agree.double().numpy()]
 
-    def _ask_once_each(self, game: ValueGame | IdGame, counts: Tensor, keep: bool) -> Tensor:
+    def _top_classes(self, game: ValueGame | IdGame, counts: Tensor, keep: bool) -> Tensor:
         """With few features, several shares come to the same count."""
         distinct, places = zip(*(row.unique(return_inverse=True) for row in counts), strict=True)
-        answers = self._ask(game, distinct, keep)
+        answers = [row.argmax(1) for row in self._ask(game, distinct, keep)]
         return torch.stack([row[place] for row, place in zip(answers, places, strict=True)])
 
     def _ask(
@@ -116,18 +128,18 @@ class Ranked:
         tops = torch.cat(list(counts)).to(game.device, torch.int32)
         owners = torch.repeat_interleave(torch.tensor(lengths)).to(game.device)
         at_once = max(_MASK_ELEMENTS // (game.n_players * game.batch_size), 1) * game.batch_size
-        outputs = []
+        asked, outputs = game if game.background_weights is None else AveragedGame(game), []
         with borrowing():
             for part in chunks(len(tops), at_once):
                 masks = (torch.lt if keep else torch.ge)(ranks[owners[part]], tops[part, None])
-                outputs.append(ask(game, Queries(masks, owners[part], 0 * owners[part])))
+                outputs.append(ask(asked, Queries(masks, owners[part], 0 * owners[part])))
         return torch.cat(outputs).cpu().split(lengths)
 
 
 def _takes_logits(classifier: Classifier, softmax: bool | None, n_outputs: int) -> bool | None:
     """Whether the model's scores are logits; None if only their values can tell."""
     if classifier.problem_type == "regression":
-        raise ValueError("the model is a regressor, and this metric needs a class's probability")
+        raise ValueError("the model is a regressor, and this score needs a class's probability")
     if classifier.ends_in_probabilities:
         return False
     if softmax is None and classifier.ends_in_logits:
@@ -135,9 +147,17 @@ def _takes_logits(classifier: Classifier, softmax: bool | None, n_outputs: int) 
     if softmax is None and n_outputs == 1:
         raise ValueError(
             "the model has one output, which is taken to stand for class 1; pass softmax=False "
-            "if it is a probability, or softmax=True if it is a logit"
+            f"if it is a probability, or softmax=True if it is a logit{REGRESSOR}"
         )
     return softmax
+
+
+class _Output:
+    def __call__(self, scores: Tensor, rows: Tensor) -> Tensor:
+        return only_output(scores)
+
+    def settle(self, readings: Tensor, name: str) -> np.ndarray:
+        return readings.double().numpy().copy()
 
 
 class _Probability:
@@ -166,12 +186,12 @@ class _Probability:
             given, soft = (torch.cat([1 - p, p], 1) for p in (given, soft))
         classes = self.classes.to(scores.device)[rows.to(scores.device), None]
         picked = [given.gather(1, classes).clamp(0, 1), soft.gather(1, classes)]
-        return torch.cat([*picked, fits[:, None].to(soft.dtype)], 1)
+        return torch.cat([*picked, (~fits[:, None]).to(soft.dtype)], 1)
 
     def settle(self, readings: Tensor, name: str) -> np.ndarray:
         """One example's curve. Scores that always add up to 1 are probabilities already."""
-        given, soft, fits = readings.T
-        logits = not fits.all() if self.logits is None else self.logits
+        given, soft, misfits = readings.T
+        logits = bool(misfits.any()) if self.logits is None else self.logits
         curve = (soft if logits else given).double().numpy().copy()
         if curve[0] < np.finfo(np.float32).tiny:
             raise ValueError(
@@ -182,13 +202,17 @@ class _Probability:
 
 
 @dataclass(frozen=True)
-class _TopClass:
+class _Chances:
+    """Reads every class's probability, so that a pool's rows can be averaged."""
+
     classifier: Classifier
     softmax: bool | None
 
     def __call__(self, scores: Tensor, rows: Tensor) -> Tensor:
         scores = as_table(scores)
         logits = _takes_logits(self.classifier, self.softmax, scores.shape[1])
-        threshold = 0 if logits else 0.5
-        top = scores.argmax(1) if scores.shape[1] > 1 else scores[:, 0] > threshold
-        return top.float().masked_fill(scores.isnan().any(1), math.nan)
+        chances = scores.to(sum_dtype(scores.device))
+        if logits is not False:
+            fits = is_distribution(scores)[:, None] & (scores.shape[1] > 1)
+            chances = torch.where(fits, chances, scaled(chances, "probability"))
+        return chances if scores.shape[1] > 1 else torch.cat([1 - chances, chances], 1)

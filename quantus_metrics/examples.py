@@ -1,8 +1,9 @@
 """A data set's features, and what takes the place of a removed one."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import torch
@@ -10,9 +11,14 @@ from torch import Tensor
 
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.games.image.blur import blur
+from captum_gefa.games.table.game import _weights
+from captum_gefa.games.table.players import find_players
+from captum_gefa.games.table.summaries import summarised
 from captum_gefa.games.tensor import arguments
-from quantus_metrics.arrays import as_rows, as_tensor, rows_of
+from captum_gefa.models.containers import column_names, in_order, is_frame, settled
+from quantus_metrics.arrays import as_rows, as_tensor, rows_of, widened
 from quantus_metrics.classifier import Classifier
+from quantus_metrics.frames import Cells, as_row, baseline_rows, is_numeric
 
 #: Ways to take out a token, and the games' names for them.
 ABSENCES = {"remove": "remove", "zero_embedding": "zero"}
@@ -29,17 +35,33 @@ class Removal:
     frozen: Any = None
     pad_id: int | None = None
     special_ids: Sequence[int] = ()
+    background: Any = None
+    groups: Any = None
+    feature_names: Any = None
     #: What the user calls `baseline`, for error messages.
     baseline_name: str = "perturb_baseline"
 
     def __post_init__(self) -> None:
         if isinstance(self.baseline, str):
             one_of(self.baseline_name, self.baseline, BASELINES)
-        else:
+        elif not isinstance(self.baseline, Sized) and not is_frame(self.baseline):
             as_tensor(self.baseline_name, self.baseline)
+        if self.background is not None and not self.is_default:
+            raise ValueError(f"give either {self.baseline_name} or background, not both")
+        if self.groups is not None and self.feature_mask is not None:
+            raise ValueError("give either groups or feature_mask, not both")
         if self.pad_id is not None:
             whole_number("pad_id", self.pad_id, minimum=0)
         as_tensor("special_ids", list(self.special_ids))
+
+    @property
+    def is_default(self) -> bool:
+        return isinstance(self.baseline, Real) and self.baseline == 0
+
+    @property
+    def is_shaps(self) -> bool:
+        """Whether the game is given in `GEFAExplainer`'s terms."""
+        return any(own is not None for own in (self.background, self.groups, self.feature_names))
 
     @property
     def absence(self) -> str | None:
@@ -59,6 +81,8 @@ class Examples:
         The model, which tells whether integers are token ids, and how they are padded.
     keywords : mapping, optional
         For the model. An array with one row per example goes with its example.
+    as_numbers : bool
+        Hold a frame by its numbers, whatever the model.
     """
 
     def __init__(
@@ -69,11 +93,17 @@ class Examples:
         channel_first: bool | None = None,
         keywords: Mapping[str, Any] | None = None,
         name: str = "x_batch",
+        as_numbers: bool = False,
     ) -> None:
-        self.inputs = as_rows(name, inputs)
-        self.removal, self._channel_first = removal, channel_first
+        #: The inputs and the settings as the user gave them.
+        self.source, self.given = (inputs := settled(inputs)), removal
+        self._channel_first = channel_first
         if classifier is not None:
             classifier.check_columns(name, inputs)
+            if removal.is_shaps:
+                classifier.offer_arrays(inputs)
+        self._hold(name, classifier, as_numbers)
+        self._name_groups()
         self.keywords, self.row_keywords = _split_keywords(keywords or {}, len(self))
         self.is_tokens = holds_tokens(self.inputs, removal, classifier, self.first_keywords)
         self.pad_id = removal.pad_id
@@ -86,12 +116,24 @@ class Examples:
         self.n_features = len(ids)
         #: Each element's feature, or -1; it broadcasts to the inputs.
         self.features = torch.full_like(groups, -1).masked_scatter(~fixed, numbers)
-        self._baseline = self._given_baseline()
+        self._baseline = self._given_baseline() if self.pool is None else None
         if self.is_tokens and classifier is not None and classifier.is_transformer:
             self._check_ids(name, classifier)
 
     def __len__(self) -> int:
         return len(self.inputs)
+
+    def decoded(self, rows: Tensor) -> Any:
+        """Rows like `inputs`, as the model takes them."""
+        return rows if self.cells is None else self.cells.decoded(rows)
+
+    @property
+    def plane(self) -> tuple[int, ...] | None:
+        """The height and width of images whose features are their pixels."""
+        if self.inputs.ndim != 4 or self.removal.feature_mask is not None:
+            return None
+        shape = self.inputs.select(self.channel_axis or 1, 0).shape[1:]
+        return shape if shape.numel() == self.n_features else None
 
     @property
     def first_keywords(self) -> dict[str, Any]:
@@ -121,7 +163,7 @@ class Examples:
         return None
 
     def baseline(self, rows: slice) -> Tensor:
-        """What these rows become when all is removed; it broadcasts to them."""
+        """What these rows become when all is removed, if not a pool's; it broadcasts to them."""
         if self._baseline is not None:
             return rows_of(self._baseline, rows)
         inputs = self.inputs[rows]
@@ -137,6 +179,60 @@ class Examples:
         if axis is None or baseline.shape != (self.inputs.shape[axis],):
             return baseline
         return baseline.reshape(1, -1, 1, 1).movedim(1, axis)
+
+    def _hold(self, name: str, classifier: Classifier | None, as_numbers: bool) -> None:
+        """Make tensors of the inputs, and of the baseline or the pool."""
+        given, columns = self.given, column_names(self.source)
+        by_column = ("baseline", "feature_mask", "frozen")
+        self.removal = replace(
+            given, **{k: in_order(getattr(given, k), columns) for k in by_column}
+        )
+        summary = summarised(given.background)
+        pool = as_row(settled(given.background)) if summary is None else summary.rows
+        if summary is not None and given.groups is None and given.feature_mask is None:
+            self.removal = replace(self.removal, groups=summary.groups)
+        #: The rows of the pool, or of a frame's baseline, before they became a tensor.
+        self.references = pool
+        #: A frame's table, if `inputs` are places in it.
+        self.cells: Cells | None = None
+        if columns is None or given.needs_tokens or (classifier and classifier.is_transformer):
+            self.inputs = as_rows(name, self.source)
+        else:
+            by_name = classifier is not None and not classifier.takes_numbers
+            pool = self._hold_frame(
+                name, not as_numbers and (by_name or not is_numeric(self.source))
+            )
+        #: The background's rows, like `inputs`, and their shares.
+        self.pool = self.weights = None
+        if pool is not None:
+            self.inputs = widened(self.inputs, pool := as_tensor("background", pool))
+            self.pool = arguments.check_background(pool, (self.inputs,))[0]
+            self.weights = _weights(summary and summary.weights, len(self.pool))
+
+    def _hold_frame(self, name: str, coded: bool) -> Tensor | None:
+        """Gives the pool, if there is one."""
+        pooled = self.references is not None
+        other = "background" if pooled else self.given.baseline_name
+        if not pooled:
+            self.references = baseline_rows(other, self.given.baseline, self.source)
+        cells = Cells((name, other), self.source, self.references, coded)
+        self.inputs, self.cells = cells.inputs, cells if coded else None
+        if not pooled:
+            self.removal = replace(self.removal, baseline=cells.references)
+        return cells.references if pooled else None
+
+    def _name_groups(self) -> None:
+        """`groups` and `feature_names` mean what they do to `GEFAExplainer`."""
+        removal, shape = self.removal, tuple(self.inputs.shape[1:])
+        self.group_names = None
+        if removal.groups is None and removal.feature_names is None:
+            return
+        names = column_names(self.source) or removal.feature_names
+        players = find_players(removal.groups, shape, names)
+        if removal.feature_mask is None and (removal.groups is not None or players.group_names):
+            mask = players.of_element.reshape(1, *shape)
+            self.removal = replace(removal, feature_mask=mask, groups=None)
+            self.group_names = players.group_names
 
     def _check_ids(self, name: str, classifier: Classifier) -> None:
         size = classifier.n_token_ids
@@ -224,7 +320,7 @@ def holds_tokens(
         )
     if not ids or classifier is None:
         return removal.needs_tokens
-    classifier.meet(inputs[:1], **keywords)
+    classifier.meet(inputs[:1].clone(), **keywords)
     return removal.needs_tokens or bool(classifier.embeddings)
 
 

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from captum.attr import PerturbationAttribution
 from torch import Tensor
 
 import captum_gefa
@@ -25,9 +26,10 @@ from captum_gefa.models.containers import (
 from captum_gefa.models.scales import scaled
 from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
-from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
-from quantus_metrics.classifier import Classifier, as_table, check_classes
+from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
+from quantus_metrics.classifier import Classifier, as_table, check_classes, only_output
 from quantus_metrics.examples import Examples, Removal, holds_tokens
+from quantus_metrics.frames import baseline_rows, is_numeric
 from quantus_metrics.games import removal_game
 from quantus_metrics.methods import check_same_model, chosen, own_options
 
@@ -35,6 +37,7 @@ from quantus_metrics.methods import check_same_model, chosen, own_options
 MAX_ELEMENTS, PATCHES_PER_SIDE = 4096, 14
 
 _BY_ROW = ("baselines", "feature_mask", "frozen")
+_REFERENCES, _FEATURES = ("baselines", "background"), ("feature_mask", "groups", "feature_names")
 
 
 def explain_func(
@@ -53,9 +56,9 @@ def explain_func(
 
     Parameters
     ----------
-    model : torch module, scikit-learn classifier, image pipeline or function of a tensor
-    inputs, targets : array
-        The examples, and the class to explain for each.
+    model : torch module, scikit-learn estimator, image pipeline or function
+    inputs, targets : array or DataFrame
+        The examples, and the class to explain for each. A regressor's targets may be None.
     method : str, optional
         A name with "GEEX" in it selects GEEX; otherwise it is GEFA. `quantus.evaluate` passes
         the key of its dictionary here. The name of another known method is refused.
@@ -68,9 +71,9 @@ def explain_func(
         As in Quantus.
     **options
         For the method's `attribute`, with arrays in place of tensors if you like. `baselines`
-        also takes the names that `NAOPC`'s `perturb_baseline` does, and token ids take its
-        `pad_id` and `special_ids`. GEFA and GEEX default to `seed=0`, so that robustness metrics
-        compare like with like, and to `perturbations_per_eval="auto"`.
+        takes what `NAOPC`'s `perturb_baseline` does; `background`, `groups`, `feature_names`,
+        `pad_id` and `special_ids` are as there. GEFA and GEEX default to `seed=0`, so that
+        robustness metrics compare like with like, and to `perturbations_per_eval="auto"`.
 
     Returns
     -------
@@ -80,33 +83,117 @@ def explain_func(
     explainer = chosen(method, explainer)
     source = _own_model(explainer) if model is None else model
     classifier = Classifier(source, device, options.get("stochastic"))
-    x = as_rows("inputs", inputs := settled(inputs))
-    classifier.check_columns("inputs", inputs)
-    targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
-    if targets is not None and not np.ndim(targets):
-        targets = np.full(len(x), targets)
-    classes = as_classes("targets", targets, len(x), classifier.labels)
-    layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
-    options = own_options(method, explainer, options)
-    options = {name: in_order(value, column_names(inputs)) for name, value in options.items()}
-    options = {name: _converted(name, value, layout) for name, value in options.items()}
+    options, inputs = own_options(method, explainer, options), settled(inputs)
     if not isinstance(explainer, type):
         if softmax:
             raise ValueError("softmax: a trained explainer's scale was fixed by its training")
         check_same_model(explainer, model)
-    elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier, {}):
+        if is_frame(inputs) and not is_numeric(inputs):
+            classes = _classes(targets, len(inputs), classifier, softmax)
+            return as_numpy(explainer.attribute(inputs, target=classes, **options))
+    layout, options = _as_tensors(inputs, options, explainer, classifier, channel_first)
+    x = layout.inputs
+    target = classes = _classes(targets, len(x), classifier, softmax)
+    place: Callable[[Tensor], Tensor] = classifier.place if layout.cells is None else Tensor.cpu
+
+    def forward(rows: Tensor, *args: Any) -> Tensor:
+        scores = classifier(layout.decoded(rows), *args)
+        return _columns(
+            scores if layout.cells is None else scores.cpu(), classifier, softmax, classes
+        )
+
+    if explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier, {}):
         return _of_tokens(classifier, x, classes, softmax, options)
-    else:
-        options = _defaults(explainer, layout) | options
-        explainer = explainer(lambda *own: _columns(classifier(*own), classifier, softmax, classes))
+    if isinstance(explainer, type):
+        options, explainer = _defaults(explainer, layout) | options, explainer(forward)
+        target = torch.zeros(len(x), dtype=torch.long) if classes is None else classes
     parts = []
     with borrowing(), classifier.lent():
         for rows in chunks(len(x), classifier.batch_size(x)):
-            given = _for_rows(options, x, rows, classifier, channel_first)
-            target = classes[rows].to(classifier.device)
+            given = _for_rows(options, x, rows, place, channel_first)
+            given["target"] = None if target is None else place(target[rows])
             with _counting_from(rows.start):
-                parts.append(explainer.attribute(classifier.place(x[rows]), target=target, **given))
+                parts.append(explainer.attribute(place(x[rows]), **given))
     return as_numpy(torch.cat(parts))
+
+
+def is_ours(function: Any) -> bool:
+    return getattr(function, "func", function) is explain_func
+
+
+def options_from_metric(function: Any, given: dict[str, Any], examples: Examples) -> dict[str, Any]:
+    """GEFA plays a metric's background and groups, unless it is given its own.
+
+    A frame's "mean" is that of all its rows, and not of the batch that is being explained.
+    """
+    given, own = getattr(function, "keywords", {}) | given, examples.given
+    if not is_ours(function):
+        return {}
+    shared = {}
+    if is_frame(examples.source) and isinstance(name := given.get("baselines"), str):
+        shared["baselines"] = (
+            None if own.needs_tokens else baseline_rows("baselines", name, examples.source)
+        )
+    if chosen(given.get("method"), given.get("explainer")) is captum_gefa.GEFA:
+        if given.keys().isdisjoint(_FEATURES):
+            shared |= {"groups": own.groups, "feature_names": own.feature_names}
+        if given.keys().isdisjoint(_REFERENCES):
+            shared["background"], row = own.background, examples.references
+            if own.background is None and row is not None and len(row) == 1:
+                zero_may_do = is_numeric(examples.source) and not isinstance(own.baseline, str)
+                shared["baselines"] = None if zero_may_do else row
+    return {name: value for name, value in shared.items() if value is not None}
+
+
+def _classes(targets: Any, n_examples: int, classifier: Classifier, softmax: bool) -> Tensor | None:
+    """None for a regressor."""
+    targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
+    if not softmax and (targets is None or classifier.regresses(targets)):
+        return None
+    if targets is not None and not np.ndim(targets):
+        targets = np.full(n_examples, targets)
+    return as_classes("targets", targets, n_examples, classifier.labels)
+
+
+def _as_tensors(
+    inputs: Any,
+    options: dict[str, Any],
+    explainer: Any,
+    classifier: Classifier,
+    channel_first: bool | None,
+) -> tuple[Examples, dict[str, Any]]:
+    """The inputs, and the options without names, frames or arrays."""
+    unset = [name for name in (*_FEATURES[1:], "background") if options.get(name) is None]
+    options = {name: own for name, own in options.items() if name not in unset}
+    named = {name: options.pop(name) for name in _FEATURES[1:] if name in options}
+    if is_frame(inputs) or named or "background" in options:
+        removal = _removal(options | named)
+        swaps = isinstance(explainer, type) and issubclass(explainer, PerturbationAttribution)
+        numbers = not swaps or explainer is captum_gefa.GEEX
+        if numbers and is_frame(inputs) and not is_numeric(inputs):
+            raise TypeError(
+                f"inputs must be numbers for {explainer.__name__}; GEFA takes any frame"
+            )
+        layout = Examples(inputs, removal, classifier, channel_first, None, "inputs", numbers)
+        options |= _settled_options(layout, options.get("baselines") is not None)
+    else:
+        classifier.check_columns("inputs", inputs)
+        layout = Examples(inputs, Removal(feature_mask=0), None, channel_first, name="inputs")
+    options = {name: in_order(value, column_names(inputs)) for name, value in options.items()}
+    return layout, {name: _converted(name, value, layout) for name, value in options.items()}
+
+
+def _settled_options(layout: Examples, has_baseline: bool) -> dict[str, Any]:
+    options = {}
+    if layout.removal.feature_mask is not None:
+        options["feature_mask"] = layout.removal.feature_mask
+    if layout.weights is not None:
+        if layout.weights.min() < layout.weights.max():
+            raise ValueError("background has weights; explain it with GEFAExplainer")
+        options["background"] = layout.pool
+    elif layout.cells is not None or (has_baseline and layout.references is not None):
+        options["baselines"] = layout.baseline(slice(None))
+    return options
 
 
 def _own_model(explainer: Any) -> Any:
@@ -138,8 +225,12 @@ def _counting_from(first: int) -> Iterator[None]:
         raise
 
 
-def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor) -> Tensor:
-    """One column per class, also for a binary model with one output."""
+def _columns(
+    scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor | None
+) -> Tensor:
+    """One column per class, also for a binary model with one output; or a regressor's."""
+    if classes is None:
+        return only_output(scores)[:, None]
     scores = as_table(scores)
     check_classes("targets", classes, scores.shape[1])
     if softmax and classifier.needs_softmax(scores):
@@ -167,7 +258,11 @@ def _defaults(kind: type, layout: Examples) -> dict[str, Any]:
 
 
 def _for_rows(
-    options: dict[str, Any], x: Tensor, rows: slice, model: Classifier, channel_first: bool | None
+    options: dict[str, Any],
+    x: Tensor,
+    rows: slice,
+    place: Callable[[Tensor], Tensor],
+    channel_first: bool | None,
 ) -> dict[str, Any]:
     """The options that go with some of the examples, on the model's device."""
 
@@ -176,7 +271,7 @@ def _for_rows(
             return tuple(cut(entry, by_row) for entry in value)
         if not isinstance(value, Tensor):
             return value
-        return model.place(value[rows] if by_row and value.shape[:1] == x.shape[:1] else value)
+        return place(value[rows] if by_row and value.shape[:1] == x.shape[:1] else value)
 
     given = {
         name: cut(value, name in _BY_ROW and getattr(value, "ndim", 0) == x.ndim)
@@ -189,22 +284,28 @@ def _for_rows(
         if removal.absence:
             raise ValueError(f"baselines={removal.baseline!r} is for GEFA alone")
         baseline = Examples(x[rows], removal, None, channel_first).baseline(slice(None))
-        given["baselines"] = model.place(baseline.expand_as(x[rows]))
+        given["baselines"] = place(baseline.expand_as(x[rows]))
     return given
 
 
 def _removal(options: dict[str, Any], default: Any = 0) -> Removal:
     """Takes its settings out of `options`."""
     baseline = options.pop("baselines", None)
-    names = ("feature_mask", "frozen", "pad_id", "special_ids")
+    names = (*_FEATURES, "background", "frozen", "pad_id", "special_ids")
     settings = {name: options.pop(name) for name in names if name in options}
     return Removal(default if baseline is None else baseline, baseline_name="baselines", **settings)
 
 
 def _of_tokens(
-    classifier: Classifier, ids: Tensor, classes: Tensor, softmax: bool, options: dict[str, Any]
+    classifier: Classifier,
+    ids: Tensor,
+    classes: Tensor | None,
+    softmax: bool,
+    options: dict[str, Any],
 ) -> np.ndarray:
     """GEFA on the metrics' own game, in which padding is no player."""
+    if "background" in options:
+        raise TypeError("explain_func does not take background for token ids")
     removal = _removal(options, "remove" if classifier.is_transformer else 0)
     examples = Examples(ids, removal, classifier, name="inputs")
     batch_size = options.pop("perturbations_per_eval", "auto")
@@ -217,6 +318,8 @@ def _of_tokens(
 
     def read(scores: Tensor, rows: Tensor) -> Tensor:
         table = _columns(scores, classifier, softmax, classes)
+        if classes is None:
+            return table[:, 0]
         return table.gather(1, classes.to(table.device)[rows.to(table.device), None])[:, 0]
 
     game = removal_game(examples, slice(0, len(ids)), classifier, read, batch_size)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from captum_gefa.engine.queries.game import Queries, moved
+from captum_gefa.engine.queries.game import Queries, as_sums, moved
 from captum_gefa.games.base import set_batch_size
 from captum_gefa.games.tensor.game import TensorGame
 from captum_gefa.games.text.masked_ids import MaskedIds
@@ -36,7 +36,7 @@ class _Batch:
 
 
 class ValueGame(_Batch, TensorGame):
-    """Removed elements take the baseline's values.
+    """Removed elements take the values of the baseline, or of a row of the pool.
 
     With `shows_mask`, the model's second input is a bool tensor that is True where they stay.
     """
@@ -58,18 +58,22 @@ class ValueGame(_Batch, TensorGame):
         super().__init__(
             classifier.model,
             (inputs, *mask),
-            (examples.baseline(rows), *[False] * shows_mask),
             feature_mask=(features,) * (1 + shows_mask),
             frozen=(features < 0,) * (1 + shows_mask),
             aligned=False,
+            **_references(examples, rows, shows_mask),
         )
+        if examples.weights is not None:
+            self.background_weights = as_sums(examples.weights, self.device)
         set_batch_size(self, batch_size, "batch_size", row_size_of(inputs), classifier.model)
         if examples.is_tokens and _takes_one_row(classifier):
             self.batch_size = 1
 
     def evaluate(self, queries: Queries) -> Tensor:
         by_row = {name: value[queries.examples] for name, value in self._by_row.items()}
-        scores = self.classifier(*self.masked(queries), **self.examples.keywords | by_row)
+        inputs, *mask = self.masked(queries)
+        keywords = self.examples.keywords | by_row
+        scores = self.classifier(self.examples.decoded(inputs), *mask, **keywords)
         return self._read(scores, queries.examples)
 
 
@@ -127,21 +131,26 @@ def row_keywords(
     return {name: classifier.place(value) for name, value in by_row.items()}
 
 
-def edited(examples: Examples, rows: slice, kept: Tensor) -> Tensor:
-    """These rows with only the features in `kept`, (rows, features) bool, in their own shape."""
+def edited(examples: Examples, rows: slice, kept: Tensor, references: Tensor) -> Tensor:
+    """These rows with only the features in `kept`, (rows, features) bool, in their own shape.
+
+    With a pool, `references` gives each its row of that.
+    """
     numbers = torch.arange(len(kept))
     if examples.removal.absence:
         tokens = masked_ids(examples, rows, None)
-        return tokens.inputs(Queries(kept, numbers, 0 * numbers))["input_ids"]
+        return tokens.inputs(Queries(kept, numbers, references))["input_ids"]
     features = rows_of(examples.features, rows)
-    game = TensorGame(
-        nn.Identity(),
-        examples.inputs[rows],
-        examples.baseline(rows),
-        feature_mask=features,
-        frozen=features < 0,
-    )
-    return game.masked(Queries(kept[:, game.ids], numbers, 0 * numbers))[0]
+    given = {"feature_mask": features, "frozen": features < 0, **_references(examples, rows)}
+    game = TensorGame(nn.Identity(), examples.inputs[rows], **given)
+    return game.masked(Queries(kept[:, game.ids], numbers, references))[0]
+
+
+def _references(examples: Examples, rows: slice, shows_mask: bool = False) -> dict[str, Any]:
+    if (pool := examples.pool) is None:
+        return {"baselines": (examples.baseline(rows), *[False] * shows_mask)}
+    absent = torch.zeros(len(pool), *[1] * (pool.ndim - 1), dtype=torch.bool)
+    return {"background": (pool, *[absent] * shows_mask)}
 
 
 def masked_ids(examples: Examples, rows: slice, classifier: Classifier | None) -> MaskedIds:

@@ -4,12 +4,13 @@ Quantus's own call refuses all-negative or tied attributions, values per group a
 models, and casts token ids to floats. So it is replaced whole, as its MPRT does.
 """
 
+import copy
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,11 +19,18 @@ from torch import Tensor
 from captum_gefa._bar import progress_bar
 from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
-from captum_gefa.models.containers import column_names, in_order, is_sparse, restorer, settled
-from quantus_metrics.arrays import as_classes, as_numpy, as_tensor, chunks
+from captum_gefa.models.containers import (
+    column_names,
+    is_frame,
+    is_sparse,
+    settled,
+    take_rows,
+)
+from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
-from quantus_metrics.explaining import explain_func as own_explain_func
+from quantus_metrics.explaining import is_ours, options_from_metric
+from quantus_metrics.explanations import Explained, read
 from quantus_metrics.ranking import check_attributions, feature_scores
 
 if TYPE_CHECKING:
@@ -52,16 +60,17 @@ class Call:
     model: Any
     classifier: Classifier | None
     examples: Examples
-    classes: Tensor
-    attributions: Tensor | None
+    #: None for a regressor.
+    classes: Tensor | None
+    attributions: Tensor | Explained | None
     softmax: bool | None
     batch_size: int | None
-    #: As the user gave it.
-    x_batch: Any = None
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """The classes, as the model names them."""
+        """The classes, as the model names them; or a regressor's only output."""
+        if self.classes is None:
+            return np.zeros(len(self.examples), np.int64)
         labels = None if self.classifier is None else self.classifier.labels
         return as_numpy(self.classes) if labels is None else labels[as_numpy(self.classes)]
 
@@ -77,6 +86,9 @@ class RemovalMetric(quantus.Metric):
         self,
         perturb_baseline: Any = 0.0,
         *,
+        background: Any = None,
+        groups: Any = None,
+        feature_names: Any = None,
         feature_mask: Any = None,
         frozen: Any = None,
         pad_id: int | None = None,
@@ -87,7 +99,8 @@ class RemovalMetric(quantus.Metric):
         super().__init__(**_QUANTUS_DEFAULTS | options)
         if self.default_plot_func is None:  # type: ignore[has-type]
             self.default_plot_func = self._plot
-        self.perturb_baseline = perturb_baseline
+        self.perturb_baseline, self.background = perturb_baseline, background
+        self.groups, self.feature_names = groups, feature_names
         self.feature_mask, self.frozen = feature_mask, frozen
         self.pad_id, self.special_ids = pad_id, tuple(special_ids)
         self.seed = whole_number("seed", seed, minimum=0)
@@ -114,12 +127,14 @@ class RemovalMetric(quantus.Metric):
 
         Parameters
         ----------
-        model : torch module, scikit-learn classifier, image pipeline or function of a tensor
+        model : torch module, scikit-learn estimator, image pipeline or function
             It runs in evaluation mode, and is left as it was.
         x_batch, y_batch : array, Tensor, DataFrame or sparse matrix
-            The examples, as the model takes them, and a class for each.
-        a_batch : array or Tensor, optional
-            Shaped like `x_batch`, with or without its channels, or (examples, features).
+            The examples, as the model takes them, and a class for each. A frame may hold texts,
+            categories and missing cells.
+        a_batch : array, Tensor, DataFrame, shap.Explanation or Result, optional
+            Shaped like `x_batch`, with or without its channels, or (examples, features). Of an
+            Explanation or a Result, each row's class is taken, and its groups are the features.
         explain_func, explain_func_kwargs : optional
             Make the attributions, batch by batch, if `a_batch` is None.
         channel_first : bool, optional
@@ -150,18 +165,23 @@ class RemovalMetric(quantus.Metric):
         self.explain_func_kwargs = {"device": device} if device is not None else {}
         self.explain_func_kwargs |= explain_func_kwargs or {}
         classifier = None if model is None else Classifier(model, device)
-        columns = column_names(x_batch := settled(x_batch))
-        removal = self._removal(columns)
-        examples = Examples(x_batch, removal, classifier, channel_first, model_predict_kwargs)
+        softmax = None if softmax is None else bool(softmax)
+        examples, explained = self._read(
+            classifier, x_batch, a_batch, channel_first, model_predict_kwargs
+        )
+        told = (y_batch, softmax, None if explained is None else explained.n_outputs)
+        regression = classifier is not None and self._regresses(classifier, *told)
         labels = None if classifier is None else classifier.labels
-        classes = as_classes("y_batch", y_batch, len(examples), labels)
-        if a_batch is not None:
-            a_batch = in_order(a_batch, columns)
+        classes = None if regression else as_classes("y_batch", y_batch, len(examples), labels)
+        if a_batch is None:
+            self.explain_func_kwargs |= options_from_metric(
+                explain_func, self.explain_func_kwargs, examples
+            )
+        elif explained is None:
             a_batch = check_attributions("a_batch", a_batch, examples, len(examples))
             a_batch = self._prepared(a_batch)
-        softmax = None if softmax is None else bool(softmax)
         scores = self._score(
-            Call(model, classifier, examples, classes, a_batch, softmax, batch_size, x_batch)
+            Call(model, classifier, examples, classes, explained or a_batch, softmax, batch_size)
         )
         self.evaluation_scores = [self.aggregate_func(scores)] if self.return_aggregate else scores
         self.all_evaluation_scores.extend(self.evaluation_scores)
@@ -170,7 +190,7 @@ class RemovalMetric(quantus.Metric):
     @property
     def get_params(self) -> dict[str, Any]:
         """The settings, without the results."""
-        results = ("curves", "report", "all_reports", "_controls")
+        results = ("curves", "scale", "report", "all_reports", "_controls")
         return {name: value for name, value in super().get_params.items() if name not in results}
 
     def interpret_scores(self) -> None:
@@ -185,41 +205,76 @@ class RemovalMetric(quantus.Metric):
     def _plot(self, ax: Any = None) -> Any:
         """Draw the last call."""
 
-    def _removal(self, columns: list[Any] | None = None) -> Removal:
-        by_column = (self.perturb_baseline, self.feature_mask, self.frozen)
-        baseline, feature_mask, frozen = (in_order(own, columns) for own in by_column)
-        return Removal(baseline, feature_mask, frozen, self.pad_id, self.special_ids)
+    def _regresses(
+        self, classifier: Classifier, y_batch: Any, softmax: bool | None, n_outputs: int | None
+    ) -> bool:
+        if classifier.is_regressor and softmax is None:
+            raise ValueError(f"the model is a regressor, and {self.name} needs classes; use NAOPC")
+        return False
+
+    def _removal(self) -> Removal:
+        tokens = (self.pad_id, self.special_ids)
+        shaps = (self.background, self.groups, self.feature_names)
+        return Removal(self.perturb_baseline, self.feature_mask, self.frozen, *tokens, *shaps)
+
+    def _read(
+        self, classifier: Classifier | None, x_batch: Any, a_batch: Any, *layout: Any
+    ) -> tuple[Examples, Explained | None]:
+        """The explained game's players are the features, unless the settings name others."""
+        x_batch, removal = settled(x_batch), self._removal()
+        shape = (x_batch if hasattr(x_batch, "shape") else as_rows("x_batch", x_batch)).shape
+        names = None if classifier is None else classifier.model.output_names
+        explained = read(a_batch, shape, column_names(x_batch), names)
+        if explained is not None and explained.is_shaps and classifier is not None:
+            classifier.offer_arrays(x_batch)
+        own = (self.feature_mask, self.groups, self.feature_names if len(shape) == 3 else None)
+        if explained and (players := explained.players) is not None and all(v is None for v in own):
+            frozen = players < 0 if self.frozen is None else self.frozen
+            removal = replace(removal, feature_mask=players, frozen=frozen)
+        return Examples(x_batch, removal, classifier, *layout), explained
 
     def _batches(
         self, call: Call, explain: Callable[[slice], Tensor]
     ) -> Iterator[tuple[slice, Tensor]]:
         """Rows and their features' scores, under the progress bar."""
-        examples = call.examples
+        examples, given = call.examples, call.attributions
+        if isinstance(given, Explained):
+            explain = partial(given.of(call.classes, examples).attributions, examples)
         with progress_bar(self.display_progressbar, total=len(examples), unit="example") as bar:
             for rows in chunks(len(examples), call.batch_size or _EXAMPLES_AT_ONCE):
-                given = call.attributions
-                attributions = self._prepared(explain(rows)) if given is None else given[rows]
-                yield rows, feature_scores(examples, rows, attributions)
+                made = given[rows] if isinstance(given, Tensor) else self._prepared(explain(rows))
+                yield rows, feature_scores(examples, rows, made)
                 bar.update(rows.stop - rows.start)
 
     def _explained(self, call: Call, rows: slice) -> Tensor:
-        """Another library's explainer gets arrays, and the model in the mode that is scored."""
+        """Another library's explainer gets the model in the mode that is scored."""
         assert self.explain_func is not None
-        ours = getattr(self.explain_func, "func", self.explain_func) is own_explain_func
-        inputs, targets = as_numpy(call.examples.inputs[rows]), call.targets[rows].copy()
-        if (ours or is_sparse(call.x_batch)) and (restore := restorer(call.x_batch)):
-            inputs = restore(inputs)
+        examples, ours = call.examples, is_ours(self.explain_func)
+        inputs, targets = _copied(examples, rows, ours), call.targets[rows].copy()
         with ExitStack() as stack:
             if call.classifier is not None and not ours:
-                call.classifier.meet(call.examples.inputs[:1], **call.examples.first_keywords)
+                call.classifier.meet(
+                    examples.decoded(examples.inputs[:1].clone()), **examples.first_keywords
+                )
                 stack.enter_context(call.classifier.lent())
-            made = self.explain_func(
-                model=call.model, inputs=inputs, targets=targets, **self.explain_func_kwargs
-            )
-        return check_attributions("explain_func's result", made, call.examples, len(targets))
+            given = {
+                "inputs": inputs,
+                "targets": None if ours and call.classes is None else targets,
+            }
+            made = self.explain_func(model=call.model, **given, **self.explain_func_kwargs)
+        return check_attributions("explain_func's result", made, examples, len(targets))
 
     def _prepared(self, attributions: Tensor) -> Tensor:
         if self.normalise:
             normalised = self.normalise_func(as_numpy(attributions))
             attributions = as_tensor("normalise_func's result", normalised)
         return attributions.abs() if self.abs and attributions.dtype.is_signed else attributions
+
+
+def _copied(examples: Examples, rows: slice, ours: bool) -> Any:
+    """Rows for an `explain_func`. Another library's gets a frame only if the model needs one."""
+    source = examples.source
+    if examples.cells is not None or (ours and is_frame(source)):
+        return copy.deepcopy(take_rows(source, rows))
+    inputs = as_numpy(examples.inputs[rows])
+    return type(source)(inputs) if is_sparse(source) else inputs

@@ -29,7 +29,7 @@ def plot_curves(curves: Sequence[Curve], labels: tuple[str, str], ax: "Axes | No
 
 
 def plot_report(report: Report, name: str, ax: "Axes | None") -> "Axes":
-    """Accuracy and its spread against the kept share, beside the random control."""
+    """Accuracy and its spread against the kept share, beside both controls."""
     ax = axes(ax, 5, 3.5)
     order = np.argsort(report.keep)
     for label, colour, mean, std in (
@@ -38,6 +38,8 @@ def plot_report(report: Report, name: str, ax: "Axes | None") -> "Axes":
     ):
         points = (np.array(report.keep)[order], mean[order], np.nan_to_num(std[order]))
         ax.errorbar(*points, color=colour, marker="o", capsize=3, label=label)
+    alone = np.array(report.keep)[order], report.masks_alone[order]
+    ax.plot(*alone, color="black", marker="x", linestyle=":", label="masks alone")
     return _finished(ax, "share of features kept", "held-out accuracy after retraining")
 
 

@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 
 from captum_gefa.engine.seeds import derive
+from captum_gefa.models.containers import column_names, in_order
 from quantus_metrics.arrays import as_tensor, rows_of
 from quantus_metrics.examples import Examples
 
 
 def check_attributions(name: str, value: Any, examples: Examples, n_rows: int) -> Tensor:
     """One value per feature, (rows, features), or per element, broadcastable to the rows."""
+    value = in_order(in_order(value, examples.group_names), column_names(examples.source))
     given = as_tensor(name, value)
-    full = (n_rows, *examples.inputs.shape[1:])
-    if given.shape == full:
+    full, by_feature = (n_rows, *examples.inputs.shape[1:]), (n_rows, examples.n_features)
+    if given.shape == full or (examples.group_names and given.shape == by_feature):
         return given
     axis = examples.channel_axis
     if axis is not None:
@@ -24,11 +26,11 @@ def check_attributions(name: str, value: Any, examples: Examples, n_rows: int) -
         sides = [[n for n in shape[1:] if n != 1] for shape in (given.shape, plane)]
         if given.shape[:1] == plane[:1] and sides[0] == sides[1]:
             return given.reshape(plane)
-    if given.shape == (n_rows, examples.n_features):
+    if given.shape == by_feature:
         return given
     raise ValueError(
         f"{name} has shape {tuple(given.shape)}; it must be shaped like the inputs, {full}, with "
-        f"or without their channels, or hold one value per feature, {(n_rows, examples.n_features)}"
+        f"or without their channels, or hold one value per feature, {by_feature}"
     )
 
 

@@ -14,6 +14,8 @@ class Report:
     accuracies: np.ndarray
     #: (shares, repeats), with as many features kept at random.
     random_accuracies: np.ndarray
+    #: (shares,), of a logistic regression that sees which features are kept, and not their values.
+    masks_alone: np.ndarray
 
     @property
     def mean(self) -> np.ndarray:
@@ -33,8 +35,9 @@ class Report:
         return _spread(self.random_accuracies)
 
     def __str__(self) -> str:
-        rows = zip(self.keep, self.mean, self.std, self.random_mean, self.random_std, strict=True)
-        line = "keep {:.1%}: accuracy {:.3f} ± {:.3f}, random {:.3f} ± {:.3f}"
+        columns = (self.mean, self.std, self.random_mean, self.random_std, self.masks_alone)
+        rows = zip(self.keep, *columns, strict=True)
+        line = "keep {:.1%}: accuracy {:.3f} ± {:.3f}, random {:.3f} ± {:.3f}, masks alone {:.3f}"
         return "\n".join(line.format(*row).replace(" ± nan", "") for row in rows)
 
 

@@ -15,19 +15,21 @@ from captum_gefa._bar import progress_bar
 from captum_gefa._warn import warn
 from captum_gefa.engine.seeds import derive
 from captum_gefa.models import Model, borrowing
+from captum_gefa.models.containers import column_names, in_order, is_frame
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.models.modules import is_training
-from captum_gefa.storage.fingerprints import digest
+from captum_gefa.storage.fingerprints import content_digest, digest
 from captum_gefa.storage.store import Store, named
 from quantus_metrics.arrays import as_numpy, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.games import edited, row_keywords
+from quantus_metrics.masks_alone import mask_accuracy
 from quantus_metrics.predictions import classes_in
 from quantus_metrics.ranking import count_features, random_scores, rank, share_of
 from quantus_metrics.report import Report
 
-Train = Callable[[np.ndarray, np.ndarray, int], Any]
+Train = Callable[[Any, np.ndarray, int], Any]
 
 _ELEMENTS_AT_ONCE = 2**22
 
@@ -87,18 +89,21 @@ class Retraining:
 
     def job(self) -> dict[str, str]:
         """A digest of all that an accuracy depends on, but for `train` and the features kept."""
-        examples, removal = self.examples, self.examples.removal
-        baseline = removal.baseline
-        baseline = baseline if isinstance(baseline, str) else as_tensor("", baseline).double()
-        return {
-            "x_batch": digest([examples.inputs[rows] for rows in self._chunks()]),
+        examples = self.examples
+        x = _numbers(examples.source) if is_frame(examples.source) else examples.inputs
+        cells = content_digest(examples.source) if x is None else [x[own] for own in self._chunks()]
+        job = {
+            "x_batch": digest(cells),
             "y_batch": digest(_as_recorded(self.labels)),
             "held_out": digest(self.tested),
-            "perturb_baseline": digest(baseline, examples.pad_id),
+            "perturb_baseline": digest(_baseline_as_recorded(examples), examples.pad_id),
             "features": digest(examples.features),
             "model_predict_kwargs": digest(examples.keywords, examples.row_keywords),
             "seed": digest(self.seed),
         }
+        if examples.pool is not None:
+            job["background"] = content_digest(examples.references, examples.weights)
+        return job
 
     def run(
         self,
@@ -115,11 +120,13 @@ class Retraining:
         ranked = [(count_features(s), rank(s, self.seed, rows.start)) for rows, s in batches]
         sizes, ranks = (torch.cat(parts) for parts in zip(*ranked, strict=True))
         del ranked
-        accuracies = np.empty((2, len(keep), repeats))
+        accuracies, alone = np.empty((2, len(keep), repeats)), np.empty(len(keep))
         with progress_bar(progress, total=accuracies.size, unit="model") as bar:
             for i, share in enumerate(keep):
                 counts = share_of(sizes, share).clamp(min=int(share > 0))[:, None]
                 kept = ranks < counts if top else ranks >= sizes[:, None] - counts
+                present = kept & (ranks < sizes[:, None])
+                alone[i] = mask_accuracy(present, self.labels, self.tested, self.examples.plane)
                 for repeat in range(repeats):
                     accuracies[0, i, repeat] = self._accuracy(kept, repeat)
                     bar.update()
@@ -128,7 +135,7 @@ class Retraining:
                         self.controls[share, repeat] = self._accuracy(chosen, repeat)
                     accuracies[1, i, repeat] = self.controls[share, repeat]
                     bar.update()
-        return Report(tuple(keep), *accuracies)
+        return Report(tuple(keep), accuracies[0], accuracies[1], alone)
 
     def _chunks(self) -> Iterator[slice]:
         size = max(_ELEMENTS_AT_ONCE // self.examples.inputs[0].numel(), 1)
@@ -139,6 +146,19 @@ class Retraining:
         return torch.cat(
             [rank(random_scores(self.examples, rows), seed, rows.start) for rows in self._chunks()]
         )
+
+    def _references(self, repeat: int) -> Tensor:
+        """For each example, the row of the pool that fills it in."""
+        weights, n = self.examples.weights, len(self.examples)
+        if weights is None:
+            return torch.zeros(n, dtype=torch.long)
+        generator = torch.Generator().manual_seed(derive(self.seed, "background", repeat))
+        return torch.multinomial(weights, n, replacement=True, generator=generator)
+
+    def _handed(self, inputs: Tensor) -> Any:
+        """An array that shares their memory, or a frame."""
+        cells = self.examples.cells
+        return as_numpy(inputs, copy=False) if cells is None else cells.decoded(inputs)
 
     def _accuracy(self, kept: Tensor, repeat: int) -> float:
         """Version 1 could not tell two lambdas apart, so its first two accuracies are checked."""
@@ -158,23 +178,23 @@ class Retraining:
 
         Each repeat edits anew, since `train` may write to its arrays.
         """
-        inputs = torch.empty_like(self.examples.inputs)
+        inputs, references = torch.empty_like(self.examples.inputs), self._references(repeat)
         for rows in self._chunks():
-            inputs[rows] = edited(self.examples, rows, kept[rows])
+            inputs[rows] = edited(self.examples, rows, kept[rows], references[rows])
         tested = self.tested.numpy()
-        x, y = as_numpy(inputs[~self.tested], copy=False), self.labels[~tested]
+        x, y = self._handed(inputs[~self.tested]), self.labels[~tested]
         inputs = inputs[self.tested]
         trained = self._trained(x, y, derive(self.seed, "train", repeat) % 2**31)
         return self._predict(trained, inputs, self.tested) == self.labels[tested]
 
     def unedited_predictions(self) -> Tensor:
         """The class of every row, by a model that is trained on all features of the untested."""
-        x, y = as_numpy(self.examples.inputs[~self.tested]), self.labels[~self.tested.numpy()]
+        x, y = self._handed(self.examples.inputs[~self.tested]), self.labels[~self.tested.numpy()]
         trained = self._trained(x, y, derive(self.seed, "unedited") % 2**31)
         predictions = self._predict(trained, self.examples.inputs.clone(), slice(None))
         return torch.tensor(predictions, dtype=torch.long)
 
-    def _trained(self, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    def _trained(self, x: Any, y: np.ndarray, seed: int) -> Any:
         explained = None if self.model is None else owner_of(self.model.function)
         state = _estimator_state(explained)
         with _untouched([] if self.model is None else self.model.modules):
@@ -193,10 +213,10 @@ class Retraining:
         if hasattr(trained, "predict") and not isinstance(trained, nn.Module):
             predict = Model(trained.predict)
             if hasattr(trained, "classes_"):  # its labels may be strings
-                answer = predict.answer(as_numpy(inputs))
+                answer = predict.answer(self._handed(inputs.clone()))
                 if np.size(answer) == len(inputs):
                     return np.ravel(answer)
-            return classes_in(predict(as_numpy(inputs)).detach().cpu()).numpy()
+            return classes_in(predict(self._handed(inputs)).detach().cpu()).numpy()
         if not callable(trained):
             raise TypeError(f"train must return the trained model, not {type(trained).__name__}")
         classifier = Classifier(trained)
@@ -207,8 +227,24 @@ class Retraining:
         with torch.no_grad(), borrowing():
             for rows in chunks(len(inputs), self.batch_size or classifier.batch_size(inputs)):
                 keywords = self.examples.keywords | row_keywords(test, rows, classifier)
-                scores.append(classifier(inputs[rows], **keywords).cpu())
+                scores.append(classifier(self.examples.decoded(inputs[rows]), **keywords).cpu())
         return classes_in(torch.cat(scores)).numpy()
+
+
+def _numbers(value: Any) -> Tensor | None:
+    """Folders know anything that holds only numbers by the digest of a tensor."""
+    with suppress(TypeError):
+        return as_tensor("", value)
+    return None
+
+
+def _baseline_as_recorded(examples: Examples) -> Any:
+    if examples.pool is not None:
+        return "background"
+    baseline = in_order(examples.given.baseline, column_names(examples.source))
+    if (numbers := _numbers(baseline)) is not None:
+        return numbers.double()
+    return baseline if examples.references is None else content_digest(examples.references)
 
 
 def _as_recorded(labels: np.ndarray) -> Any:

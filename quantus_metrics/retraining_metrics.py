@@ -8,19 +8,21 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.models.estimators import owner_of
 from captum_gefa.storage.files import PathLike, Tree
 from captum_gefa.storage.fingerprints import architecture, digest, inventory, steady, weights_digest
 from captum_gefa.storage.migrations.store_v1 import train_name
 from captum_gefa.storage.store import Store, named
 from quantus_metrics.arrays import as_shares, check_parameters
 from quantus_metrics.classifier import Classifier
+from quantus_metrics.explanations import Explained
 from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
 from quantus_metrics.predictions import masked_scores, predicted_classes
 from quantus_metrics.ranking import feature_scores
 from quantus_metrics.report import Report
 from quantus_metrics.retraining import Retraining, Train, split
-from quantus_metrics.training import Trainer
+from quantus_metrics.training import Refit, Trainer
 
 KIND, VERSION = "captum-gefa retraining", 2
 
@@ -79,6 +81,7 @@ class _RetrainingMetric(RemovalMetric):
         raise TypeError(f"{self.name} retrains on all rows at once; call the metric itself")
 
     def _score(self, call: Call) -> list[float]:
+        assert call.classes is not None
         keep, tested = as_shares("keep", self.keep), split(self.held_out, call.classes, self.seed)
         train = self._train(call.model)
         explained = None if call.classifier is None else call.classifier.model
@@ -105,9 +108,12 @@ class _RetrainingMetric(RemovalMetric):
 
     def _without_labels(self, call: Call, retraining: Retraining) -> Iterator[tuple[slice, Tensor]]:
         """Scores for the predicted classes: masks that were made for the labels betray them."""
-        given, labels, store = call.attributions, call.classes, retraining.store
+        assert call.classes is not None
+        given, store = call.attributions, retraining.store
+        classes = labels = call.classes
         method = _evaluated_method(self.explain_func_kwargs.get("method"))
-        if given is None or callable(method) or isinstance(method, dict):
+        by_class = isinstance(given, Explained) and given.classes is not None
+        if given is None or by_class or callable(method) or isinstance(method, dict):
             classes, store = self._predicted(call, retraining)
             call = replace(call, classes=classes)
         if isinstance(method, dict):  # the metric is told its key in place of its "method"
@@ -119,11 +125,11 @@ class _RetrainingMetric(RemovalMetric):
                 feature_scores(call.examples, rows, made)  # so that no NaN is saved
                 return {"value": made}
 
-            key = (name, rows.start, call.classes[rows])
+            key = (name, rows.start, classes[rows])
             return store.fetch(named("attributions", key), make)["value"]
 
         with store.of_code([self.explain_func, self.explain_func_kwargs]) as name:
-            if given is not None and not labels.equal(call.classes):
+            if isinstance(given, Tensor) and not labels.equal(classes):
                 call = replace(call, attributions=self._prepared(explain(slice(0, len(labels)))))
             yield from self._batches(call, explain)
 
@@ -148,6 +154,8 @@ class _RetrainingMetric(RemovalMetric):
         return classes, store
 
     def _train(self, model: Any) -> Train:
+        if self.train is None and hasattr(owner_of(model), "get_params"):
+            return Refit(owner_of(model))
         train = Trainer(model) if self.train is None else self.train
         start = train.network if isinstance(train, Trainer) and train.pretrained else None
         if start is not None and weights_digest(start) == weights_digest(model):
@@ -168,7 +176,8 @@ class KEAR(_RetrainingMetric):
 
     Every example keeps the features with its highest signed attributions. New models are trained
     on the edited rows and tested on edited rows that were held out. The scores are the mean
-    accuracy for each kept share; `report` has their spread and the random control.
+    accuracy for each kept share; `report` has their spread, the random control and what the
+    masks alone reveal.
 
     From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
     Gradient Estimation" (ICML 2025). `x_batch` is the whole data set, and `y_batch` its labels.
@@ -177,8 +186,9 @@ class KEAR(_RetrainingMetric):
     Parameters
     ----------
     train : callable, optional
-        `train(x, y, seed)` gets arrays and returns a new model: a torch module, a function of a
-        tensor, or an object with `predict`. By default `Trainer(model)`, from fresh weights.
+        `train(x, y, seed)` gets an array, or a frame if the model needs one, and returns a new
+        model: a torch module, a function, or an object with `predict`. By default it is
+        `Trainer(model)`, from fresh weights, or fits a clone of a scikit-learn model.
     keep : float or sequence of float, default 0.1
         The share of each example's features that is left, rounded to at least one feature.
     repeats : int, default 5
@@ -193,13 +203,15 @@ class KEAR(_RetrainingMetric):
 
     Notes
     -----
-    The other parameters are those of `NAOPC`.
+    The other parameters are those of `NAOPC`. With a `background`, each repeat draws one of its
+    rows for each example.
 
     Attributes
     ----------
     report : Report
         Of the last call: `mean`, `std`, `random_mean` and `random_std` for each share in `keep`,
-        from `accuracies` and `random_accuracies`, (shares, repeats).
+        from `accuracies` and `random_accuracies`, (shares, repeats). `masks_alone` is the accuracy
+        from which features are kept, without their values.
     all_reports : list of Report
         One per call; under `quantus.evaluate`, one per method.
     """

@@ -1,4 +1,4 @@
-"""The default way to train a torch classifier on edited data."""
+"""The default ways to train a classifier on edited data."""
 
 import copy
 import math
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._extras import require
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.modules import Watch
 from captum_gefa.models.scales import scaled
@@ -22,6 +23,18 @@ from quantus_metrics.games import row_keywords
 _LEAST_EPOCHS, _LEAST_STEPS = 10, 400
 #: Fewer validation rows than this would choose an epoch by chance.
 _LEAST_VALIDATION = 10
+
+
+class Refit:
+    """A `train(x, y, seed)` that fits a scikit-learn classifier anew, with the same settings."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.unfitted = require("sklearn.base", "quantus").clone(estimator)
+
+    def __call__(self, x: Any, y: Any, seed: int) -> Any:
+        new = copy.deepcopy(self.unfitted)
+        seeds = {name: seed for name in new.get_params() if name.endswith("random_state")}
+        return new.set_params(**seeds).fit(x, y)
 
 
 @dataclass(frozen=True)

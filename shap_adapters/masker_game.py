@@ -170,7 +170,10 @@ def _players(masker: Any, row: tuple[Any, ...], groups: Any, names: Any) -> Play
         shape = tuple(masker.input_shape)
         if groups is None and size > MAX_UNGROUPED:
             groups = math.ceil(math.sqrt(math.prod(pixel_shape(shape))) / GRID)
-    players = find_players(groups(row[0]) if callable(groups) else groups, shape, names)
+    groups = groups(row[0]) if callable(groups) else groups
+    players = find_players(groups, shape, names if shape == shapes[0] else None)
+    if names is not None and shape != shapes[0]:  # an image in a flat row
+        players = replace(players, element_names=find_players(None, shapes[0], names).element_names)
     if players.group_names and isinstance(row[0], str):
         raise ValueError("groups of a text are a function that labels each token, not names")
     return replace(players, shapes=shapes)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from captum_gefa.storage.fingerprints import digest
 from quantus_metrics.examples import Examples, Removal
+from quantus_metrics.masks_alone import mask_accuracy
 from quantus_metrics.ranking import rank, share_of
 from quantus_metrics.retraining import Retraining
 from shapley_bench import datasets
@@ -19,7 +20,6 @@ from shapley_bench.paper.job import Job, Record, flag
 from shapley_bench.paper.pixels_methods import DEFAULT, IG, LITERAL_CV, PARTITION, RANDOM, Case
 from shapley_bench.paper.pixels_models import BlackBox, normalised
 from shapley_bench.paper.pixels_scoring import Column, deletion_score, explain
-from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 from shapley_bench.paper.table import Measure, Table
 
@@ -131,7 +131,7 @@ def run(settings: Settings, job: Job) -> Table:
             # Any random tenth is like any other, so one control serves the three protocols.
             kept = kept_pixels(maps, KEAR if key == RANDOM else protocol, job.seed("ties"))
             scores[protocol][key] = _retrained(job, retraining, kept)
-            leaks[protocol, key] = mask_accuracy(kept, y, tested)
+            leaks[protocol, key] = mask_accuracy(kept, y, tested, x.shape[2:])
     accuracy = float((targets == y)[tested].float().mean())
     return Table(
         f"Table 3: {settings.model} on {len(y):,} images of Cats vs Dogs, {settings.size} px",

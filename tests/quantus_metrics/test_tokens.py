@@ -149,11 +149,16 @@ def test_a_vision_transformer():
     assert NAOPC(feature_mask=patches)(model, x, [0, 1], a) == pytest.approx(want, abs=1e-5)
 
 
-def test_a_regressor_is_refused():
+def test_a_regressor_has_a_curve_and_no_classes():
     auto = transformers.AutoModelForSequenceClassification
     model, _ = text_models.build(auto, "bert", num_labels=1, problem_type="regression")
-    with pytest.raises(ValueError, match="regressor"):
-        NAOPC()(model, IDS, [0] * 3, A)
+    (metric := NAOPC())(model, IDS, [0] * 3, A)
+    ids = torch.as_tensor(IDS)
+    want = model(ids, attention_mask=(ids != model.config.pad_token_id).long()).logits[:, 0]
+    assert [curve.values[0] for curve in metric.curves] == pytest.approx(want.tolist(), abs=1e-5)
+    for other in (ExclusionAUC(), NAOPC(regression=False)):
+        with pytest.raises(ValueError, match="regressor"):
+            other(model, IDS, [0] * 3, A)
 
 
 def test_distilbert_loses_its_verdict_with_gefas_words(pretrained):

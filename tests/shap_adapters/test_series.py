@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-shap = pytest.importorskip("shap")
+pytest.importorskip("shap")
+
+import shap
 
 from captum_gefa import Result
 from captum_gefa.datasets import explain_dataset, read_dataset
@@ -70,7 +72,9 @@ def test_it_is_drawn_saved_and_run_on_a_dataset(tmp_path):
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=6), st.integers(1, 6), st.booleans())
 def test_groups_of_names_along_any_axis(labels, other, transposed):
     names = [f"n{i}" for i in range(len(labels))]
-    groups = {k: [name for name, own in zip(names, labels, strict=True) if own == k] for k in labels}
+    groups = {
+        k: [name for name, own in zip(names, labels, strict=True) if own == k] for k in labels
+    }
     order = slice(None, None, -1 if transposed else 1)
     players = find_players(groups, (len(labels), other)[order], (names, None)[order])
     found = np.array(players.group_names, int)[players.of_element].reshape(players.shapes[0])

@@ -51,7 +51,7 @@ class FrameTable(Table):
         return frame
 
     def take(self, places: Iterable[Array]) -> Any:
-        """A new frame, from each column's row numbers among the examples and then the references."""
+        """A new frame, by each column's row numbers among the examples and the references."""
         # The dtype is spelt out, or pandas would infer another for objects.
         columns = [
             pd.Series(pool.array.take(rows), dtype=pool.dtype, copy=False)

@@ -10,10 +10,10 @@ from scipy import stats
 from torch import nn
 
 from quantus_metrics import KEAR, ROAR
+from quantus_metrics.masks_alone import mask_accuracy
 from shapley_bench.cli import main
 from shapley_bench.paper import retraining
 from shapley_bench.paper.intervals import interval
-from shapley_bench.paper.retraining_masks import mask_accuracy
 from shapley_bench.paper.retraining_network import SplitTrainer, starting_network
 
 
@@ -85,9 +85,9 @@ def test_masks_that_lie_by_class_give_the_class_away():
     labels, tested = torch.arange(200) % 2, torch.arange(200) >= 100
     anywhere = torch.rand(200, 32 * 32, generator=torch.Generator().manual_seed(0)) < 0.2
     by_class = anywhere & (torch.arange(32 * 32) // 512 == labels[:, None])
-    assert mask_accuracy(by_class, labels, tested) == 1
-    assert mask_accuracy(by_class, labels ^ tested, tested) == 0
-    assert 0.35 < mask_accuracy(anywhere, labels, tested) < 0.65
+    assert mask_accuracy(by_class, labels, tested, (32, 32)) == 1
+    assert mask_accuracy(by_class, labels ^ tested, tested, (32, 32)) == 0
+    assert 0.35 < mask_accuracy(anywhere, labels, tested, (32, 32)) < 0.65
 
 
 def test_identical_repeats_leave_the_interval_of_the_images():
