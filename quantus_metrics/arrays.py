@@ -67,6 +67,8 @@ def widened(inputs: Tensor, references: Tensor) -> Tensor:
 
 def as_classes(name: str, value: Any, n_examples: int, labels: np.ndarray | None = None) -> Tensor:
     """(examples,) long: one class number for each example, or its place among a model's labels."""
+    if labels is None and are_texts(value):
+        raise TypeError(f"{name} must hold class numbers, since the model has no classes_")
     classes = as_tensor(name, value if labels is None else _places(name, value, labels))
     if classes.shape not in ((n_examples,), (n_examples, 1)):
         raise ValueError(
@@ -76,6 +78,12 @@ def as_classes(name: str, value: Any, n_examples: int, labels: np.ndarray | None
     if (classes != classes.long()).any() or (classes < 0).any():
         raise ValueError(f"{name} must hold class numbers 0, 1, 2, ...{REGRESSOR}")
     return classes.reshape(-1).long()
+
+
+def are_texts(labels: Any) -> bool:
+    if isinstance(labels, Tensor):
+        return False
+    return any(isinstance(own, str) for own in np.asarray(labels, object).flat)
 
 
 def _places(name: str, value: Any, labels: np.ndarray) -> np.ndarray:

@@ -83,7 +83,10 @@ def read(
     else:
         return None
     if len(explained.values) != shape[0]:
-        raise ValueError(f"a_batch explains {len(explained.values)} rows; x_batch has {shape[0]}")
+        raise ValueError(
+            f"a_batch explains {len(explained.values)} rows, and x_batch has {shape[0]}; for one "
+            "row, slice both with [:1]"
+        )
     return explained
 
 

@@ -26,7 +26,7 @@ from captum_gefa.models.containers import (
     settled,
     take_rows,
 )
-from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
+from quantus_metrics.arrays import are_texts, as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.explaining import is_ours, options_from_metric
@@ -171,8 +171,7 @@ class RemovalMetric(quantus.Metric):
         )
         told = (y_batch, softmax, None if explained is None else explained.n_outputs)
         regression = classifier is not None and self._regresses(classifier, *told)
-        labels = None if classifier is None else classifier.labels
-        classes = None if regression else as_classes("y_batch", y_batch, len(examples), labels)
+        classes = None if regression else _classes(y_batch, len(examples), classifier)
         if a_batch is None:
             self.explain_func_kwargs |= options_from_metric(
                 explain_func, self.explain_func_kwargs, examples
@@ -269,6 +268,14 @@ class RemovalMetric(quantus.Metric):
             normalised = self.normalise_func(as_numpy(attributions))
             attributions = as_tensor("normalise_func's result", normalised)
         return attributions.abs() if self.abs and attributions.dtype.is_signed else attributions
+
+
+def _classes(y_batch: Any, n_examples: int, classifier: Classifier | None) -> Tensor:
+    """Without a model, texts are numbered in their order, as scikit-learn does."""
+    if classifier is not None:
+        return as_classes("y_batch", y_batch, n_examples, classifier.labels)
+    labels = np.unique(np.asarray(y_batch)) if are_texts(y_batch) else None
+    return as_classes("y_batch", y_batch, n_examples, labels)
 
 
 def _copied(examples: Examples, rows: slice, ours: bool) -> Any:

@@ -273,7 +273,7 @@ def test_kear_trains_on_frames_that_the_pool_fills():
         return clone(MODEL).fit(x, y)
 
     seen, tested, a = [], np.arange(120) >= 90, np.tile([4, 1, 3, 2], (120, 1))
-    ROAR(train, 0.5, 1, background=POOL, held_out=tested)(MODEL, DATA, LABELS, -a)
+    ROAR(train, 0.5, 1, background=POOL, held_out=tested)(None, DATA, LABELS, -a)
     assert seen[0].dtypes.equals(DATA.dtypes)
     assert seen[0][["age", "pay"]].equals(DATA[["age", "pay"]][:90].reset_index(drop=True))
     filled, pool = (set(map(str, own[["city", "plan"]].to_numpy())) for own in (seen[0], POOL))
