@@ -149,12 +149,12 @@ class Classifier:
         if self.is_regressor:
             return True
         widths = [layer.out_features for layer in self._layers if isinstance(layer, nn.Linear)]
-        n_outputs = n_outputs or (widths[-1] if widths else 0)
-        if self._method in _BY_CLASS or n_outputs > 1:
+        if self._method in _BY_CLASS or (n_outputs or (widths[-1] if widths else 1)) > 1:
             return False
         with suppress(TypeError):  # labels
             values = as_tensor("", math.nan if targets is None else targets).double()
-            classes = values.round().clamp(0, 1) if n_outputs else values.round()
+            only_one = n_outputs or isinstance(self._last_layer, nn.Linear)
+            classes = values.round().clamp(0, 1) if only_one else values.round()
             return not values.equal(classes)
         return False
 
@@ -194,10 +194,7 @@ class Classifier:
         if self._pipeline is not None:
             last_step = self._pipeline.answering.get("function_to_apply")
             return getattr(last_step, "value", last_step) != "none"
-        layer = unwrapped(self.model.source)
-        while isinstance(layer, nn.Sequential) and len(layer):
-            layer = layer[-1]
-        squashes = isinstance(layer, nn.Softmax | nn.Sigmoid)
+        squashes = isinstance(self._last_layer, nn.Softmax | nn.Sigmoid)
         return (
             squashes or bool(self._sigmoid) or estimators.gives_probabilities(self.model.function)
         )
@@ -205,6 +202,13 @@ class Classifier:
     @property
     def ends_in_logits(self) -> bool:
         return self.is_transformer or self._method == "decision_function"
+
+    @property
+    def _last_layer(self) -> Any:
+        layer = unwrapped(self.model.source)
+        while isinstance(layer, nn.Sequential) and len(layer):
+            layer = layer[-1]
+        return layer
 
     @property
     def _layers(self) -> list[nn.Module]:

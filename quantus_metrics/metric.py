@@ -29,7 +29,8 @@ from captum_gefa.models.containers import (
 from quantus_metrics.arrays import are_texts, as_classes, as_numpy, as_rows, as_tensor, chunks
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
-from quantus_metrics.explaining import is_ours, options_from_metric
+from quantus_metrics.explain_options import options_from_metric
+from quantus_metrics.explaining import is_ours
 from quantus_metrics.explanations import Explained, read
 from quantus_metrics.ranking import check_attributions, feature_scores
 
@@ -172,11 +173,11 @@ class RemovalMetric(quantus.Metric):
         told = (y_batch, softmax, None if explained is None else explained.n_outputs)
         regression = classifier is not None and self._regresses(classifier, *told)
         classes = None if regression else _classes(y_batch, len(examples), classifier)
-        if a_batch is None:
+        if a_batch is None and is_ours(explain_func):
             self.explain_func_kwargs |= options_from_metric(
                 explain_func, self.explain_func_kwargs, examples
             )
-        elif explained is None:
+        if a_batch is not None and explained is None:
             a_batch = check_attributions("a_batch", a_batch, examples, len(examples))
             a_batch = self._prepared(a_batch)
         scores = self._score(

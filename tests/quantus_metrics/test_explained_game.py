@@ -237,6 +237,21 @@ def test_a_regressor_is_scored_in_its_own_units():
         told(plain, X, None, A)
 
 
+def test_a_network_is_a_regressor_only_if_its_targets_cannot_be_classes():
+    class Gated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body, self.gate = mlp(4), torch.nn.Linear(4, 1)
+
+        def forward(self, rows):
+            return self.body(rows) * self.gate(rows)
+
+    metric = NAOPC()
+    for model, y, scale in [(mlp(4, 1), [7, 0, 2], "output"), (Gated(), [2, 0, 1], "relative")]:
+        metric(model, A, y, explain_func=explain_func)
+        assert metric.scale == scale
+
+
 SIGNS = ["pulse", "pressure", "heat"]
 
 
