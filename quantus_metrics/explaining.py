@@ -1,8 +1,7 @@
 """GEFA, GEEX and trained explainers, in the form in which Quantus calls an explainer."""
 
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,26 +14,19 @@ from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options
 from captum_gefa.models import borrowing
 from captum_gefa.models.containers import (
-    column_names,
-    in_order,
     is_frame,
-    is_series,
-    is_sparse,
     settled,
 )
 from captum_gefa.models.scales import scaled
 from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
-from quantus_metrics.arrays import as_classes, as_numpy, as_rows, as_tensor, chunks
-from quantus_metrics.classifier import Classifier, as_table, check_classes
-from quantus_metrics.examples import Examples, Removal, holds_tokens
+from quantus_metrics.arrays import as_classes, as_numpy, chunks
+from quantus_metrics.classifier import Classifier, as_table, check_classes, only_output
+from quantus_metrics.examples import Examples, holds_tokens
+from quantus_metrics.explain_options import as_tensors, for_rows, method_defaults, removal_of
+from quantus_metrics.frames import is_numeric
 from quantus_metrics.games import removal_game
 from quantus_metrics.methods import check_same_model, chosen, own_options
-
-#: By default, an image with more elements than this is cut into a grid of patches.
-MAX_ELEMENTS, PATCHES_PER_SIDE = 4096, 14
-
-_BY_ROW = ("baselines", "feature_mask", "frozen")
 
 
 def explain_func(
@@ -53,9 +45,9 @@ def explain_func(
 
     Parameters
     ----------
-    model : torch module, scikit-learn classifier, image pipeline or function of a tensor
-    inputs, targets : array
-        The examples, and the class to explain for each.
+    model : torch module, scikit-learn estimator, image pipeline or function
+    inputs, targets : array or DataFrame
+        The examples, and the class to explain for each. A regressor's targets may be None.
     method : str, optional
         A name with "GEEX" in it selects GEEX; otherwise it is GEFA. `quantus.evaluate` passes
         the key of its dictionary here. The name of another known method is refused.
@@ -68,9 +60,9 @@ def explain_func(
         As in Quantus.
     **options
         For the method's `attribute`, with arrays in place of tensors if you like. `baselines`
-        also takes the names that `NAOPC`'s `perturb_baseline` does, and token ids take its
-        `pad_id` and `special_ids`. GEFA and GEEX default to `seed=0`, so that robustness metrics
-        compare like with like, and to `perturbations_per_eval="auto"`.
+        takes what `NAOPC`'s `perturb_baseline` does; `background`, `groups`, `feature_names`,
+        `pad_id` and `special_ids` are as there. GEFA and GEEX default to `seed=0`, so that
+        robustness metrics compare like with like, and to `perturbations_per_eval="auto"`.
 
     Returns
     -------
@@ -80,33 +72,50 @@ def explain_func(
     explainer = chosen(method, explainer)
     source = _own_model(explainer) if model is None else model
     classifier = Classifier(source, device, options.get("stochastic"))
-    x = as_rows("inputs", inputs := settled(inputs))
-    classifier.check_columns("inputs", inputs)
-    targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
-    if targets is not None and not np.ndim(targets):
-        targets = np.full(len(x), targets)
-    classes = as_classes("targets", targets, len(x), classifier.labels)
-    layout = Examples(x, Removal(feature_mask=0), None, channel_first, name="inputs")
-    options = own_options(method, explainer, options)
-    options = {name: in_order(value, column_names(inputs)) for name, value in options.items()}
-    options = {name: _converted(name, value, layout) for name, value in options.items()}
+    options, inputs = own_options(method, explainer, options), settled(inputs)
     if not isinstance(explainer, type):
         if softmax:
             raise ValueError("softmax: a trained explainer's scale was fixed by its training")
         check_same_model(explainer, model)
-    elif explainer is captum_gefa.GEFA and holds_tokens(x, _removal(dict(options)), classifier, {}):
+        if is_frame(inputs) and not is_numeric(inputs):
+            classes = _classes(targets, len(inputs), classifier, softmax)
+            return as_numpy(explainer.attribute(inputs, target=classes, **options))
+    layout, options = as_tensors(inputs, options, explainer, classifier, channel_first)
+    x = layout.inputs
+    target = classes = _classes(targets, len(x), classifier, softmax)
+    place: Callable[[Tensor], Tensor] = classifier.place if layout.cells is None else Tensor.cpu
+
+    def forward(rows: Tensor, *args: Any) -> Tensor:
+        scores = _columns(classifier(layout.decoded(rows), *args), classifier, softmax, classes)
+        return scores if layout.cells is None else scores.cpu()
+
+    if explainer is captum_gefa.GEFA and holds_tokens(x, removal_of(dict(options)), classifier, {}):
         return _of_tokens(classifier, x, classes, softmax, options)
-    else:
-        options = _defaults(explainer, layout) | options
-        explainer = explainer(lambda *own: _columns(classifier(*own), classifier, softmax, classes))
+    if isinstance(explainer, type):
+        options, explainer = method_defaults(explainer, layout) | options, explainer(forward)
+        target = torch.zeros(len(x), dtype=torch.long) if classes is None else classes
     parts = []
     with borrowing(), classifier.lent():
         for rows in chunks(len(x), classifier.batch_size(x)):
-            given = _for_rows(options, x, rows, classifier, channel_first)
-            target = classes[rows].to(classifier.device)
+            given = for_rows(options, x, rows, place, channel_first)
+            given["target"] = None if target is None else place(target[rows])
             with _counting_from(rows.start):
-                parts.append(explainer.attribute(classifier.place(x[rows]), target=target, **given))
+                parts.append(explainer.attribute(place(x[rows]), **given))
     return as_numpy(torch.cat(parts))
+
+
+def is_ours(function: Any) -> bool:
+    return getattr(function, "func", function) is explain_func
+
+
+def _classes(targets: Any, n_examples: int, classifier: Classifier, softmax: bool) -> Tensor | None:
+    """None for a regressor."""
+    targets = as_numpy(targets) if isinstance(targets, Tensor) else targets
+    if not softmax and (targets is None or classifier.regresses(targets)):
+        return None
+    if targets is not None and not np.ndim(targets):
+        targets = np.full(n_examples, targets)
+    return as_classes("targets", targets, n_examples, classifier.labels)
 
 
 def _own_model(explainer: Any) -> Any:
@@ -114,16 +123,6 @@ def _own_model(explainer: Any) -> Any:
     if isinstance(explainer, type):
         return None
     return getattr(explainer, "forward_func", None) or torch.nn.Identity()
-
-
-def _converted(name: str, value: Any, layout: Examples) -> Any:
-    is_table = is_frame(value) or is_series(value) or is_sparse(value)
-    if is_table or isinstance(value, np.ndarray) or (isinstance(value, list) and name in _BY_ROW):
-        value = as_tensor(name, value)
-    if name == "baselines" and isinstance(value, Tensor):
-        return layout.by_channel(value)
-    is_map = isinstance(value, Tensor) and name in ("feature_mask", "frozen")
-    return layout.with_channels(value) if is_map else value
 
 
 @contextmanager
@@ -138,8 +137,12 @@ def _counting_from(first: int) -> Iterator[None]:
         raise
 
 
-def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor) -> Tensor:
-    """One column per class, also for a binary model with one output."""
+def _columns(
+    scores: Tensor, classifier: Classifier, softmax: bool, classes: Tensor | None
+) -> Tensor:
+    """One column per class, also for a binary model with one output; or a regressor's."""
+    if classes is None:
+        return only_output(scores)[:, None]
     scores = as_table(scores)
     check_classes("targets", classes, scores.shape[1])
     if softmax and classifier.needs_softmax(scores):
@@ -150,62 +153,17 @@ def _columns(scores: Tensor, classifier: Classifier, softmax: bool, classes: Ten
     return torch.cat([-scores, scores], 1)
 
 
-def _defaults(kind: type, layout: Examples) -> dict[str, Any]:
-    if kind not in (captum_gefa.GEFA, captum_gefa.GEEX):
-        return {}
-    defaults: dict[str, Any] = {"seed": 0, "perturbations_per_eval": "auto"}
-    x = layout.inputs
-    if kind is captum_gefa.GEFA and x.ndim == 4 and x[0].numel() > MAX_ELEMENTS:
-        axis = layout.channel_axis or 1
-        down, across = (
-            torch.arange(side) // math.ceil(side / PATCHES_PER_SIDE)
-            for side in x.select(axis, 0).shape[1:]
-        )
-        patches = down[:, None] * (across[-1] + 1) + across
-        defaults["feature_mask"] = patches[None].unsqueeze(axis)
-    return defaults
-
-
-def _for_rows(
-    options: dict[str, Any], x: Tensor, rows: slice, model: Classifier, channel_first: bool | None
-) -> dict[str, Any]:
-    """The options that go with some of the examples, on the model's device."""
-
-    def cut(value: Any, by_row: bool) -> Any:
-        if isinstance(value, tuple):
-            return tuple(cut(entry, by_row) for entry in value)
-        if not isinstance(value, Tensor):
-            return value
-        return model.place(value[rows] if by_row and value.shape[:1] == x.shape[:1] else value)
-
-    given = {
-        name: cut(value, name in _BY_ROW and getattr(value, "ndim", 0) == x.ndim)
-        for name, value in options.items()
-    }
-    if "additional_forward_args" in options:
-        given["additional_forward_args"] = cut(options["additional_forward_args"], True)
-    if isinstance(given.get("baselines"), str):
-        removal = Removal(given["baselines"], baseline_name="baselines")
-        if removal.absence:
-            raise ValueError(f"baselines={removal.baseline!r} is for GEFA alone")
-        baseline = Examples(x[rows], removal, None, channel_first).baseline(slice(None))
-        given["baselines"] = model.place(baseline.expand_as(x[rows]))
-    return given
-
-
-def _removal(options: dict[str, Any], default: Any = 0) -> Removal:
-    """Takes its settings out of `options`."""
-    baseline = options.pop("baselines", None)
-    names = ("feature_mask", "frozen", "pad_id", "special_ids")
-    settings = {name: options.pop(name) for name in names if name in options}
-    return Removal(default if baseline is None else baseline, baseline_name="baselines", **settings)
-
-
 def _of_tokens(
-    classifier: Classifier, ids: Tensor, classes: Tensor, softmax: bool, options: dict[str, Any]
+    classifier: Classifier,
+    ids: Tensor,
+    classes: Tensor | None,
+    softmax: bool,
+    options: dict[str, Any],
 ) -> np.ndarray:
     """GEFA on the metrics' own game, in which padding is no player."""
-    removal = _removal(options, "remove" if classifier.is_transformer else 0)
+    if "background" in options:
+        raise TypeError("explain_func does not take background for token ids")
+    removal = removal_of(options, "remove" if classifier.is_transformer else 0)
     examples = Examples(ids, removal, classifier, name="inputs")
     batch_size = options.pop("perturbations_per_eval", "auto")
     options.pop("stochastic", None)  # the classifier has it
@@ -217,6 +175,8 @@ def _of_tokens(
 
     def read(scores: Tensor, rows: Tensor) -> Tensor:
         table = _columns(scores, classifier, softmax, classes)
+        if classes is None:
+            return table[:, 0]
         return table.gather(1, classes.to(table.device)[rows.to(table.device), None])[:, 0]
 
     game = removal_game(examples, slice(0, len(ids)), classifier, read, batch_size)
