@@ -57,7 +57,7 @@ def errors(explainer: FastSHAP | ViTShapley, images: Tensor, n_samples: int) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--output", type=Path, default="output/learned_digits")
-    parser.add_argument("--epochs", type=int, default=60)
+    parser.add_argument("--epochs", type=int, default=40)
     parser.add_argument("--test", type=int, default=30, help="held-out images")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)

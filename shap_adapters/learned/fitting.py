@@ -101,9 +101,7 @@ def recipes(
         unused["batch_size"] = "the DataLoader makes the batches"
     if not isinstance(removal, MarginalRemoval):
         unused["references"] = "there is no background"
-    own = dict.fromkeys(
-        ("normalisation", "penalty", "guided", "size_control"), "it is a setting of the explainer"
-    )
+    own = dict.fromkeys(("normalisation", "penalty", "guided"), "it is a setting of the explainer")
     if builder.kind == "image":
         own["width"] = "the surrogate is a ResNet-18, or yours"
     first, second = PRESETS[builder.kind][preset]
@@ -198,7 +196,9 @@ def fit(
     train("explainer", ExplainerObjective, network, both[1], removal.base)
     is_image, names = builder.kind != "table", removal.box.names
     trained = Trained(removal, network, both[1].normalisation, is_image, names, history)
-    trained.measure(
-        data.validation, both[1].validation_coalitions, derive(seed, "error"), temper=True
-    )
-    return replace(trained, probes=probes)
+    if (known := checkpoint.store.get("error")) is None:
+        trained.measure(
+            data.validation, both[1].validation_coalitions, derive(seed, "error"), temper=True
+        )
+        checkpoint.store.put("error", known := {"error": trained.error, "trust": trained.trust})
+    return replace(trained, probes=probes, **known)

@@ -19,7 +19,7 @@ from shap_adapters.learned.data import Batch, Data
 from shap_adapters.learned.guide import READER_RATE
 from shap_adapters.learned.recipes import Recipe
 from shap_adapters.learned.removal import Removal, SurrogateRemoval
-from shap_adapters.learned.sampling import kernel_pairs, size_control, uniform_masks
+from shap_adapters.learned.sampling import kernel_pairs, uniform_masks
 from shap_adapters.learned.unet import unshared
 
 #: The most numbers that are kept under one name: 1 GiB.
@@ -160,10 +160,8 @@ class ExplainerObjective(Objective):
     """Least squares under the Shapley kernel, whose minimiser is the Shapley value."""
 
     def losses(self, batch: Batch, rng: torch.Generator, training: bool) -> Tensor:
-        raw, total, masks, residuals = self._fit(batch, rng, training)
+        raw, total, residuals = self._fit(batch, rng, training)
         residuals, total = residuals / self.scale, total / self.scale
-        if self.recipe.size_control and self.recipe.normalisation != "none":
-            residuals = residuals - size_control(masks, residuals.detach(), total)
         losses = residuals.square().mean((1, 2))
         if self.recipe.penalty:
             losses = losses + self.recipe.penalty * (raw.sum(2) / self.scale - total).square().mean(
@@ -187,8 +185,7 @@ class ExplainerObjective(Objective):
         )
         raw = unshared(self._predict(batch, training), total)
         values = normalised(raw, total, recipe.normalisation)
-        masks = masks.to(self.device)
-        return raw, total, masks, gains - masks.float() @ values.mT
+        return raw, total, gains - masks.to(self.device).float() @ values.mT
 
     def _predict(self, batch: Batch, training: bool) -> Tensor:
         network: Any = self.network

@@ -37,8 +37,6 @@ class Recipe:
     frozen_blocks: int = 0
     #: An image's explainer also reads the surrogate.
     guided: bool = False
-    #: What a coalition's size explains is taken off the loss. Its minimiser stays the same.
-    size_control: bool = True
     normalisation: str = "additive"
     penalty: float = 0.0
     #: Background rows behind each pair of coalitions.
@@ -56,9 +54,8 @@ class Recipe:
             object.__setattr__(self, name, float(value))
         one_of("schedule", self.schedule, ("plateau", "cosine"))
         one_of("normalisation", self.normalisation, NORMALISATIONS)
-        for name in ("guided", "size_control"):
-            if (flag := getattr(self, name)) not in (True, False):
-                raise TypeError(f"{name} must be True or False, not {flag!r}")
+        if self.guided not in (True, False):
+            raise TypeError(f"guided must be True or False, not {self.guided!r}")
         if self.mixed_precision not in (None, True, False):
             raise TypeError(f"mixed_precision must be a bool or None, not {self.mixed_precision!r}")
 
@@ -73,9 +70,8 @@ class Recipe:
         return rate * min((at.total_steps + 1) / max(self.warmup_steps, 1), 1)
 
     def stated(self) -> dict[str, Any]:
-        """What a checkpoint is held to. A field at its default leaves older ones valid."""
-        own = vars(self) | {"size_control": Recipe.size_control}
-        return {k: v for k, v in own.items() if v != getattr(Recipe, k, None)}
+        """The fields that are not at their defaults: a new field leaves old checkpoints valid."""
+        return {k: v for k, v in vars(self).items() if v != getattr(Recipe, k, None)}
 
     def changed(self, settings: Mapping[str, Any], unused: Mapping[str, str]) -> "Recipe":
         """With the user's settings. `unused` says why some would have no effect."""
@@ -116,7 +112,7 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
         ),
         "paper": (
             Recipe(100, 64, 1e-3, 5, 1, 10),
-            Recipe(200, 32, 2e-4, 5, 32, 128, size_control=False),
+            Recipe(200, 32, 2e-4, 5, 32, 128),
         ),
     },
     "image": {
@@ -136,7 +132,7 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
         ),
         "paper": (
             Recipe(50, 64, 1e-5, 50, 1, 2, **_VIT),
-            Recipe(100, 64, 1e-4, 100, 32, 32, size_control=False, **_VIT),
+            Recipe(100, 64, 1e-4, 100, 32, 32, **_VIT),
         ),
     },
 }

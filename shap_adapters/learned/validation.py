@@ -13,7 +13,7 @@ from torch import Tensor
 
 from captum_gefa.engine.seeds import derive
 from shap_adapters.learned.removal import Removal
-from shap_adapters.learned.sampling import kernel_pairs, size_control
+from shap_adapters.learned.sampling import kernel_pairs
 
 #: Pairs are doubled until the squared error is known to this share of itself, or of 1% of the size.
 _TOLERANCE = 0.12
@@ -74,8 +74,7 @@ def measure(
         ):
             masks = kernel_pairs(len(own), n_pairs, p, rng)
             gains = (removal.values(rows[own], masks, 8, rng) - removal.base).cpu().double()
-            residuals = gains - masks.double() @ guess[own].mT
-            new = pair_sums(masks, residuals - size_control(masks, residuals, total[own]))
+            new = pair_sums(masks, gains - masks.double() @ guess[own].mT)
             sums[own], squares[own] = sums[own] + new[0], squares[own] + new[1]
         n_pairs = n = n + n_pairs
         found = _measurement(guess, total, sums, squares, n)

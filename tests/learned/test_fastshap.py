@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, TensorDataset
 
 from shap_adapters import FastSHAP
-from shap_adapters.learned.sampling import kernel_pairs, size_control, uniform_masks
+from shap_adapters.learned.sampling import kernel_pairs, uniform_masks
 from shap_adapters.learned.validation import pair_sums
 from tests.learned.helpers import (
     BRIEF,
@@ -264,15 +264,16 @@ def test_coalitions_follow_their_distributions():
 
 
 @given(n_players=st.integers(2, 6), seed=st.integers(0, 99))
-def test_pairs_estimate_the_values_without_bias_also_less_what_sizes_explain(n_players, seed):
+def test_pairs_estimate_the_values_without_bias(n_players, seed):
     table = normal(2**n_players, seed=seed)
     value = lambda masks: table[masks.long() @ 2 ** torch.arange(n_players)] - table[0]  # noqa: E731
     masks = kernel_pairs(2000, 1, n_players, torch.Generator().manual_seed(seed))
-    gains, truth = value(masks)[..., None], exact_shapley(value, n_players)
-    for residuals in gains, gains - size_control(masks, gains, torch.ones(2000, 1)):
-        estimates = pair_sums(masks, residuals)[0][:, 0]
-        misses = estimates.mean(0) - (truth - truth.mean())
-        assert (misses.abs() < 4.5 * estimates.std(0) / 2000**0.5 + 1e-5).all()
+    estimates, truth = (
+        pair_sums(masks, value(masks)[..., None])[0][:, 0],
+        exact_shapley(value, n_players),
+    )
+    misses = estimates.mean(0) - (truth - truth.mean())
+    assert (misses.abs() < 4.5 * estimates.std(0) / 2000**0.5 + 1e-5).all()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -254,10 +255,11 @@ def test_the_papers_recipes_run():
     linears = [m for m in table._trained.network.modules() if isinstance(m, nn.Linear)]
     assert [layer.out_features for layer in linears] == [128, 128, 8 * 5]
     image = FastSHAP(lambda x: x[:, 0, 0], baselines=0, groups=2, link="log_softmax")
-    result = image.fit(IMAGES, **one).explain(IMAGES)
-    config = image._trained.network.config
+    config = image.fit(IMAGES, **one)._trained.network.config
+    untempered = replace(image._trained, trust=1.0)
+    values = untempered.predict(IMAGES, full := untempered.removal.full(IMAGES), "auto")
     assert (config["width"], config["down"], config["up"]) == (64, 2, 1)
-    assert not torch.allclose(result.values.sum(2), result.output - result.base_value, atol=0.01)
+    assert not torch.allclose(values.sum(2), full - untempered.removal.base, atol=0.01)
     vit = ViTShapley(tiny_vit()).fit(normal(4, 3, 16, 24), surrogate_settings={"epochs": 1}, **one)
     assert [len(losses) for losses in vit.history.values()] == [2, 2]
 
