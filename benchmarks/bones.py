@@ -1,7 +1,7 @@
 """The runs behind docs/benchmark-results.md. The same command goes on after an interruption.
 
 python benchmarks/bones.py tables     # BONES's five tables
-python benchmarks/bones.py images     # ImageNette and Pet in 9 squares, against exact values
+python benchmarks/bones.py images     # ImageNette and Pet on ViT-Tiny's 49 patches
 """
 
 import argparse
@@ -14,12 +14,13 @@ from shapley_bench.run.intervals import score
 
 TABLES = ["monks", "wbc", "magic", "census", "credit"]
 RIVALS = ("KernelSHAP", "DASP", "FastSHAP")
-BACKBONE, SIDE = "facebook/dinov2-small", 84
-#: A backward pass takes three queries' time, and these methods gain little from more steps.
-PATHS = {
-    "Integrated Gradients": explainers.IntegratedGradients(max_steps=16),
-    "GradientExplainer": explainers.GradientExplainer(max_steps=16),
-}
+BACKBONE, SIDE = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112
+#: BONES's four methods for images, ours and its two closest rivals, and chance.
+FOR_IMAGES = [
+    *("FastSHAP", "ViT-Shapley", "DeepExplainer"),
+    explainers.GradientExplainer(max_steps=16),  # a backward pass takes three queries' time
+    *("GEFA", "KernelSHAP", "PartitionSHAP", "Random"),
+]
 
 
 def settings(run):
@@ -28,12 +29,12 @@ def settings(run):
     return {
         "dataset": [datasets.load(name, image_size=SIDE) for name in ("imagenette", "pet")],
         "model": BACKBONE,
-        # Exact, and 64 queries per player, would only repeat the ground truth.
-        "explainers": [PATHS.get(name, name) for name in explainers.names() if name != "Exact"],
-        "budgets": [4, 16],
-        "patch": SIDE // 3,
-        "num_samples": 8,
-        "seeds": 2,
+        "explainers": FOR_IMAGES,
+        "metrics": ["l2", "kendall", "queries", "inclusion_auc", "exclusion_auc"],
+        "budgets": [4],
+        "truth_queries": 16 * 49,
+        "num_samples": 24,
+        "seeds": 1,
     }
 
 

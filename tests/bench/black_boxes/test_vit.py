@@ -113,6 +113,19 @@ def test_dinov2_on_imagenette(shared, pretrained):
     torch.testing.assert_close(model(x[:2]), wanted, atol=1e-3, rtol=0)
 
 
+def test_the_default_is_bones_vit_tiny_with_its_own_features(shared, pretrained):
+    name = pretrained("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k")
+    dataset = load("imagenette", folder=shared / "data", image_size=112)
+    model, x = vit(dataset, max_images=60), dataset.test.x[:20]
+    assert (model(x).argmax(1) == dataset.test.y[:20]).sum() >= 12
+    theirs = timm.create_model(
+        name.removeprefix("timm/"), pretrained=True, img_size=112, num_classes=0
+    )
+    torch.testing.assert_close(
+        model(x[:2]), model.head(theirs.eval()(2 * x[:2] - 1)), atol=1e-2, rtol=0
+    )
+
+
 def test_bad_arguments(colours):
     with pytest.raises(TypeError, match="dataset must be images"):
         vit(load("monks"))
