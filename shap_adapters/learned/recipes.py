@@ -35,7 +35,7 @@ class Recipe:
     width: int = 128
     depth: int = 2
     frozen_blocks: int = 0
-    #: The U-Net has a shared map, and reads the surrogate's features.
+    #: An image's explainer also reads the surrogate.
     guided: bool = False
     normalisation: str = "additive"
     penalty: float = 0.0
@@ -90,12 +90,12 @@ _WHOLE = {
     **dict.fromkeys(("min_steps", "warmup_steps", "frozen_blocks"), 0),
 }
 
-_NO_VIT, _NO_UNET = {"frozen_blocks": "there is no ViT"}, {"guided": "there is no U-Net"}
+_NO_VIT = {"frozen_blocks": "there is no ViT"}
 #: Per kind of network, the settings that it has no use for, with the reason.
 UNUSED = {
-    "table": _NO_VIT | _NO_UNET,
+    "table": _NO_VIT | {"guided": "it is for images"},
     "image": _NO_VIT | {"depth": "it follows from the patches"},
-    "vit": _NO_UNET | dict.fromkeys(("width", "depth"), "it follows from the ViT"),
+    "vit": dict.fromkeys(("width", "depth"), "it follows from the ViT"),
 }
 
 _COSINE: dict[str, Any] = {"schedule": "cosine", "clip": 1.0}
@@ -110,7 +110,10 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
             Recipe(30, 128, 3e-3, 10, 4, 16, min_steps=50, **_OURS),
             Recipe(30, 128, 5e-3, 10, 16, 64, min_steps=50, depth=3, **_OURS),
         ),
-        "paper": (Recipe(100, 64, 1e-3, 5, 1, 10), Recipe(200, 32, 2e-4, 5, 32, 128)),
+        "paper": (
+            Recipe(100, 64, 1e-3, 5, 1, 10),
+            Recipe(200, 32, 2e-4, 5, 32, 128),
+        ),
     },
     "image": {
         "default": (
@@ -125,7 +128,7 @@ PRESETS: dict[str, dict[str, tuple[Recipe, Recipe]]] = {
     "vit": {
         "default": (
             Recipe(20, 32, 3e-5, 5, 1, 4, min_steps=20, **_OURS),
-            Recipe(30, 32, 1e-4, 10, 8, 16, min_steps=20, **_OURS),
+            Recipe(30, 32, 1e-4, 10, 8, 16, min_steps=20, guided=True, **_OURS),
         ),
         "paper": (
             Recipe(50, 64, 1e-5, 50, 1, 2, **_VIT),
