@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -90,7 +90,8 @@ class Served:
         if not isinstance(scores, bool | None):
             raise TypeError(f"scores must be True, False or None, not {scores!r}")
         _check_options(client, options)
-        self._client, self._options = client, options
+        self._client: Any = client
+        self._options: dict[str, Any] = options
         self.name: str = name
         self.concurrency: int = int(concurrency)
         self.scores: bool | None = scores
@@ -140,7 +141,8 @@ class Server:
     def _send(
         self, request: Request, options: dict[str, Any], extra: dict[str, Any] | None = None
     ) -> Reply:
-        options, create = options | self._transport, self._complete
+        create: Callable[..., Any] = self._complete
+        options = options | self._transport
         if isinstance(request, dict):
             options, create = _with_chat(options, request, extra or {}), self._chat
         else:
