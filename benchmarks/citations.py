@@ -112,7 +112,7 @@ def report(budget, rows):
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--questions", type=int, default=36)
+    parser.add_argument("--questions", type=int, default=60)
     parser.add_argument("--queries", type=int, nargs="+", default=[32, 64])
     parser.add_argument(
         "--folder", type=Path, default=Path("output/citations"), help="a run goes on from it"
