@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=default_folder().parent / "data")
     parser.add_argument("--output", type=Path, default="output/learned_images")
     parser.add_argument("--only", choices=("ViTShapley", "FastSHAP"))
-    parser.add_argument("--epochs", type=int, help="by default 30 and 6, of 1,000 images each")
+    parser.add_argument("--epochs", type=int, help="by default 14 and 6, of 1,000 images each")
     parser.add_argument("--test", type=int, default=40, help="held-out images")
     parser.add_argument(
         "--bfloat16", action="store_true", help="twice as fast on a CPU that has it"
@@ -101,7 +101,7 @@ def main() -> None:
                 seed=0,
                 checkpoint=output / name,
                 surrogate_settings=shared | {"epochs": 4, "learning_rate": rate},
-                epochs=arguments.epochs or (30 if name == "ViTShapley" else 6),
+                epochs=arguments.epochs or (14 if name == "ViTShapley" else 6),
                 **shared | own | {"validation_coalitions": 8},
             )
         made.save(output / f"{name}.safetensors")

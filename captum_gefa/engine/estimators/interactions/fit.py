@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -71,10 +72,10 @@ class PairFitter:
                 models[0].tune(min(len(learner.signs), _QUICK_DRAWS), step)
         fits = [self._fit(own) for own in models]
         found = self._corrected(self._blend(fits[0], fits[-1]), observed, players)
-        unit = unit[..., None]
-        return Pairs(
-            found.values * unit, found.correction * unit, found.noise * unit**2, found.reach * unit
-        )
+        unit, failed = unit[..., None], ~found.values.isfinite()  # such a fit says nothing
+        means = ((own * unit).masked_fill(failed, 0) for own in (found.values, found.correction))
+        noise, reach = found.noise * unit**2, found.reach * unit
+        return Pairs(*means, *(own.masked_fill(failed, torch.inf) for own in (noise, reach)))
 
     def _fit(self, model: Direct | Warped) -> _Fit:
         sides, seed = 1 + self.sample.paired, derive(self.sample.seed, "interactions")
@@ -130,12 +131,10 @@ class PairFitter:
         sample, n_ends, n = self.sample, self.learner.n_ends, self.learner.n_draws
         values, sampling = fit.interactions(players)
         ends = 2 * fit.residuals[:, :n_ends].mean(1)[:, None, None]
-        values, (correction, noise) = (
-            values + ends / (sample.n_players - 1),
-            values.new_zeros(2, *values.shape),
-        )
+        values = values + ends / (sample.n_players - 1)
+        correction, noise = values.new_zeros(2, *values.shape)
         residuals, held_out = fit.residuals[:, n_ends:], fit.held_out[:, n_ends:]
-        for draws, centred in [*sample.chunks(0, n), *sample.chunks(n, len(sample))]:
+        for draws, centred in chain(sample.chunks(0, n), sample.chunks(n, len(sample))):
             plain, held = residuals[:, draws], held_out[:, draws]
             if draws.start >= n:
                 targets = even_targets(sample, observed.outputs, draws)
