@@ -134,7 +134,9 @@ class Codec:
             as_pandas(rows),
             (own for own in self.columns or () if own["categories"] is not None),
         )
-        new = np.stack([_category_codes(frame[own["name"]], own) < -1 for own in columns]).any(0)
+        new: Any = np.stack([_category_codes(frame[own["name"]], own) < -1 for own in columns]).any(
+            0
+        )
         if new.all() or not new.any():
             return rows, None
         places = np.flatnonzero(new).tolist()

@@ -207,7 +207,8 @@ class ViTExplainer(Network):
         self.register_buffer("scale", torch.ones(n_outputs))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.trained_part(self.frozen_part(images), self.reader and self.guide(images))
+        alone = None if self.reader is None else self.guide(images)
+        return self.trained_part(self.frozen_part(images), alone)
 
     def frozen_part(self, images: Tensor) -> Tensor:
         """The tokens after the frozen blocks, which training can cache."""
