@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from captum_gefa._warn import warn
 from captum_gefa.games.base import Description
+from captum_gefa.models.containers import as_pandas, is_frame
 from captum_gefa.result import Result, by_game, description_of
 from quantus_metrics.arrays import as_tensor, rows_of
 from quantus_metrics.examples import Examples
@@ -88,6 +91,23 @@ def read(
             "row, slice both with [:1]"
         )
     return explained
+
+
+def warn_of_other_rows(a_batch: Any, x_batch: Any) -> None:
+    """An Explanation holds its rows, unless the user has put others there for display."""
+    if not hasattr(a_batch, "base_values") or getattr(data := a_batch.data, "ndim", 0) != 2:
+        return
+    names = [] if a_batch.feature_names is None else list(a_batch.feature_names)
+    if is_frame(x_batch := as_pandas(x_batch)):
+        numbers = x_batch.rename(columns=str).select_dtypes("number")
+        places = [k for k, name in enumerate(names) if name in numbers.columns]
+        data, x_batch = data[:, places], numbers[[names[k] for k in places]].astype(float)
+    with suppress(TypeError, ValueError, RuntimeError):  # cells that are no numbers
+        theirs, ours = (np.asarray(own, float) for own in (data, x_batch))
+        if theirs.shape == ours.shape and not np.allclose(theirs, ours, 1e-3, equal_nan=True):
+            warn(
+                "a_batch.data differs from x_batch: see that it explains these rows, in this order"
+            )
 
 
 def _of_result(result: Result, shape: tuple[int, ...], columns: Any) -> Explained:

@@ -31,7 +31,7 @@ from quantus_metrics.classifier import Classifier
 from quantus_metrics.examples import Examples, Removal
 from quantus_metrics.explain_options import options_from_metric
 from quantus_metrics.explaining import is_ours
-from quantus_metrics.explanations import Explained, read
+from quantus_metrics.explanations import Explained, read, warn_of_other_rows
 from quantus_metrics.ranking import check_attributions, feature_scores
 
 if TYPE_CHECKING:
@@ -225,6 +225,7 @@ class RemovalMetric(quantus.Metric):
         shape = (x_batch if hasattr(x_batch, "shape") else as_rows("x_batch", x_batch)).shape
         names = None if classifier is None else classifier.model.output_names
         explained = read(a_batch, shape, column_names(x_batch), names)
+        warn_of_other_rows(a_batch, x_batch)
         if explained is not None and explained.is_shaps and classifier is not None:
             classifier.offer_arrays(x_batch)
         own = (self.feature_mask, self.groups, self.feature_names if len(shape) == 3 else None)

@@ -1,5 +1,6 @@
 """Explaining a language model's answer in one call."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -15,6 +16,7 @@ from captum_gefa.games.text.answer_game import AnswerGame, Wanted
 from captum_gefa.games.text.outputs import read_outputs
 from captum_gefa.games.text.players import Players, Span, check_text
 from captum_gefa.games.text.prompts import Fields, Messages
+from captum_gefa.games.text.regeneration import RegenerationGame
 from captum_gefa.keywords import SeededOptions, read_options, spelt_out
 from captum_gefa.models.served import Served
 from captum_gefa.result import Result
@@ -109,6 +111,8 @@ def explain_generation(
     wanted = _wanted(answer, max_new_tokens, usual if outputs is None else outputs, token_budget)
     given = prompt, fields, players, chat_template_kwargs, absence, mask_token, batch_size
     call = Call(model, tokenizer, wanted, *given, stochastic, scorer)
+    if fields is None and (slip := re.search(r"(?<![{$\\\w])\{[a-z_]{2,}\}", str(prompt))):
+        warn(f"prompt holds {slip[0]} and there are no fields=, so that text is explained as it is")
     if remote:
         game = remote_game(call, earlier_description(resume, settings.checkpoint))
     else:
@@ -130,6 +134,14 @@ def _wanted(answer: Any, max_new_tokens: Any, outputs: Any, token_budget: Any) -
 
 def _played(game: AnswerGame, settings: Options, resume: Result | None) -> Result | Any:
     """A dry run comes first, to refuse bad arguments before the answer is paid for."""
+    fresh = resume is None and settings.checkpoint is None
+    if (
+        settings.dry_run
+        and fresh
+        and isinstance(game, RegenerationGame)
+        and game.stochastic is None
+    ):
+        game.stochastic = True  # as most writers turn out to be, which costs more
     cost = cost_within(game, settings, lambda own: _dry_run(game, own, resume))
     if settings.dry_run:
         return cost

@@ -172,6 +172,8 @@ class Server:
         message = getattr(choice, "message", None)
         if choice.finish_reason == "content_filter" or getattr(message, "refusal", None):
             raise Unanswered("the server's content filter", (n_read or 0) + (n_written or 0))
+        if choice.finish_reason in ("abort", "error"):  # vLLM's and SGLang's, with status 200
+            raise ConnectionError(f"the server broke off its answer ({choice.finish_reason})")
         calls = [own.function for own in getattr(message, "tool_calls", None) or ()]
         lines = [message.content if message else choice.text]
         lines += [f"{call.name}({call.arguments})" for call in calls]

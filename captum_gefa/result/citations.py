@@ -68,12 +68,15 @@ class Citation:
         Its characters in `Result.answer`.
     sources : list of Source
         The strongest first. It is empty if none stands out.
+    undecided : bool
+        None does, but the errors are too large to rule one out.
     """
 
     output: int
     text: str
     span: tuple[int, int]
     sources: list[Source]
+    undecided: bool = False
 
 
 def citations_of(result: Fields) -> list[Citation]:
@@ -82,7 +85,7 @@ def citations_of(result: Fields) -> list[Citation]:
     view = View(result[0])
     parts = list(enumerate(view.notes["answer_spans"], 1)) if view.notes.get("cites") else []
     return [
-        Citation(output, answer[start:end], (start, end), _sources(view, output))
+        Citation(output, answer[start:end], (start, end), *_sources(view, output))
         for output, (start, end) in parts or [(0, (0, len(answer)))]
     ]
 
@@ -105,14 +108,14 @@ def metered(result: Fields, name: str) -> Any:
     return logged.log.notes.get(name) if logged and isinstance(logged.log, Log) else None
 
 
-def _sources(view: View, output: int) -> list[Source]:
+def _sources(view: View, output: int) -> tuple[list[Source], bool]:
     values, errors = view.values[output], view.std_error[output]
     least = max(
         _SHARE * values.max(initial=0), _LEAST.get(view.notes.get("scale", LOG_PROBABILITY), 0)
     )
     standing = np.flatnonzero((values >= least) & (values > _ERRORS * errors))
     certain, origins = values - _SURE * errors >= least, origins_of(view.result)
-    return [
+    sources = [
         Source(
             k,
             view.player_name(k),
@@ -123,3 +126,4 @@ def _sources(view: View, output: int) -> list[Source]:
         )
         for k in sorted(standing.tolist(), key=lambda k: -values[k])
     ]
+    return sources, not sources and bool((values.clip(max=0) + _SURE * errors > least).any())

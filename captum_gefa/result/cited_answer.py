@@ -11,6 +11,7 @@ from captum_gefa.result.citations import Citation, Source, citations_of, metered
 from captum_gefa.result.fields import Fields, description_of
 
 NO_SOURCE = "No source stands out."
+UNDECIDED = "No source stands out, but the queries are too few to rule one out."
 #: The most that is shown: parts of the answer, sources of each, and characters of either.
 PARTS, SOURCES, _PART_WIDTH, _SOURCE_WIDTH = 100, 5, 1000, 160
 #: Of a longer prompt, only so many characters on each side of a source are shown.
@@ -71,7 +72,9 @@ def _source_lines(citation: Citation) -> list[str]:
         for own in citation.sources[:SOURCES]
     ]
     left = len(citation.sources) - SOURCES
-    return lines + [f"... and {left:,} more"] * (left > 0) or [NO_SOURCE]
+    return lines + [f"... and {left:,} more"] * (left > 0) or [
+        UNDECIDED if citation.undecided else NO_SOURCE
+    ]
 
 
 def _value(source: Source) -> str:

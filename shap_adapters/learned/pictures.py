@@ -74,6 +74,20 @@ class Pictures:
             return "the explainer was made with a preprocess; pass that to load() too"
         return self.refusal
 
+    def sign(self) -> Tensor | None:
+        """What a given preprocess makes of one made-up picture, to know it again."""
+        if self.preprocess is None or self.preprocess is False:
+            return None
+        ramps = np.indices((48, 64)).transpose(1, 2, 0) @ [[5, 0, 2], [0, 4, 1]]
+        inputs = self._one("preprocess", ramps.astype(np.uint8))
+        return torch.nn.functional.adaptive_avg_pool2d(inputs.float(), 4)
+
+    def check(self, then: Tensor | None) -> None:
+        if then is None or (now := self.sign()) is None:
+            return
+        if now.shape != then.shape or (now - then).norm() > 0.02 * then.norm():
+            raise ValueError("preprocess prepares a picture otherwise than that of training did")
+
     @cached_property
     def transform(self) -> Transform | None:
         return find_transform(self.model, self.preprocess)

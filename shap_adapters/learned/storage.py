@@ -53,6 +53,7 @@ def save(trained: Trained, method: str, path: PathLike) -> None:
         "outputs": {"shape": removal.box.output_shape, "probabilities": removal.box.probabilities},
         "mixes_rows": removal.box.mixes_rows,
         "pictures": trained.pictures.saved_refusal(),
+        "preprocess": trained.pictures.sign(),
         "players": {
             "groups": removal.groups,
             "element_names": players.element_names,
@@ -86,6 +87,7 @@ def load(
     trained.pictures = Pictures(
         model, own := modules["preprocess"], refusal if own is None else None
     )
+    trained.pictures.check(tree.get("preprocess"))
     trained.check_model(everything=True)
     return trained
 

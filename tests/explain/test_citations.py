@@ -158,6 +158,32 @@ def test_survival_follows_the_facts_and_not_the_wording():
     assert score("") == [0, 0]
 
 
+def test_a_changed_number_is_a_lost_fact_and_few_queries_decide_nothing():
+    def price(prompts):
+        return [
+            f"By the notes, an adult pays {12 if '12' in own else 30} euros." for own in prompts
+        ]
+
+    fields = {"notes": ["It rains.", "Tickets cost 12 euros.", "Cats purr."]}
+    (citation,) = explain_generation(price, "{notes}", fields=fields).citations()
+    assert [source.document for source in citation.sources] == [1]
+    few = explain_generation(price, "{notes}", fields=fields, n_samples=2)
+    assert few.citations()[0].undecided
+    assert "too few" in repr(few)
+    with pytest.warns(UserWarning, match="no fields="):
+        explain_generation(price, "{notes}. Well.", dry_run=True)
+
+
+def test_a_dry_run_bounds_a_writer_that_turns_out_to_be_random():
+    turns = itertools.count()
+
+    def writer(prompts):
+        return [f"The ferry {['leaves', 'departs', 'sails'][next(turns) % 3]}." for _ in prompts]
+
+    cost = explain_generation(writer, PROMPT, fields=FIELDS, dry_run=True)
+    assert int(explain_generation(writer, PROMPT, fields=FIELDS).n_queries) <= cost.queries
+
+
 def test_the_users_scorer_and_spans():
     def scorer(part, answer):
         return 3 * (part in answer)

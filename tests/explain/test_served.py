@@ -33,6 +33,23 @@ def served(server, prompt=TEXT, tokenizer=None, settings=None, **arguments):
     return explain_generation(model, prompt, tokenizer, **arguments)
 
 
+def test_an_answer_that_the_server_breaks_off_is_a_failure_and_is_not_logged():
+    with serving("openai", write=reader) as server:
+        answer, calls = server._answer, []
+
+        def breaking(*arguments):
+            calls.append(reply := answer(*arguments))
+            if len(calls) == 9:
+                reply["choices"][0] |= {"finish_reason": "abort", "message": {"content": ""}}
+            return reply
+
+        server._answer, chat = breaking, [{"role": "user", "content": PROMPT}]
+        with pytest.raises(ConnectionError, match="broke off") as raised:
+            served(server, chat, **NOTES)
+        resumed = served(server, chat, resume=raised.value.partial_result, **NOTES)
+        assert cited(resumed) == cited(served(server, chat, **NOTES))
+
+
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
 @pytest.mark.parametrize(
     ("prompt", "arguments"),

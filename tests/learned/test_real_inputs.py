@@ -104,6 +104,8 @@ def test_a_file_asks_for_the_preprocess_that_it_cannot_hold(vit, paths, tmp_path
     explainer.save(tmp_path / "file")
     with pytest.raises(ValueError, match="pass that to load"):
         ViTShapley.load(tmp_path / "file", vit).explain(paths[0])
+    with pytest.raises(ValueError, match="otherwise than that of training"):
+        ViTShapley.load(tmp_path / "file", preprocess=lambda image: 2 * small(image))
     loaded = ViTShapley.load(tmp_path / "file", preprocess=small)
     assert_close(
         loaded.explain(paths[0], target="owl").values, explainer.explain(paths[0], target=2).values

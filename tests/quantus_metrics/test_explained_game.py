@@ -298,6 +298,14 @@ def test_kear_trains_on_frames_that_the_pool_fills():
     assert KEAR(None, 0.5, 1, DATA.iloc[0], held_out=tested)(MODEL, DATA, LABELS, a) == [want]
 
 
+def test_an_explanation_of_other_rows_is_noticed():
+    x = pd.DataFrame(RNG.uniform(1, 2, (20, 3)), columns=list("abc"))
+    model = LogisticRegression().fit(x, x.a > x.b)
+    explanation = GEFAExplainer(model, x[:2])(x)
+    with pytest.warns(UserWarning, match="a_batch.data differs from x_batch"):
+        NAOPC(background=x[:2])(model, x[::-1], model.predict(x[::-1]).astype(int), explanation)
+
+
 def test_kear_takes_the_predicted_class_of_an_explanation():
     x, y = RNG.uniform(1, 2, (300, 3)), RNG.integers(0, 2, 300)
     model = LogisticRegression().fit(x, (x[:, 0] > x[:, 1]).astype(int))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from captum_gefa.games.text.players import TextPlayers, cut
 
 _NEGATIONS = {"no", "not", "never", "none", "nothing", "nobody", "neither", "nor", "cannot"}
-#: What is left of a sentence if only one of the two is negated.
+#: What is left of a sentence if only one of the two is negated, or if it has other numbers.
 _CONTRADICTED = 0.25
 #: A word of the prompt's fixed text, or of another sentence of the answer, survives regardless.
 _GIVEN = 0.1
@@ -49,8 +49,13 @@ def _best(weights: dict[str, float], part: str, sentences: list[set[str]]) -> fl
         words = set().union(*sentences[start : start + n])
         share = sum(own for word, own in weights.items() if word in words) / sum(weights.values())
         negated = bool(words & _NEGATIONS) != bool(weights.keys() & _NEGATIONS)
-        best = max(best, share * (_CONTRADICTED if negated else 1))
+        changed = _numbers(weights.keys() - words) and _numbers(words - weights.keys())
+        best = max(best, share * (_CONTRADICTED if negated or changed else 1))
     return best
+
+
+def _numbers(words: set[str]) -> bool:
+    return any(word[0].isdigit() for word in words)
 
 
 def _sentences(text: str) -> list[set[str]]:
