@@ -32,7 +32,8 @@ class Importance:
     Attributes
     ----------
     values, std_error : Tensor
-        ([cohorts,] [outputs,] players). A 95% interval is 1.96 standard errors to each side.
+        (cohorts, outputs, players), without the first two where there are none.
+        A 95% interval is 1.96 standard errors to each side.
     player_names : list of str
     output_names, cohorts : list or None
         For the axes that there are.
