@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--output", type=Path, default="output/learned_digits")
     parser.add_argument("--epochs", type=int, default=40)
-    parser.add_argument("--test", type=int, default=30, help="held-out images")
+    parser.add_argument("--test", type=int, default=20, help="held-out images")
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)

@@ -1,6 +1,6 @@
 """How often a certain top 4 is wrong, and its cost beside a fixed budget that is as often right.
 
-    python benchmarks/top_k.py [FOLDER] [--only bank|credit] [--rows 120]
+    python benchmarks/top_k.py [FOLDER] [--only bank|credit] [--rows 200]
 
 Credit: the riskiest applicants of a gradient-boosted model, against `shap.TreeExplainer`.
 """
@@ -83,7 +83,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", nargs="?", type=Path, default=default_folder())
     parser.add_argument("--only", choices=("bank", "credit"))
-    parser.add_argument("--rows", type=int, default=120)
+    parser.add_argument("--rows", type=int, default=200)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     print("| | Sets | Certain | Of those, wrong | Right | Queries | Fixed budget | Ratio |")
