@@ -55,9 +55,11 @@ def test_main_effects_are_shaps_own(link):
         return probabilities(x)[:, 0]
 
     rows, background = table(2, 6), table(9, 6, seed=1)
-    games = (
+    games = [
         MaskedModel(model, shap.maskers.Independent(background), link, True, row) for row in rows
-    )
+    ]
+    for game in games:
+        game(np.array([game.delta_mask_noop_value]), zero_index=0)  # SHAP linearises its link.
     ours = GEFAExplainer(model, background, link)(rows, main_effects=True)
     assert_allclose(ours.main_effects, [game.main_effects() for game in games], atol=1e-6)
 

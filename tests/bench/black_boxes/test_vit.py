@@ -118,9 +118,11 @@ def test_the_default_is_bones_vit_tiny_with_its_own_features(shared, pretrained)
     dataset = load("imagenette", folder=shared / "data", image_size=112)
     model, x = vit(dataset, max_images=60), dataset.test.x[:20]
     assert (model(x).argmax(1) == dataset.test.y[:20]).sum() >= 12
-    theirs = timm.create_model(
-        name.removeprefix("timm/"), pretrained=True, img_size=112, num_classes=0
-    )
+    theirs = timm.create_model(name.removeprefix("timm/"), pretrained=True, num_classes=0)
+    # timm antialiases the positions that it resizes; we do not.
+    positions = timm.layers.resample_abs_pos_embed(theirs.pos_embed, [7, 7], antialias=False)
+    theirs.set_input_size((112, 112))
+    theirs.pos_embed.data = positions
     torch.testing.assert_close(
         model(x[:2]), model.head(theirs.eval()(2 * x[:2] - 1)), atol=1e-2, rtol=0
     )
