@@ -16,6 +16,7 @@ from captum_gefa.games.table.rows import as_array
 from captum_gefa.models.containers import (
     PolarsForm,
     as_pandas,
+    column_names,
     holds_nan,
     is_frame,
     is_polars,
@@ -128,15 +129,12 @@ class Codec:
 
     def without_unseen(self, name: str, rows: Any) -> tuple[Any, Tensor | None]:
         """With another row in place of each that has an unseen category, and which those are."""
-        if not (self.levels and is_frame(rows) and set(self.names or ()) <= set(rows.columns)):
+        given = column_names(rows)
+        if not (self.levels and given and set(self.names or ()) <= set(given)):
             return rows, None
-        frame, columns = (
-            as_pandas(rows),
-            (own for own in self.columns or () if own["categories"] is not None),
-        )
-        new: Any = np.stack([_category_codes(frame[own["name"]], own) < -1 for own in columns]).any(
-            0
-        )
+        frame = as_pandas(rows)
+        columns = (own for own in self.columns or () if own["categories"] is not None)
+        new: Any = np.any([_category_codes(frame[own["name"]], own) < -1 for own in columns], 0)
         if new.all() or not new.any():
             return rows, None
         places = np.flatnonzero(new).tolist()
