@@ -136,7 +136,7 @@ class Codec:
         columns = (own for own in self.columns or () if own["categories"] is not None)
         new: Any = np.any([_category_codes(frame[own["name"]], own) < -1 for own in columns], 0)
         if new.all() or not new.any():
-            return rows, None
+            return frame, None
         places = np.flatnonzero(new).tolist()
         warn(
             f"{len(places):,} of {len(new):,} rows of {name} hold a category that training did not "
