@@ -47,9 +47,7 @@ def by_target(trained: Trained, target: object, n_rows: int) -> Choice:
     """Choose outputs by Captum's `target`. It is checked at once."""
     shape, examples = trained.removal.box.output_shape or (), torch.arange(n_rows)
     positions = torch.arange(math.prod(shape)).view(shape).expand(n_rows, *shape)
-    if isinstance(target, str) or (
-        isinstance(target, list) and any(isinstance(t, str) for t in target)
-    ):
+    if any(isinstance(own, str) for own in (target if isinstance(target, list) else [target])):
         target = class_numbers(target, trained.output_names)
     chosen = Target(target, n_rows).select(positions, examples)
 

@@ -98,9 +98,8 @@ class CaptumFace(PerturbationAttribution):
         """As `attribute`, but return a `Result`.
 
         The network's own has the kind "predicted", and the validation error as its standard errors.
-        With `n_samples`,
-        `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, it is that of `refine`. A
-        dry run counts as if nothing were resumed.
+        With `n_samples`, `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, it is that
+        of `refine`. A dry run counts as if nothing were resumed.
         """
         trained = self._trained
         options, resume = read_options(

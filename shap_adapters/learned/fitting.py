@@ -169,9 +169,8 @@ def fit(
     identity["setting"] = digest(builder.kind, [recipe.stated() for recipe in used])
     if builder.kind == "vit" and checkpoint.saved:  # a ViT of version 1 had no guide
         unguided = (both[0], replace(both[1], guided=False))
-        if (then := digest("vit", [own.stated() for own in unguided])) == checkpoint.saved[
-            "identity"
-        ]["setting"]:
+        then = digest("vit", [own.stated() for own in unguided])
+        if then == checkpoint.saved["identity"]["setting"]:
             both, identity["setting"] = unguided, then
     identity["network to start from"] = checkpoint.folder and digest(builder.start)
     checkpoint.claim(identity, sample)

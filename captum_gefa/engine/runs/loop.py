@@ -22,6 +22,19 @@ from captum_gefa.models.assumptions import BATCHES, REGROUPING
 _FREEDOM = 16
 #: With a goal, a default budget is only a backstop, and this many times as large.
 GOAL_ROOM = 25
+#: The options that the log keeps among its notes.
+_NOTED = (
+    "sampling",
+    "control_variate",
+    "learns",
+    "cautious",
+    "aim",
+    "settled",
+    "top_k",
+    "top_by",
+    "interactions",
+    "sparse",
+)
 
 
 class Run(Protocol):
@@ -59,16 +72,7 @@ class Loop:
         if "verdict" in log.notes:
             game.assumptions.restore(log.notes["verdict"])
         self.heed_noise()
-        names: tuple[str, ...] = (
-            "sampling",
-            "control_variate",
-            "learns",
-            "cautious",
-            "aim",
-            "settled",
-        )
-        names += ("top_k", "top_by", "interactions", "sparse")
-        settings = {name: getattr(options, name) for name in names}
+        settings = {name: getattr(options, name) for name in _NOTED}
         prior = game.prior and {"prior": [as_sums(own, log.device) for own in game.prior]}
         log.note(settings | {"precision": options.precision and float(options.precision)}, prior)
         self.run = run_type(game, log, options)

@@ -46,9 +46,7 @@ def grown(log: Log, budgets: Tensor) -> Tensor:
 
     A background's last rows remove the noise of sampling it, so no step stops short of them.
     """
-    larger, whole = (
-        (budgets.double() * (2 if log.is_summed else _GROWTH)).long(),
-        covering_budget(log),
-    )
+    larger = (budgets.double() * (2 if log.is_summed else _GROWTH)).long()
+    whole = covering_budget(log)
     hastened = (2 * budgets).masked_fill(4 * budgets > whole, whole)
     return larger.maximum(hastened * (budgets < whole))
