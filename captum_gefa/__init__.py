@@ -1,4 +1,11 @@
-"""Shapley values for models that can only be queried."""
+"""Shapley values, with standard errors, for models that can only be queried.
+
+`GEFA` explains a model of tensors, in Captum's way. `explain_text`, `explain_image`,
+`explain_generation` and `explain_image_text` explain a text, an image, a language model's answer or
+a similarity in one call, and `shapley_values` any function of masks. They give a `Result` to print,
+plot and save. `explain_dataset` goes through a whole dataset. For tables and SHAP's plots, use
+`shap_adapters.GEFAExplainer`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""The keyword options that entry points share. `shapley_values` documents them."""
+"""The keyword options that entry points share."""
 
 import inspect
 from collections.abc import Callable

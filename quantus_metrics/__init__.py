@@ -1,6 +1,8 @@
 """Attribution metrics for Quantus, and GEFA as a method that it can evaluate.
 
-Importing this lists the metrics in `quantus.AVAILABLE_METRICS`. All else works without Quantus.
+Importing this lists `NAOPC`, `InclusionAUC`, `ExclusionAUC`, `KEAR` and `ROAR` in
+`quantus.AVAILABLE_METRICS`. They need the `quantus` extra; `explain_func`, `Trainer` and the
+distances do not.
 """
 
 from typing import Any

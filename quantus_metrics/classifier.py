@@ -34,7 +34,7 @@ class Classifier:
         self._pipeline = Pipeline.of(source)
         if self._pipeline is not None and self._pipeline.kind != IMAGE:
             raise TypeError(
-                f"model is a {type(self._pipeline.source).__name__}, but metrics work on arrays; "
+                f"model is a {type(self._pipeline.source).__name__}, but metrics take arrays; "
                 "pass a classifier's .model with its input_ids, or explain it with explain_text"
             )
         self.model = Model(source, stochastic)

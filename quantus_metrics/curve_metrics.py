@@ -5,11 +5,12 @@ from abc import abstractmethod
 from functools import partial
 from typing import Any, ClassVar
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import whole_number
 from quantus_metrics.arrays import as_shares
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.curves import SHARES, Curve, Ranked, aopc, area, naopc
-from quantus_metrics.metric import Call, RemovalMetric, enums
+from quantus_metrics.metric import KEYWORDS, PARAMETERS, Call, RemovalMetric, enums
 from quantus_metrics.plots import plot_curves
 
 
@@ -23,7 +24,19 @@ class _CurveMetric(RemovalMetric):
     def evaluate_batch(
         self, model: Any, x_batch: Any, y_batch: Any, a_batch: Any, **kwargs: Any
     ) -> list[float]:
-        """One score per example, of attributions as they are. It keeps nothing."""
+        """Return one score per example, without `abs`, `normalise` or aggregation; keep nothing.
+
+        This is Quantus's hook. To score attributions, call the metric itself.
+
+        Parameters
+        ----------
+        model : torch module, estimator, function or Quantus's wrapper of one
+            The model that is judged.
+        x_batch, y_batch, a_batch : array or Tensor
+            The examples, a class for each, and their attributions.
+        **kwargs
+            The other keywords of a call of the metric, such as `softmax` and `device`.
+        """
         plain = copy.copy(self)
         plain.abs = plain.normalise = plain.return_aggregate = False
         plain.all_evaluation_scores = []
@@ -58,57 +71,43 @@ class _CurveMetric(RemovalMetric):
         return self._axes
 
 
+@documented(PARAMETERS, keywords=KEYWORDS)
 class NAOPC(_CurveMetric):
     """The normalised area over the perturbation curve. Higher is better.
 
-    Features go from the highest signed attribution down. The score is the mean, over the
-    features, of `1 - f(x_k) / f(x)`, where f is the probability of the class in `y_batch` and
-    `x_k` has k features removed. Random order is the floor, and the score can be negative.
+    Features go from the highest signed attribution down. The score is the mean, over the features,
+    of `1 - f(x_k) / f(x)`, where f is the probability of the class in `y_batch` and `x_k` has k
+    features removed. Random order is the floor, and the score can be negative.
 
-    A regressor's score is the mean of `f(x) - f(x_k)`, in the units of its output.
+    A regressor's score is the mean of `f(x) - f(x_k)`, on the scale of its output.
 
-    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
-    Gradient Estimation" (ICML 2025), which scores the predicted classes.
+    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy Gradient
+    Estimation" (ICML 2025), which scores the predicted classes.
 
     Parameters
     ----------
     features_in_step : int, default 1
-        Features removed between queries. A last, shorter step is weighted by its size.
-    perturb_baseline : number, array or str, default 0.0
-        What takes a removed feature's place: a value, a token's id, or an array that broadcasts
-        to `x_batch`; "blur"; the example's "mean", least ("black") or greatest ("white") value;
-        or, for token ids, "remove" or "zero_embedding". For a frame it may be a row, a Series
-        or a dict, and those three names go by column, with the mode as a text's "mean".
+        Features removed between queries; raise it for images. A last, shorter step is weighted by
+        its size.
     regression : bool, optional
         Score the model's one output, and not a class. By default, if the model is known for a
         regressor, or `y_batch` is None or cannot be its classes.
-    background : table of rows, `shap.kmeans` summary or `Independent` masker, optional
-        In place of `perturb_baseline`: f is the mean over these rows, each filling in all that
-        is removed. Every query then costs that many model rows.
-    groups, feature_names : optional
-        As for `GEFAExplainer`. By default the groups are those of an Explanation or a Result.
-    feature_mask : array of int, optional
-        A group id for each element; it broadcasts to `x_batch`. By default a feature is a
-        column, a token, or a pixel or time step with all its channels.
-    frozen : array of bool, optional
-        Elements that are neither removed nor counted.
-    pad_id : int, optional
-        The padding token, which is neither removed nor counted. By default the model's own.
-    special_ids : sequence of int, optional
-        Other tokens to leave alone, such as a tokenizer's `all_special_ids`.
-    seed : int, default 0
-        Fixes the random order of tied features.
-    **options
-        Those of every Quantus metric, such as `abs`, `return_aggregate` and
-        `display_progressbar`. `normalise` is False by default.
 
     Attributes
     ----------
     curves : list of (shares, values)
-        Per example of the last call, the probability against the share of features removed,
-        from intact to empty. A regressor's holds its output.
+        Per example of the last call, the probability against the share of features removed, from
+        intact to empty. A regressor's holds its output.
     scale : {"relative", "output"}
-        Of the last call's scores: shares of a probability, or a regressor's units.
+        Of the last call's scores: shares of a probability, or a regressor's output.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from quantus_metrics import NAOPC, explain_func
+    >>> model, x = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> len(NAOPC()(model, x, model(x).argmax(1), explain_func=explain_func))
+    4
     """
 
     name = "nAOPC"
@@ -177,26 +176,37 @@ class _AgreementAUC(_CurveMetric):
         return area(curve)
 
 
+@documented(PARAMETERS, keywords=KEYWORDS)
 class InclusionAUC(_AgreementAUC):
     """How long the prediction holds with only the top features kept. Higher is better.
 
     An example's curve is 1 at the shares where the top class is still the one predicted for the
-    intact example. The score is its area, divided by the span of the shares; the mean score is
-    the area under the mean curve. `y_batch` only tells `explain_func` what to explain.
+    intact example. The score is its area, divided by the span of the shares; the mean score is the
+    area under the mean curve. `y_batch` only tells `explain_func` what to explain.
 
     From Napolitano and Cagliero, "BONES: a Benchmark fOr Neural Estimation of Shapley values".
 
     Parameters
     ----------
     shares : sequence of float
-        By default 1, 5, 10, 15, 25, 50, 75, 85, 90, 95 and 99%, each rounded to whole features.
+        At least two shares of the features, from 0 to 1, each rounded to whole features. By default
+        1, 5, 10, 15, 25, 50, 75, 85, 90, 95 and 99%.
     evaluator : callable, optional
-        Judges the masked examples in the model's place, as `evaluator(inputs, present)`.
-        `present` is a bool tensor that broadcasts to `inputs`.
+        Judges the masked examples, as `evaluator(inputs, present)`, where `present` is a bool
+        tensor that broadcasts to `inputs`. By default the model does.
 
-    Notes
-    -----
-    The other parameters, and `curves`, are as in `NAOPC`.
+    Attributes
+    ----------
+    curves : list of (shares, values)
+        Per example of the last call, 1 or 0 at each share.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from quantus_metrics import InclusionAUC, explain_func
+    >>> model, x = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> len(InclusionAUC()(model, x, model(x).argmax(1), explain_func=explain_func))
+    4
     """
 
     name = "Inclusion AUC"
@@ -205,10 +215,15 @@ class InclusionAUC(_AgreementAUC):
     _keeps = True
 
 
+@documented(InclusionAUC, keywords=KEYWORDS)
 class ExclusionAUC(_AgreementAUC):
     """How long the prediction holds with the top features removed. Lower is better.
 
-    Otherwise it is `InclusionAUC`, with the same parameters.
+    An example's curve is 1 at the shares where the top class is still the one predicted for the
+    intact example, and the score is its area, divided by the span of the shares. `y_batch` only
+    tells `explain_func` what to explain.
+
+    From Napolitano and Cagliero, "BONES: a Benchmark fOr Neural Estimation of Shapley values".
     """
 
     name = "Exclusion AUC"

@@ -35,7 +35,15 @@ _MASK_ELEMENTS = 2**24
 
 
 class Curve(NamedTuple):
-    """One example's values against the share of its features that were removed or kept."""
+    """One example's curve.
+
+    Attributes
+    ----------
+    shares : ndarray
+        (points,): the share of its features that were removed or kept, from 0 to 1.
+    values : ndarray
+        (points,): the model's probability, output or agreement there.
+    """
 
     shares: np.ndarray
     values: np.ndarray

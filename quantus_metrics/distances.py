@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from captum_gefa._help import documented
 from captum_gefa._warn import warn
 from quantus_metrics.arrays import as_tensor
 
 
 def l1_distance(attributions: Any, ground_truth: Any) -> Any:
-    """The sum of the absolute errors of each example.
+    """Give the sum of the absolute errors of each example.
 
     Parameters
     ----------
@@ -19,23 +20,35 @@ def l1_distance(attributions: Any, ground_truth: Any) -> Any:
 
     Returns
     -------
-    ndarray of shape (examples,), or a float for one vector
+    ndarray or float
+        (examples,), or a float for one vector.
     """
     found, truth = _pair(attributions, ground_truth)
     return np.abs(found - truth).sum(-1)
 
 
+@documented(l1_distance)
 def l2_distance(attributions: Any, ground_truth: Any) -> Any:
-    """The root of the sum of the squared errors of each example. See `l1_distance`."""
+    """Give the root of the sum of the squared errors of each example.
+
+    Returns
+    -------
+    ndarray or float
+        (examples,), or a float for one vector.
+    """
     found, truth = _pair(attributions, ground_truth)
     return np.linalg.norm(found - truth, axis=-1)
 
 
+@documented(l1_distance)
 def kendall_tau(attributions: Any, ground_truth: Any) -> Any:
-    """Kendall's tau-b between the signed values of each example. See `l1_distance`.
+    """Give Kendall's tau-b between the signed values of each example.
 
-    It is 1 for the same order and -1 for the reverse. An example whose values are all equal has
-    no order, and gives NaN with a warning.
+    Returns
+    -------
+    ndarray or float
+        (examples,), or a float for one vector: 1 for the same order and -1 for the reverse. An
+        example whose values are all equal has no order, and gives NaN with a warning.
     """
     found, truth = _pair(attributions, ground_truth)
     taus = np.array(list(map(_tau, np.atleast_2d(found), np.atleast_2d(truth))))

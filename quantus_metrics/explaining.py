@@ -41,33 +41,66 @@ def explain_func(
     channel_first: bool | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """Attributions for any Quantus metric: pass it as `explain_func`, or among `xai_methods`.
+    """Make attributions for any Quantus metric: pass it as `explain_func`, or in `xai_methods`.
+
+    Bind its keywords with `functools.partial`, since `quantus.evaluate` may replace your
+    `explain_func_kwargs` by another method's.
 
     Parameters
     ----------
     model : torch module, scikit-learn estimator, image pipeline or function
-    inputs, targets : array or DataFrame
-        The examples, and the class to explain for each. A regressor's targets may be None.
+        The model to explain. With a trained `explainer` it may be None.
+    inputs : array, Tensor or DataFrame
+        The examples, batch first.
+    targets : int or array
+        The class to explain, for all examples or for each. None for a regressor.
     method : str, optional
-        A name with "GEEX" in it selects GEEX; otherwise it is GEFA. `quantus.evaluate` passes
-        the key of its dictionary here. The name of another known method is refused.
+        A name with "GEEX" in it selects GEEX; by default it is GEFA. `quantus.evaluate` passes the
+        key of its dictionary here. The name of another known method is refused.
     explainer : Captum attribution, optional
-        A trained instance, such as a FastSHAP, which refuses a model other than its own; or a
-        class, which is built on `model`.
+        In place of GEFA: a trained instance, such as a `FastSHAP`, which refuses a model other than
+        its own; or a class, such as `IntegratedGradients`, which is built on `model`.
     softmax : bool, default False
         Explain the class's probability, instead of the model's own output.
-    device, channel_first : optional
-        As in Quantus.
+    device : str, optional
+        Where inputs go. By default, to the model's weights.
+    channel_first : bool, optional
+        Whether channels are the second axis or the last. By default the shorter of the two.
     **options
-        For the method's `attribute`, with arrays in place of tensors if you like. `baselines`
-        takes what `NAOPC`'s `perturb_baseline` does; `background`, `groups`, `feature_names`,
-        `pad_id` and `special_ids` are as there. GEFA and GEEX default to `seed=0`, so that
-        robustness metrics compare like with like, and to `perturbations_per_eval="auto"`.
+        Any keyword of the method's `attribute`, with arrays in place of tensors if you like, and
+        the following. Called by this package's metrics, GEFA gets their `background`, `groups` and
+        `feature_names` unless you give others.
+    n_samples : int, optional
+        The most rows sent to the model for each example: by default 20 per player for GEFA, and
+        5,000 for GEEX.
+    seed : int, default 0
+        For GEFA and GEEX, so that robustness metrics do not count sampling noise.
+    baselines : number, array or str, optional
+        What an absent feature becomes: a value, an array or a row; "blur", "mean", "black" or
+        "white"; or for token ids "remove" or "zero_embedding". By default 0, and a Hugging Face
+        model's tokens are removed.
+    background : table of rows, optional
+        Rows to average over in place of `baselines`, without weights.
+    feature_mask : array of int, optional
+        A group id for each element. By default each is a player, but GEFA cuts an image of over
+        4,096 values into at most 14 x 14 patches.
+    groups, feature_names : optional
+        In place of `feature_mask`: a dict of names and their columns, or the side of patches; and
+        names for an array's columns.
+    pad_id, special_ids : optional
+        Token ids that are no players: by default the model's padding token, and no others.
 
     Returns
     -------
     ndarray
         Shaped like `inputs`. A group's value is repeated on each of its elements.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from quantus_metrics import explain_func
+    >>> explain_func(torch.nn.Linear(5, 3), torch.randn(4, 5), targets=[0, 1, 2, 0]).shape
+    (4, 5)
     """
     explainer = chosen(method, explainer)
     source = _own_model(explainer) if model is None else model

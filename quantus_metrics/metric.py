@@ -53,6 +53,55 @@ _QUANTUS_DEFAULTS = {
     "display_progressbar": None,
 }
 
+#: For `documented`: what the metrics' constructors take as `**options`, and what that means.
+KEYWORDS = "background groups feature_names feature_mask frozen pad_id special_ids seed "
+KEYWORDS += " ".join(_QUANTUS_DEFAULTS)
+PARAMETERS = """
+perturb_baseline : number, array or str, default 0.0
+    What takes a removed feature's place: a value or a token's id; an array that broadcasts to
+    `x_batch`, or a colour with one value per channel; "blur"; the example's "mean", least
+    ("black") or greatest ("white") value; or, for token ids, "remove" or "zero_embedding". For
+    a frame it may be a row, a Series or a dict, and "mean", "black" and "white" go by column,
+    with the mode as a text's "mean". A frame with a column that has no zero takes "mean" by
+    default, with a warning.
+**options
+    Any of the following.
+background : table of rows, `shap.kmeans` summary or `Independent` masker, optional
+    In place of `perturb_baseline`: the model's mean over these rows, each filling in all that
+    is removed. Every query then costs that many model rows, so sample a large one.
+groups : dict, int or array of int, optional
+    Features that are removed as one: names and their columns, the side of an image's patches,
+    or a label for each element. By default those of an Explanation or a Result in `a_batch`.
+feature_names : sequence of str, optional
+    Names for an array's columns, for `groups` to use. For rows of (time, variable), each name
+    along the axis of that length is one feature.
+feature_mask : array of int, optional
+    A group id for each element; it broadcasts to `x_batch`. By default a feature is a column, a
+    token, or a pixel or time step with all its channels. A group's score is the sum of its
+    attributions, or their one value if every group repeats one, as Captum's do.
+frozen : array of bool, optional
+    True for elements that are neither removed nor counted. None by default.
+pad_id : int, optional
+    The padding token, which is neither removed nor counted. By default the model's own.
+special_ids : sequence of int, optional
+    Other tokens to leave alone, such as a tokenizer's `all_special_ids`. None by default.
+seed : int, default 0
+    Fixes the random order of tied features.
+abs, normalise : bool, default False
+    Rank by the attributions' magnitudes; and put them through `normalise_func` first.
+normalise_func, normalise_func_kwargs : optional
+    A function of the attributions, and its keywords. By default Quantus's `normalise_by_max`.
+return_aggregate, aggregate_func : optional
+    True returns only `aggregate_func(scores)`, by default their mean, in place of all scores.
+default_plot_func : callable, optional
+    What `plot()` calls. By default it draws the last call.
+display_progressbar : bool, optional
+    True shows a bar at once, and False never. By default it appears after two seconds, on a
+    terminal or in a notebook.
+disable_warnings : bool, default False
+    Silence Quantus's own warnings.
+"""
+
 
 @dataclass(frozen=True)
 class Call:
@@ -124,35 +173,56 @@ class RemovalMetric(quantus.Metric):
         custom_batch: Any = None,
         **unknown: Any,
     ) -> list[Any]:
-        """Score the attributions, with the arguments of any Quantus metric.
+        """Score attributions, with the arguments of any Quantus metric.
+
+        All-negative and tied attributions are accepted. `plot()` then draws this call.
 
         Parameters
         ----------
         model : torch module, scikit-learn estimator, image pipeline or function
-            It runs in evaluation mode, and is left as it was.
-        x_batch, y_batch : array, Tensor, DataFrame or sparse matrix
-            The examples, as the model takes them, and a class for each. A frame may hold texts,
-            categories and missing cells.
+            It gets the inputs in the layout that you gave, runs in evaluation mode, and is left as
+            it was. Of a text pipeline, pass its `.model` with token ids. KEAR and ROAR take None if
+            they have a `train`.
+        x_batch : array, Tensor, DataFrame or sparse matrix
+            The examples, as the model takes them. A frame may hold texts, categories and missing
+            values.
+        y_batch : array, Tensor or Series
+            A class for each: its position, or an estimator's own label. None for a regressor.
         a_batch : array, Tensor, DataFrame, shap.Explanation or Result, optional
-            Shaped like `x_batch`, with or without its channels, or (examples, features). Of an
-            Explanation or a Result, each row's class is taken, and its groups are the features.
-        explain_func, explain_func_kwargs : optional
-            Make the attributions, batch by batch, if `a_batch` is None.
+            The attributions: shaped like `x_batch`, with or without its channels, or (examples,
+            features). Of an Explanation or a Result, each row's class is taken, and its groups are
+            the features; give the metric its `background` too. By default `explain_func` makes
+            them.
+        s_batch, custom_batch : optional
+            `quantus.evaluate` hands these to every metric; they mean nothing here.
         channel_first : bool, optional
-            By default, the channels are on the shorter of the second and the last axis.
+            Whether channels are the second axis or the last. By default the shorter of the two.
+        explain_func : callable, optional
+            `explain_func(model=, inputs=, targets=)` makes the attributions, batch by batch, if
+            `a_batch` is None. `quantus_metrics.explain_func` is GEFA.
+        explain_func_kwargs : dict, optional
+            More keywords for it.
         model_predict_kwargs : dict, optional
-            Keywords for the model. An array with a row per example goes with its example.
+            Keywords for the model, such as `attention_mask`. An array with a row per example goes
+            with its example.
         softmax : bool, optional
-            True: the model returns logits, unless it ends in a Softmax layer or a sigmoid.
-            False: it returns probabilities. By default, rows that add up to 1 or come from a
-            sigmoid are probabilities, and others are logits.
+            True: the model returns logits, unless it ends in a Softmax layer or a sigmoid. False:
+            it returns probabilities. By default, rows that add up to 1 or come from a sigmoid are
+            probabilities, and others are logits. A lone output stands for class 1, and needs this
+            said unless a sigmoid made it.
         device : str, optional
             Where inputs go. By default, to the model's weights.
         batch_size : int, optional
-            The most examples that are explained, and the most rows that the model gets, at once.
-            By default 64 examples, and as many rows as suit the device.
-        s_batch, custom_batch
-            `quantus.evaluate` hands these to every metric; they mean nothing here.
+            The most examples that are explained, and the most rows that the model gets, at once. By
+            default 64 examples, and as many rows as suit the device.
+        **unknown
+            Any other keyword is an error.
+
+        Returns
+        -------
+        list of float
+            A score for each example, or from KEAR and ROAR for each share in `keep`. With
+            `return_aggregate`, a list of their one aggregate.
         """
         if unknown:  # a ValueError, as in Quantus
             raise ValueError(f"{self.name} got unexpected keywords: {', '.join(unknown)}")

@@ -7,31 +7,43 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Report:
-    """Held-out accuracies after retraining, for each kept share."""
+    """The held-out accuracies that KEAR or ROAR found after retraining.
+
+    Attributes
+    ----------
+    keep : tuple of float
+        The kept shares of the features.
+    accuracies : ndarray
+        (shares, repeats).
+    random_accuracies : ndarray
+        (shares, repeats), with as many features kept at random.
+    masks_alone : ndarray
+        (shares,), of a logistic regression that sees which features are kept, and not their values.
+    """
 
     keep: tuple[float, ...]
-    #: (shares, repeats)
     accuracies: np.ndarray
-    #: (shares, repeats), with as many features kept at random.
     random_accuracies: np.ndarray
-    #: (shares,), of a logistic regression that sees which features are kept, and not their values.
     masks_alone: np.ndarray
 
     @property
     def mean(self) -> np.ndarray:
+        """(shares,): the mean accuracy over repeats."""
         return self.accuracies.mean(1)
 
     @property
     def std(self) -> np.ndarray:
-        """The sample standard deviation over repeats; NaN for a single one."""
+        """(shares,): the sample standard deviation over repeats; NaN for a single one."""
         return _spread(self.accuracies)
 
     @property
     def random_mean(self) -> np.ndarray:
+        """(shares,): the mean accuracy with features kept at random."""
         return self.random_accuracies.mean(1)
 
     @property
     def random_std(self) -> np.ndarray:
+        """(shares,): the standard deviation of that over repeats; NaN for a single one."""
         return _spread(self.random_accuracies)
 
     def __str__(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import whole_number
 from captum_gefa.models.estimators import owner_of
 from captum_gefa.storage.files import PathLike, Tree
@@ -16,7 +17,7 @@ from captum_gefa.storage.store import Store, named
 from quantus_metrics.arrays import as_shares, check_parameters
 from quantus_metrics.classifier import Classifier
 from quantus_metrics.explanations import Explained
-from quantus_metrics.metric import Call, RemovalMetric, enums, quantus
+from quantus_metrics.metric import KEYWORDS, PARAMETERS, Call, RemovalMetric, enums, quantus
 from quantus_metrics.plots import plot_report
 from quantus_metrics.predictions import masked_scores, predicted_classes
 from quantus_metrics.ranking import feature_scores
@@ -78,6 +79,13 @@ class _RetrainingMetric(RemovalMetric):
         self._controls: dict[str, tuple[Tree, dict[tuple[float, int], float]]] = {}
 
     def evaluate_batch(self, *args: Any, **kwargs: Any) -> list[float]:
+        """Raise a TypeError: retraining takes all rows at once, so call the metric itself.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Quantus's, which are not read.
+        """
         raise TypeError(f"{self.name} retrains on all rows at once; call the metric itself")
 
     def _score(self, call: Call) -> list[float]:
@@ -171,16 +179,17 @@ class _RetrainingMetric(RemovalMetric):
         return plot_report(self.report, self.name, ax)
 
 
+@documented(PARAMETERS, keywords=KEYWORDS)
 class KEAR(_RetrainingMetric):
     """Keep and retrain: the accuracy that the top features alone allow. Higher is better.
 
-    Every example keeps the features with its highest signed attributions. New models are trained
-    on the edited rows and tested on edited rows that were held out. The scores are the mean
-    accuracy for each kept share; `report` has their spread, the random control and what the
-    masks alone reveal.
+    Every example keeps the features with its highest signed attributions. New models are trained on
+    the edited rows and tested on edited rows that were held out. The scores are the mean accuracy
+    for each kept share; `report` has their spread, the random control and what the masks alone
+    reveal.
 
-    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy
-    Gradient Estimation" (ICML 2025). `x_batch` is the whole data set, and `y_batch` its labels.
+    From Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework Using Proxy Gradient
+    Estimation" (ICML 2025). `x_batch` is the whole data set, and `y_batch` its labels.
     `explain_func` is asked about the model's own predictions, and never sees the labels.
 
     Parameters
@@ -197,23 +206,31 @@ class KEAR(_RetrainingMetric):
         The share of every class to test on, or True on each such row.
     folder : path, optional
         Keeps `explain_func`'s attributions and finished repeats, so that the same call goes on
-        where it stopped. It serves any methods, shares and repeats of one data set and `train`.
+        where it stopped. It serves any models, methods, shares and `train`, and is refused for
+        other data, split, features, baseline or seed. By default nothing is written.
+    background : table of rows, `shap.kmeans` summary or `Independent` masker, optional
+        In place of `perturb_baseline`: each repeat draws one of these rows for each example.
     seed : int, default 0
         Fixes the split, ties, the random control and the seeds that `train` gets.
-
-    Notes
-    -----
-    The other parameters are those of `NAOPC`. With a `background`, each repeat draws one of its
-    rows for each example.
 
     Attributes
     ----------
     report : Report
-        Of the last call: `mean`, `std`, `random_mean` and `random_std` for each share in `keep`,
-        from `accuracies` and `random_accuracies`, (shares, repeats). `masks_alone` is the accuracy
-        from which features are kept, without their values.
+        Of the last call, to print: `mean`, `std`, `random_mean` and `random_std` for each share in
+        `keep`, from `accuracies` and `random_accuracies`, (shares, repeats). `masks_alone` is the
+        accuracy from which features are kept, without their values: a score at that level says
+        nothing about the values.
     all_reports : list of Report
         One per call; under `quantus.evaluate`, one per method.
+
+    Examples
+    --------
+    >>> from sklearn import datasets, linear_model
+    >>> from quantus_metrics import KEAR, explain_func
+    >>> x, y = datasets.make_classification(50, n_features=4, random_state=0)
+    >>> model = linear_model.LogisticRegression().fit(x, y)
+    >>> len(KEAR(keep=[0.25, 0.5], repeats=1)(model, x, y, explain_func=explain_func))
+    2
     """
 
     name = "KEAR"
@@ -221,14 +238,18 @@ class KEAR(_RetrainingMetric):
     _keeps_top = True
 
 
+@documented(KEAR, keywords=KEYWORDS)
 class ROAR(_RetrainingMetric):
     """Remove and retrain: the accuracy that is left without the top features. Lower is better.
 
-    It removes all but the share `keep`, by signed attribution, or by magnitude with `abs=True`.
-    The signed form leaves the most negative features, which can be enough to learn from.
+    It removes all but the share `keep`, by signed attribution, or by magnitude with `abs=True`. New
+    models are trained on the edited rows, and the scores are their mean accuracy on edited rows
+    that were held out. The signed form leaves the most negative features, which can be enough to
+    learn from, so prefer `KEAR`.
 
-    From Hooker, Erhan, Kindermans and Kim, "A Benchmark for Interpretability Methods in Deep
-    Neural Networks". The parameters and attributes are those of `KEAR`.
+    From Hooker, Erhan, Kindermans and Kim, "A Benchmark for Interpretability Methods in Deep Neural
+    Networks". `x_batch` is the whole data set, and `y_batch` its labels. `explain_func` is asked
+    about the model's own predictions, and never sees the labels.
     """
 
     name = "ROAR"

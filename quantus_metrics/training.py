@@ -41,22 +41,30 @@ class Refit:
 class Trainer:
     """A `train(x, y, seed)` for `KEAR` and `ROAR`, which fits copies of a torch classifier.
 
-    It minimises cross-entropy by AdamW, with warm-up and cosine decay, and keeps the epoch that
-    does best on a tenth of the rows that it is given. Global generators are left as they were.
+    It minimises cross-entropy by AdamW, with warm-up and cosine decay. From 100 rows on, it keeps
+    the epoch that does best on a tenth of them. Global generators are left as they were.
 
     Parameters
     ----------
     network : nn.Module
         It is copied, and never changed.
     pretrained : bool, default False
-        Fine-tune the network's weights, which must not have been fitted to the data at hand.
-        By default, every weight is drawn anew.
+        Fine-tune the network's weights, which must not have been fitted to the data at hand. By
+        default, every weight is drawn anew.
     epochs : int, optional
         By default 10, or as many as make 400 steps.
     learning_rate : float, optional
         By default 1e-2 up to 100,000 weights, 1e-3 up to 30 million and 2e-4 beyond; a tenth of
         that if `pretrained`.
     batch_size : int, default 32
+        Rows in one step.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from quantus_metrics import Trainer
+    >>> x = torch.randn(40, 5)
+    >>> model = Trainer(torch.nn.Linear(5, 2), epochs=3)(x, (x[:, 0] > 0).long(), seed=0)
     """
 
     network: nn.Module
@@ -79,7 +87,17 @@ class Trainer:
             raise ValueError(f"learning_rate must be positive, not {self.learning_rate}")
 
     def __call__(self, x: Any, y: Any, seed: int) -> nn.Module:
-        """A new model, in evaluation mode."""
+        """Train a copy of the network, and return it in evaluation mode.
+
+        Parameters
+        ----------
+        x : array or Tensor
+            The inputs, with one row for each example.
+        y : array or Tensor
+            (examples,): their classes, from 0.
+        seed : int
+            Fixes the first weights and the batches.
+        """
         inputs, seed = as_rows("x", x), whole_number("seed", seed, minimum=0)
         classes = as_classes("y", y, len(inputs))
         with torch.no_grad():  # or TorchScript's copies would hang on the originals' graph

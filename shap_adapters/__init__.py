@@ -1,4 +1,9 @@
-"""The SHAP face of GEFA. Names that need shap are imported on first use."""
+"""GEFA for users of SHAP, and the explainers that are trained.
+
+`GEFAExplainer` takes the place of `shap.Explainer`, and `loss_importance` ranks features by the
+loss that they save; both need the `shap` extra. `FastSHAP` and `ViTShapley` are networks that give
+Shapley values in one pass. `shap_adapters.classical` holds the classical estimators.
+"""
 
 from typing import TYPE_CHECKING
 

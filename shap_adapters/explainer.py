@@ -13,6 +13,8 @@ import pandas as pd
 import shap
 import torch
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, one_of
 from captum_gefa.games.table.averaged import AveragedGame
@@ -26,6 +28,7 @@ from captum_gefa.result.fields import noise_warning
 from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 from shap_adapters import budgets, legacy, saving
+from shap_adapters._parameters import SHAP
 from shap_adapters.backgrounds import TableMasker, as_batch, background_of, in_models_order
 from shap_adapters.dataset_arguments import dataset_arguments
 from shap_adapters.explanation import to_explanation
@@ -39,6 +42,8 @@ from shap_adapters.transformers_models import pipeline_function, without_pipelin
 _PER_CALL = ("max_evals", "batch_size", "outputs", "silent", "seed", "precision", "max_rows")
 #: A call's arguments that are the engine's own.
 _PASSED_ON = ("checkpoint", "dry_run", "top_k", "top_by")
+#: What the calls that return bare values take as `**options`.
+_BARE = " ".join([*_PER_CALL[1:], "resume", *_PASSED_ON, "check_additivity"])
 #: SHAP's other names for our arguments, and our defaults.
 _SYNONYMS = {
     "data": ("masker", None),
@@ -47,37 +52,61 @@ _SYNONYMS = {
 }
 
 
+@documented(SHAP, ESTIMATOR)
 class GEFAExplainer(shap.Explainer):
     """Shapley values with standard errors, in place of `shap.Explainer` or `KernelExplainer`.
+
+    Call it on rows to get a `shap.Explanation`. For the raw output of a bare tree model,
+    `shap.TreeExplainer` is exact and faster. `max_evals`, `max_rows`, `precision`, `seed`,
+    `batch_size`, `outputs` and `silent` are defaults that each call may override.
 
     Parameters
     ----------
     model : callable, estimator, booster, torch module or transformers pipeline
-        A classifier is explained on its probabilities, and a module on its own device.
-    masker, data : array, DataFrame, `shap.kmeans` summary, SHAP masker, tokenizer or callable
-        One of the two; `data` is `KernelExplainer`'s name. A table is used whole.
-    link, linearize_link
-        A function, which is linearized by default as in `shap.Explainer`, or "identity" or
-        "logit", which are applied to the background's mean as in `KernelExplainer`.
-    output_names, feature_names : sequence of str, optional
-        By default, a classifier's classes and a frame's columns. For rows of (time, variable),
-        names along either axis, or a pair of lists; each name then gets one value.
+        {model}
+        A two-class estimator thus has two outputs; `outputs=1` picks the second. A language model
+        is explained on the log-odds of each token of its answer.
+    masker, data : table, SHAP masker, tokenizer or callable
+        What stands in for absent features; `data` is `KernelExplainer`'s name for it. A table of
+        background rows is an array, tensor, sparse matrix, pandas or polars frame, or the result of
+        `shap.kmeans`. It is not cut to 100 rows, and frames are matched by column name. Other
+        maskers are `Independent`, `Partition`, `Text`, `Image`, `Composite` and `OutputComposite`,
+        which all give Shapley and not Owen values, and a function `masker(mask, x)` that returns a
+        batch. A transformers pipeline of texts needs none.
+    link : callable, "identity" or "logit", default identity
+        Applied to the model's output. Under any but the identity, each coalition takes the whole
+        background, so summarise a large one.
+    algorithm : {"gefa", "auto"}, default "gefa"
+        Both mean GEFA. It is there for `shap.Explainer`'s signature.
+    output_names : sequence of str, optional
+        By default a classifier's classes.
+    linearize_link : bool, optional
+        By default a function is linearized, as in `shap.Explainer`, and a link given by name is
+        applied to the background's mean, as in `KernelExplainer`.
     groups : dict, int, array of int or callable, optional
-        Names and their columns, the side of an image's patches, a label for each pixel or
-        element, or a function from one row to any of these.
-    control_variate, stochastic
-        As in `captum_gefa.shapley_values`.
-    keep_index : bool
+        {groups}
+        Without groups, an `Image` masker of over 256 elements is cut into about 8 x 8 patches.
+    keep_index : bool, default False
         Give a frame's masked rows the index label of the row being explained.
-    max_evals, batch_size, outputs, silent, seed, precision, max_rows, l1_reg
-        Defaults for each call; see `__call__`.
-    nsamples, random_state
-        Other names for `max_evals` and `seed`. A NumPy generator gives a seed.
+    nsamples : int or "auto", optional
+        Another name for `max_evals`.
+    random_state : int or NumPy generator, optional
+        Another name for `seed`. A generator gives one.
 
     Attributes
     ----------
     result : captum_gefa.Result or None
-        Of the latest call, even an interrupted one. It saves without the model.
+        Of the latest call, even an interrupted one. It has the rows really sent as `n_queries`, and
+        saves without the model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shap_adapters import GEFAExplainer
+    >>> X = np.random.default_rng(0).normal(size=(20, 4))
+    >>> explanation = GEFAExplainer(lambda rows: rows[:, 0] * rows[:, 1], X[:10])(X[10:])
+    >>> explanation.values.shape, explanation.error_std.shape
+    ((10, 4), (10, 4))
     """
 
     # No argument is keyword-only, because `shap.Explainer.load` would drop it.
@@ -133,6 +162,7 @@ class GEFAExplainer(shap.Explainer):
             caller, self.masker, background, our_link, groups, None, keep_index, Assumptions()
         )
 
+    @documented(SHAP, ESTIMATOR)
     def __call__(
         self,
         *args: Any,
@@ -154,57 +184,37 @@ class GEFAExplainer(shap.Explainer):
         top_by: str = "magnitude",
         interactions: bool | int = False,
     ) -> Any:
-        """Explain rows. An argument that is left out takes the constructor's value.
+        """Explain rows, as a `shap.Explanation` with standard errors.
+
+        `max_evals`, `max_rows`, `precision`, `seed`, `batch_size`, `outputs` and `silent` take the
+        constructor's value if they are left out.
 
         Parameters
         ----------
         *args : array, tensor, sparse matrix, DataFrame or list of str
-            The rows, for each of the model's inputs; or a language model's prompts and answers.
-            Against a table, a Series is one row, and its Explanation has no axis of rows.
-        max_evals : int or "auto"
-            A hard cap on coalitions for each row and background row, end points included. "auto"
-            is 500, or all of them for up to 10 features. Against a table of any length, it takes
-            about a quarter of the model rows that SHAP would, or more if many columns need it.
-        error_bounds : bool
-            Also set `lower_bounds` and `upper_bounds` to 95% intervals.
-        batch_size : int or "auto"
-            The most rows in one model call.
-        outputs : int, str, list of them, or a chain like `shap.Explanation.argsort.flip[:2]`
-            The outputs to explain. A chain is resolved on each row's own prediction.
-        silent : bool
-            Hide the progress bar, or show it at once. By default it appears after two seconds.
-        seed : int, optional
-            None draws one from torch's global generator.
-        precision : float, optional
-            Stop a row once its largest standard error is below this share of its largest value.
-        top_k, top_by : optional
-            Stop a row once the set of its `top_k` leading features is certain, as in
-            `captum_gefa.shapley_values`. `result.top(k)` then gives them.
-        max_rows : int, optional
-            A cap on model rows for each row explained. A large background is then sampled, and
-            the standard errors include that noise. The base value still uses every row.
-        resume : captum_gefa.Result, optional
-            An earlier `result` for the same rows, or those picked from it. The budget is then the
-            new total.
-        checkpoint : path, optional
-            A file that the queries go to as they are answered. The same call goes on from it.
-        dry_run : bool
-            Ask the model nothing, and return the `captum_gefa.Cost` that the call would have.
-        interactions : bool, 1 or 2
-            True or 2 gives interaction values, from the same queries: `values` is then as from
-            `shap_interaction_values`.
-        main_effects : bool
+            The rows, for each of the model's inputs; or a language model's prompts and, if you
+            like, answers. Against a table, a Series is one row, and its Explanation has no axis of
+            rows.
+        main_effects : bool, default False
             Also set `main_effects`, as SHAP does: each feature's gain when it is alone. That takes
             one more coalition for each feature, against the whole background and within `max_rows`.
-        l1_reg
-            SHAP's argument for what GEFA does not do. It warns.
-        check_additivity : bool
-            Either is fine: the values always add up to the output less the base value.
+        batch_size : int or "auto", optional
+            {batch_size}
+            It counts rows, where SHAP's counts masks.
+        top_k : int, optional
+            {top_k}
+            Against a table, the default budget is then 10 times as large.
+        interactions : bool, 1 or 2, default False
+            True or 2 gives interaction values from the same queries, for up to 512 features:
+            `values` is then (rows, features, features[, outputs]), as from `TreeExplainer`. Weak
+            pairs need a larger `max_evals`, such as 500.
 
         Returns
         -------
         shap.Explanation, or a list with one for each of several inputs
-            `error_std` holds standard errors, shaped like `values`.
+            `values` is (rows, features[, outputs]), and `error_std` holds their standard errors, 0
+            if exact. The errors follow slicing and arithmetic with numbers, and become None under a
+            mean, a sum or arithmetic between Explanations. Unpickling it needs this package.
         """
         given = dict(locals())
         if interactions not in (0, 1, 2):
@@ -232,25 +242,46 @@ class GEFAExplainer(shap.Explainer):
             explanation.compute_time = time.perf_counter() - start
         return explanations
 
+    @documented(SHAP, ESTIMATOR, keywords=_BARE)
     def shap_values(
         self, X: Any, nsamples: int | str | None = None, l1_reg: Any = False, **options: Any
     ) -> Any:
-        """The values alone, shaped as by `KernelExplainer.shap_values`.
+        """Give the Shapley values alone, as `KernelExplainer.shap_values` does.
 
-        That is (rows, features[, outputs]), without the first axis if `X` is one row. `nsamples`
-        is `max_evals`, but "auto" starts from that explainer's 2,048 and two for each feature.
-        `options` are `batch_size`, `outputs`, `silent`, `seed`, `precision`, `max_rows`, `resume`,
-        `checkpoint`, `dry_run`, `top_k`, `top_by` and `check_additivity`, as in `__call__`.
+        An argument that is left out takes the constructor's value. It warns once if the budget
+        leaves the values mostly noise; `result` has their standard errors.
+
+        Parameters
+        ----------
+        **options
+            Any of the following.
+
+        Returns
+        -------
+        ndarray
+            (rows, features[, outputs]), without the first axis if `X` is a single row.
         """
         return self._bare("shap_values", X, nsamples, l1_reg, options)
 
+    @documented(SHAP, ESTIMATOR, keywords=_BARE)
     def shap_interaction_values(
         self, X: Any, nsamples: int | str | None = None, **options: Any
     ) -> Any:
-        """(rows, features, features[, outputs]), as from `TreeExplainer.shap_interaction_values`.
+        """Give the interaction values of up to 512 features, as `TreeExplainer` does.
 
-        Each pair's interaction is shared between its two entries, and the diagonal holds the rest
-        of each feature's value. The arguments are those of `shap_values`. `result` has the errors.
+        Each pair's Shapley interaction index is shared between its two entries, and the diagonal
+        holds the rest of each feature's value. An argument that is left out takes the constructor's
+        value. `result` has the standard errors.
+
+        Parameters
+        ----------
+        **options
+            Any of the following.
+
+        Returns
+        -------
+        ndarray
+            (rows, features, features[, outputs]), without the first axis if `X` is a single row.
         """
         return self._bare("shap_interaction_values", X, nsamples, False, options)
 
@@ -273,16 +304,45 @@ class GEFAExplainer(shap.Explainer):
         values = legacy.legacy_values(result, paired)
         return values[0] if single else values
 
+    @documented(SHAP, ESTIMATOR, keywords=f"nsamples l1_reg {_BARE}")
     def explain(self, incoming_instance: Any, **options: Any) -> Any:
-        """One row's values, (features[, outputs]), as from `KernelExplainer.explain`."""
+        """Give one row's Shapley values, as `KernelExplainer.explain` does.
+
+        Parameters
+        ----------
+        incoming_instance : array, Series or frame of one row
+            The row to explain.
+        **options
+            Any of the following. One that is left out takes the constructor's value.
+
+        Returns
+        -------
+        ndarray
+            (features[, outputs]).
+        """
         rows = as_batch(incoming_instance, self._setting.background)[0]
         if (n_rows := rows.shape[0] if hasattr(rows, "shape") else len(rows)) != 1:
             raise ValueError(f"incoming_instance must be one row, not {n_rows}; use shap_values")
         values = self.shap_values(rows, **options)
         return values if options.get("dry_run") else values[0]
 
+    @documented(__call__, keywords=f"max_evals {_BARE}")
     def explain_row(self, *row_args: Any, **options: Any) -> dict[str, Any]:
-        """One row, in the flat form that `shap.Explainer` defines. `__call__` does not use it."""
+        """Explain one row in the flat form that `shap.Explainer` defines, for SHAP's own code.
+
+        Parameters
+        ----------
+        *row_args
+            The row, for each of the model's inputs.
+        **options
+            The keywords of a call of the explainer, such as the following.
+
+        Returns
+        -------
+        dict
+            "values" and "error_std", each (features of all inputs[, outputs]), "expected_values"
+            and the inputs' "mask_shapes".
+        """
         if isinstance(options.get("main_effects"), list):  # SHAP's loop passes its own results
             del options["main_effects"]
         explained = self(*([arg] for arg in row_args), **options)
@@ -302,7 +362,16 @@ class GEFAExplainer(shap.Explainer):
     def save(
         self, out_file: BinaryIO, model_saver: Any = ".save", masker_saver: Any = ".save"
     ) -> None:
-        """Pickle the model, the masker and all options to a binary stream, as SHAP does."""
+        """Pickle the model, the masker and all options, as SHAP does.
+
+        Parameters
+        ----------
+        out_file : binary file
+            Open for writing.
+        model_saver, masker_saver : callable, optional
+            `saver(object, file)` writes one that cannot be pickled; `load` then needs its loader.
+            By default both are pickled as they were given.
+        """
         pickle.dump(type(self), out_file)
         names = {"output_names": self.output_names, "feature_names": self.feature_names}
         savers = {"model": model_saver, "masker": masker_saver}
@@ -316,7 +385,17 @@ class GEFAExplainer(shap.Explainer):
         masker_loader: Any = None,
         instantiate: bool = True,
     ) -> Any:
-        """Read a saved explainer. This runs code from the file, so load only files you trust."""
+        """Read a saved explainer. This runs code from the file, so load only files you trust.
+
+        Parameters
+        ----------
+        in_file : binary file
+            What `save` wrote, open for reading.
+        model_loader, masker_loader : callable, optional
+            `loader(file)` reads what a saver of your own wrote. Otherwise leave them out.
+        instantiate : bool, default True
+            False returns a dict of the constructor's arguments in place of the explainer.
+        """
         if instantiate:
             return super().load(in_file, model_loader, masker_loader)
         return saving.read_arguments(in_file, {"model": model_loader, "masker": masker_loader})

@@ -11,12 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
 from captum_gefa.games.base import Description, Layout
 from captum_gefa.games.table.rows import Array, as_array
 from captum_gefa.models.containers import as_pandas
 from captum_gefa.plots.style import Z95
 from captum_gefa.result import Result, by_game, description_of
 from captum_gefa.result.origin import shown_rows
+from shap_adapters._parameters import SHAP
 from shap_adapters.interactions import matrices
 from shap_adapters.row_names import named_explanation
 
@@ -35,6 +37,7 @@ class _Block:
     description: Description
 
 
+@documented(SHAP)
 def to_explanation(
     result: Result, *data: Any, error_bounds: bool = False, interactions: bool = False
 ) -> Any:
@@ -42,23 +45,29 @@ def to_explanation(
 
     Parameters
     ----------
-    result : Result
+    result : captum_gefa.Result
+        From any explaining call, `Result.load` or `read_dataset`.
     *data : array, sparse matrix or DataFrame, optional
-        The rows that were explained, one table for each of the model's inputs, for plots to show.
-        A Result of texts holds its own, and so does one from `read_dataset(folder, data)`. For
-        any from `read_dataset`, it may be the whole dataset.
-    error_bounds : bool
-        Also set `lower_bounds` and `upper_bounds` to 95% intervals, which the waterfall draws.
-    interactions : bool
+        The rows that were explained, one table for each of the model's inputs, for plots to show. A
+        Result of texts holds its own, and so does one from `read_dataset(folder, data)`. For any
+        from `read_dataset`, it may be the whole dataset.
+    interactions : bool, default False
         Give (rows, features, features[, outputs]) as `TreeExplainer` does, from the queries that
         the Result holds. Any group is then one feature, and several inputs share one Explanation.
 
     Returns
     -------
     shap.Explanation, or a list with one for each of several inputs
-        `values` and `error_std` are (rows, *features[, outputs]), and `error_std` is the standard
-        error of the value. A named group is one feature. Any other group's value is shared
-        equally among its elements, so that the values still add up.
+        `values` and their standard errors, `error_std`, are (rows, features[, outputs]), with as
+        many axes of features as a row has. A named group is one feature. Any other group's value is
+        shared equally among its elements, so that the values still add up.
+
+    Examples
+    --------
+    >>> from captum_gefa import shapley_values
+    >>> from shap_adapters import to_explanation
+    >>> to_explanation(shapley_values(lambda masks: masks.sum(1) ** 2, 3)).shape
+    (1, 3)
     """
     if not isinstance(result, Result):
         raise TypeError(f"result must be a captum_gefa.Result, not {type(result).__name__}")

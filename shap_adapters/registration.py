@@ -11,7 +11,8 @@ from shap_adapters.explainer import GEFAExplainer
 def register() -> None:
     """Make `shap.Explainer(model, masker, algorithm="gefa")` build a `GEFAExplainer`.
 
-    Every other call reaches SHAP's own constructor unchanged. A second call does nothing.
+    Every other call reaches SHAP's own constructor unchanged. Nothing is patched until this is
+    called, and a second call does nothing.
     """
     stock = shap.Explainer.__init__
     if getattr(stock, "knows_gefa", False):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from captum_gefa._bar import progress_bar
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.seeds import drawn_seed
@@ -15,11 +17,13 @@ from captum_gefa.result.cost import Cost
 from captum_gefa.result.importance import Importance
 from captum_gefa.result.resuming import earlier_seed
 from captum_gefa.storage.files import PathLike
+from shap_adapters._parameters import SHAP
 from shap_adapters.backgrounds import background_of
 from shap_adapters.named_losses import loss_and_labels
 from shap_adapters.sage_steps import cap_of, excess_of, until_precise, variances
 
 
+@documented(SHAP, ESTIMATOR)
 def loss_importance(
     model: Any,
     X: Any,
@@ -38,35 +42,50 @@ def loss_importance(
     dry_run: bool = False,
     show_progress: bool | None = None,
 ) -> Importance | Any:
-    """How much each feature lowers the model's mean loss on labelled rows: its SAGE value.
+    """Estimate how much each feature lowers the model's mean loss on labelled rows (SAGE).
 
-    The values add up to the loss of the background's mean prediction, less the model's own loss.
+    The values add up to the loss of the background's mean prediction, less the model's own loss. A
+    feature that the model uses to no avail gets about 0, or less. The method is that of Covert,
+    Lundberg and Lee (NeurIPS 2020).
 
     Parameters
     ----------
-    model : callable, estimator, booster or torch module
-        As for `GEFAExplainer`. A classifier is read by its probabilities.
-    X, y
-        A table, and a label for each of its rows.
-    background : table, optional
-        The rows that stand in for absent features, as for `GEFAExplainer`; by default all of `X`.
+    X : array, tensor, sparse matrix or DataFrame
+        The rows.
+    y : array or Series
+        A label for each: an amount, one of a classifier's `classes_`, or a class's number from 0.
+    background : table of rows, optional
+        The rows that stand in for absent features: a table like `X`, the result of `shap.kmeans` or
+        an `Independent` masker. By default all of `X`.
     loss : {"cross_entropy", "mse", "zero_one"} or callable, optional
-        A function takes arrays of predictions and of labels, and returns a loss for each row. By
-        default it is cross-entropy for a classifier, and the squared error for a regressor.
-    groups, feature_names, seed, batch_size
-        As for `GEFAExplainer`.
+        A function takes arrays of predictions and of labels, and returns a loss for each row. The
+        default is cross-entropy for a classifier, which must give probabilities, and the squared
+        error for a regressor. Where that cannot be told, it must be given.
+    groups : dict, int or array of int, optional
+        Features that count as one: a dict such as `{"place": ["town", "country"]}`, the side of an
+        image's patches, or a label for each element. By default each column is one.
     precision : float, optional
         Stop once the largest standard error is below this share of the largest value. By default,
-        once the errors' length is below 3% of the values'.
+        once the errors' Euclidean length is below 3% of the values'.
     max_rows : int, optional
-        A cap on all the model's rows. By default it is 524,288 for each feature, and warns.
-    resume, checkpoint, dry_run, show_progress
-        As in `captum_gefa.shapley_values`. `resume` takes an exception's `partial_result`.
+        The most rows sent to the model in all. By default about 524,288 for each feature, with a
+        warning if that is not enough.
+    resume : Result, optional
+        The `partial_result` of the exception that interrupted this call. By default it starts anew.
 
     Returns
     -------
     captum_gefa.Importance
-        Its `values` are (features,). Their errors are of sampling these rows, and not others.
+        To print or plot. `values` and `std_error` are (features,), on the scale of the loss. The
+        errors are those of the values for these rows, and not for others like them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from shap_adapters import loss_importance
+    >>> X = np.random.default_rng(0).normal(size=(20, 3))
+    >>> int(loss_importance(lambda rows: rows[:, 1], X, X[:, 1], loss="mse").values.argmax())
+    1
     """
     Options(seed=seed, precision=precision, checkpoint=checkpoint, dry_run=dry_run)  # checks them
     if seed is None and (seed := earlier_seed(resume, checkpoint)) is None:

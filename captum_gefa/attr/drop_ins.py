@@ -10,6 +10,8 @@ from captum.log import log_usage
 from torch import Tensor
 from torch.futures import Future
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import CAPTUM, ESTIMATOR
 from captum_gefa.attr.futures import FutureGame, in_background, seeded
 from captum_gefa.attr.games import CaptumGame, solve_game
 from captum_gefa.attr.gefa import Inputs
@@ -20,14 +22,23 @@ from captum_gefa.result import Result, description_of
 _SCARCE = 5
 
 
+@documented(CAPTUM)
 class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
     """Captum's class of this name, with less error from at most as many queries.
 
-    `n_samples` counts permutations: each allows a query per player, and one more is for the
-    baseline. `torch.manual_seed` fixes the result. `GEFA` has error bars and more options.
-    A single permutation leaves no query to fit with, and is Captum's own.
+    Only the import changes. `torch.manual_seed` fixes the result. `GEFA` has standard errors and
+    more options.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import ShapleyValueSampling
+    >>> model, inputs = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> ShapleyValueSampling(model).attribute(inputs, target=1, n_samples=25).shape
+    torch.Size([4, 5])
     """
 
+    @documented(CAPTUM, ESTIMATOR)
     @log_usage()
     def attribute(
         self,
@@ -40,7 +51,23 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
         perturbations_per_eval: int | str | None = None,
         show_progress: bool | None = None,
     ) -> Inputs:
-        """As in Captum, but batches and the progress bar are automatic, as in `GEFA.attribute`."""
+        """Estimate the Shapley value of each feature or group of features.
+
+        Parameters
+        ----------
+        feature_mask : Tensor or tuple of Tensor, optional
+            {feature_mask}
+            Elements with a negative id stay at the baseline, as in Captum.
+        n_samples : int, default 25
+            The budget in permutations: at most `n_samples * players + 1` rows go to the model for
+            each example. With 1, Captum's own estimator runs.
+
+        Returns
+        -------
+        Tensor or tuple of Tensor
+            One for each input, in its shape and in float32, with an axis of outputs after the first
+            if several are explained. A group's value is repeated on each of its elements.
+        """
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = _held_at_baseline(CaptumGame, self.forward_func, *given, perturbations_per_eval)
         options = _permutations(game, n_samples, show_progress)
@@ -49,6 +76,7 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
             return game.model.run(super().attribute, *given, 1, copies, bool(show_progress))
         return _attributions(solve_game(game, options))
 
+    @documented(attribute)
     def attribute_future(
         self,
         inputs: Inputs,
@@ -60,20 +88,46 @@ class ShapleyValueSampling(captum.attr.ShapleyValueSampling):
         perturbations_per_eval: int | str = 1,
         show_progress: bool | None = None,
     ) -> Future[Inputs]:
-        """As `attribute`, for a model that returns a `torch.futures.Future`."""
+        """Estimate Shapley values in the background, for a model that returns a torch `Future`.
+
+        It returns at once. The model is called from another thread, with up to 16 calls in flight.
+
+        Parameters
+        ----------
+        n_samples : int, default 25
+            The budget in permutations: at most `n_samples * players + 1` rows for each example.
+        perturbations_per_eval : int or "auto", default 1
+            Copies of the batch in one call of the model. "auto" suits the device.
+
+        Returns
+        -------
+        torch.futures.Future
+            Its `wait()` gives a float32 tensor for each input, in its shape, with an axis of
+            outputs after the first if several are explained.
+        """
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = _held_at_baseline(FutureGame, self.forward_func, *given, perturbations_per_eval)
         options = seeded(_permutations(game, n_samples, show_progress))
         return in_background(lambda: _attributions(solve_game(game, options)), game.device)
 
 
+@documented(CAPTUM)
 class KernelShap(captum.attr.KernelShap):
-    """Captum's class of this name, with less error from at most as many queries.
+    """Captum's class of this name, with GEFA's estimator and at most as many queries.
 
-    `n_samples` counts coalitions for each example, and all examples share the model's calls.
-    `torch.manual_seed` fixes the result. `GEFA` has error bars and more options.
+    Only the import changes. `torch.manual_seed` fixes the result. `GEFA` has standard errors and
+    more options.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import KernelShap
+    >>> model, inputs = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> KernelShap(model).attribute(inputs, target=1, n_samples=200).shape
+    torch.Size([4, 5])
     """
 
+    @documented(CAPTUM, ESTIMATOR)
     @log_usage()
     def attribute(
         self,
@@ -87,7 +141,25 @@ class KernelShap(captum.attr.KernelShap):
         return_input_shape: bool = True,
         show_progress: bool | None = None,
     ) -> Inputs:
-        """As in Captum, but batches and the progress bar are automatic, as in `GEFA.attribute`."""
+        """Estimate the Shapley value of each feature or group of features, for one output.
+
+        Parameters
+        ----------
+        target : int, tuple, list or Tensor, optional
+            The output to explain: an index or a tuple of indices for all examples, or a list or 1-D
+            tensor with one for each. Only a model with one output may leave it out.
+        n_samples : int, default 25
+            The most coalitions (rows sent to the model) for each example. Give at least 4 per
+            player.
+        return_input_shape : bool, default True
+            False gives one column for each group id, from the lowest to the highest.
+
+        Returns
+        -------
+        Tensor or tuple of Tensor
+            One for each input, in its shape and in float32, with a group's value repeated on each
+            of its elements; or (examples, ids) with `return_input_shape=False`.
+        """
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
         game = CaptumGame.of(self.forward_func, *given, perturbations_per_eval)
         game.one_output = True

@@ -12,6 +12,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from captum_gefa._bar import progress_bar
+from captum_gefa._help import documented
+from captum_gefa._parameters import CAPTUM, ESTIMATOR
 from captum_gefa.attr.games import CaptumGame, OneNumberForBatch, WholeBatchGame
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.queries.asking import Refused, ask, batches_at_once, same_shape
@@ -29,23 +31,29 @@ _PAIRS_AT_ONCE = 256
 _CHECKED_PAIRS = 16
 
 
+@documented(CAPTUM)
 class GEEX(PerturbationAttribution):
-    """Gradient-like attributions for a model on continuous inputs that can only be queried.
+    """Integrated Gradients of the Gaussian-smoothed model, estimated from queries alone.
 
     From Cai and Wunder, "On Gradient-like Explanation under a Black-box Setting" (ICML 2024):
     `(x - b) * mean[f(b + t (x - b) + e) * e / sigma^2]`, with `t` spread evenly over [0, 1] and
-    Gaussian noise `e`, mirrored. These are not Shapley values.
+    Gaussian noise `e`, queried together with `-e`. These are not Shapley values.
 
-    Parameters
-    ----------
-    forward_func : callable
-        The model, as for `GEFA`.
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import GEEX
+    >>> model, inputs = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> GEEX(model).attribute(inputs, target=1, n_samples=200, sigma=0.3).shape
+    torch.Size([4, 5])
     """
 
     @classmethod
     def get_name(cls) -> str:
+        """The class's name, for Captum's tools."""
         return cls.__name__
 
+    @documented(CAPTUM, ESTIMATOR)
     @log_usage()
     def attribute(
         self,
@@ -66,21 +74,32 @@ class GEEX(PerturbationAttribution):
 
         Parameters
         ----------
+        inputs : Tensor or tuple of Tensor
+            The examples, batch first, as finite floating-point numbers.
+        baselines : number, Tensor, array or a tuple of them, optional
+            Where the path to the input starts, broadcast to the input. Zero by default.
         feature_mask : Tensor or tuple of Tensor, optional
-            A group gets the sum over its elements, repeated on each.
+            An integer group id for each element, broadcast to the input. A group gets the sum over
+            its elements, repeated on each. By default there are no groups.
         n_samples : int, optional
-            The most rows that the model is asked about per example; they come in mirrored
-            pairs. By default the paper's 5,000.
+            The most rows sent to the model for each example, in mirrored pairs. By default the
+            paper's 5,000.
+        seed : int, optional
+            Fixes the noise, at any batch size. By default it is drawn from torch's global
+            generator.
         sigma : float, default 0.3
-            The noise's standard deviation, in the inputs' units. The paper takes 0.3 for
-            normalised ImageNet and 1.0 for MNIST.
+            The noise's standard deviation, on the inputs' scale. The paper takes 0.3 for normalised
+            ImageNet and 1.0 for MNIST.
         noise_blur : float, optional
-            Blur the noise over the last two axes by a Gaussian of this many pixels (the paper's
-            is 0.7), keeping its variance. The map is then smoother, and no longer adds up.
+            Blur the noise over the last two axes by a Gaussian of this many pixels (the paper's is
+            0.7), keeping its variance. The map is then smoother, and no longer adds up. By default
+            there is no blur.
 
-        Notes
-        -----
-        The other parameters and the result's shape are those of `GEFA.attribute`.
+        Returns
+        -------
+        Tensor or tuple of Tensor
+            One for each input, in its shape, with an axis of outputs after the first if several are
+            explained.
         """
         n_pairs = _n_pairs(5000 if n_samples is None else n_samples)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)

@@ -8,6 +8,8 @@ from captum.log import log_usage
 from torch import Tensor
 from torch.futures import Future
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import CAPTUM, ESTIMATOR
 from captum_gefa._warn import warn
 from captum_gefa.attr.futures import FutureGame, in_background, seeded
 from captum_gefa.attr.games import CaptumGame, solve_game
@@ -19,18 +21,24 @@ from captum_gefa.result.fields import noise_warning
 Inputs = Tensor | tuple[Tensor, ...]
 
 
+@documented(CAPTUM)
 class GEFA(ShapleyValueSampling):
-    """Shapley values from model queries alone: a replacement for `ShapleyValueSampling`.
+    """Shapley values from model queries alone, in place of Captum's `ShapleyValueSampling`.
 
-    The estimator is that of Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution
-    Framework Using Proxy Gradient Estimation" (ICML 2025), in a bounded form with a control
-    variate fitted to its own queries.
+    `attribute` returns what Captum's classes do, and `explain` a `Result` with standard errors. It
+    works in Captum's `NoiseTunnel`, metrics and `LLMAttribution`.
 
-    Parameters
-    ----------
-    forward_func : callable
-        The model, called as `forward_func(*inputs, *additional_forward_args)`. It returns one
-        row of outputs per row of input, or one number for the whole batch.
+    The estimator is that of Cai, Ardoin and Wunder, "GEFA: A General Feature Attribution Framework
+    Using Proxy Gradient Estimation" (ICML 2025), in a bounded form with a control variate fitted to
+    its own queries.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import GEFA
+    >>> model, inputs = torch.nn.Linear(5, 3), torch.randn(4, 5)
+    >>> GEFA(model).attribute(inputs, target=1).shape
+    torch.Size([4, 5])
     """
 
     def __init__(self, forward_func: Callable[..., Any]) -> None:
@@ -39,8 +47,10 @@ class GEFA(ShapleyValueSampling):
 
     @classmethod
     def get_name(cls) -> str:
+        """The class's name, for Captum's tools."""
         return cls.__name__
 
+    @documented(CAPTUM, ESTIMATOR)
     @log_usage()
     def attribute(
         self,
@@ -62,39 +72,29 @@ class GEFA(ShapleyValueSampling):
     ) -> Inputs:
         """Estimate the Shapley value of each feature or group of features.
 
+        It warns once if the budget leaves the values mostly noise.
+
         Parameters
         ----------
-        inputs : Tensor or tuple of Tensor
-            The examples, batch first.
-        baselines : number, Tensor or a tuple of them, optional
-            What an absent feature is set to; broadcast to the input. Zero by default.
-        target : int, tuple, list or Tensor, optional
-            The output to explain: one index for all examples, or one for each. By default,
-            every output, from one set of queries.
-        additional_forward_args : object or tuple, optional
-            Passed after the inputs. Tensors are repeated with the batch.
         feature_mask : Tensor or tuple of Tensor, optional
-            A group id for each element; broadcast to the input. Elements with one id are one
-            player, also across inputs. By default every element is a player.
+            {feature_mask}
+            A negative id is a player too, with a warning.
         n_samples : int, optional
-            The most rows that the model is asked about per example, with end points and checks.
-            These are queries, not permutations. By default about 20 per player.
+            The most queries (rows sent to the model, not permutations) for each example, those with
+            no player, with all and for checks included; at least 2. The default is 20 per player;
+            with a `background`, 4 per player for each of up to 100 of its rows, if that is more. A
+            budget that covers every coalition gives exact values. A player that is at its baseline
+            in every example costs nothing.
         perturbations_per_eval : int or "auto", optional
-            Copies of the batch in one call. "auto" suits the device, as far as a check shows that
-            the model allows it. That is the default, unless `stochastic` is given: then nothing is
-            checked, and the default is 1.
-        background : Tensor or tuple of Tensor, optional
-            A pool of reference rows to average over, instead of `baselines`.
-        frozen : bool Tensor or tuple of them, optional
-            Elements that are always present and belong to no player; broadcast to the input.
-        show_progress, seed, control_variate, sampling, stochastic
-            As in `shapley_values`.
+            {perturbations_per_eval}
+            If `stochastic` is given, nothing is tested, and the default is 1.
 
         Returns
         -------
         Tensor or tuple of Tensor
-            Per input, (examples, [outputs,] *its other axes). A group's value is repeated on
-            each of its elements.
+            One for each input, in its shape, with an axis of outputs after the first if several are
+            explained. A group's value is repeated on each of its elements, so count it once. In
+            float64 for float64 inputs, and otherwise in float32.
         """
         options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)
@@ -104,6 +104,7 @@ class GEFA(ShapleyValueSampling):
         _warn_of_negative_ids(game)
         return self._attributions(game, options)
 
+    @documented(attribute, ESTIMATOR)
     @spelt_out
     def explain(
         self,
@@ -122,11 +123,31 @@ class GEFA(ShapleyValueSampling):
         stochastic: bool | None = None,
         **options: Unpack[RunOptions],
     ) -> Result:
-        """As `attribute`, but return a `Result`, with standard errors and query counts.
+        """Estimate Shapley values with their standard errors, as a `Result` to print, plot or save.
 
-        The parameters are those of `attribute`, and the `**options` of `shapley_values`. Each
-        example stops at its own `precision` or `top_k`, and then leaves the batch if it can.
-        `resume` may also be the examples of an earlier Result that `inputs` now holds.
+        Parameters
+        ----------
+        n_samples : int, optional
+            {n_samples}
+            With `precision` or `top_k`, the default is 25 times as large.
+        resume : Result, optional
+            {resume}
+            To go on with some examples alone, pass `inputs[[2, 7]]` and `result[[2, 7]]`.
+
+        Returns
+        -------
+        Result
+            `values` and `std_error` are (examples, [outputs,] players), in order of group id.
+            `attributions` has the values in the inputs' shape.
+
+        Examples
+        --------
+        >>> import torch
+        >>> from captum_gefa import GEFA
+        >>> model, inputs = torch.nn.Linear(5, 3), torch.randn(4, 5)
+        >>> result = GEFA(model).explain(inputs, target=1, precision=0.05)
+        >>> result.std_error.shape, bool(result.converged.all())
+        (torch.Size([4, 5]), True)
         """
         settings, resume = read_options(
             n_samples, seed=seed, show_progress=show_progress, **options
@@ -140,6 +161,7 @@ class GEFA(ShapleyValueSampling):
         _warn_of_negative_ids(game)
         return solve_game(game, settings, resume, resumable=True)
 
+    @documented(attribute)
     def attribute_future(
         self,
         inputs: Inputs,
@@ -158,10 +180,20 @@ class GEFA(ShapleyValueSampling):
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
         stochastic: bool | None = None,
     ) -> Future[Inputs]:
-        """As `attribute`, for a model that returns a `torch.futures.Future`.
+        """Estimate Shapley values in the background, for a model that returns a torch `Future`.
 
-        It returns at once. The model is called from another thread, with several calls in flight,
-        each of one copy of the batch by default.
+        It returns at once. The model is called from another thread, with up to 16 calls in flight.
+
+        Parameters
+        ----------
+        perturbations_per_eval : int or "auto", default 1
+            Copies of the batch in one call of the model. "auto" suits the device.
+
+        Returns
+        -------
+        torch.futures.Future
+            Its `wait()` gives a tensor for each input, in its shape, with an axis of outputs after
+            the first if several are explained.
         """
         options = Options(n_samples, seed, control_variate, sampling, None, show_progress)
         given = (inputs, baselines, target, additional_forward_args, feature_mask)

@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa._warn import warn
 from captum_gefa.datasets.csv_source import Wanted
 from captum_gefa.datasets.explainers import arguments_of, for_model, kind_for
@@ -28,6 +30,7 @@ from captum_gefa.storage.files import PathLike
 _COUNTED_AT_ONCE = 256
 
 
+@documented(ESTIMATOR)
 def explain_dataset(
     model: Any,
     data: Any,
@@ -64,76 +67,117 @@ def explain_dataset(
     encoding: str | None = None,
     **options: Any,
 ) -> Report | Any:
-    """Explain every row of a dataset into Parquet shards, for `read_dataset` or pandas.
+    """Explain every row of a dataset into a folder of Parquet files, in bounded memory.
 
-    The same call goes on where an earlier one stopped, and tries its bad rows again. A row's result
-    depends only on its data, its number, the options and the seed, up to the model's rounding.
+    The same call goes on where an earlier one stopped. A row that cannot be read or explained is
+    recorded as bad, and tried again by the next call. A row's result depends only on its data, its
+    position, the options and the seed, up to the model's rounding. Needs the `datasets` extra, or
+    `ray` for workers.
 
     Parameters
     ----------
     model : callable, estimator, pipeline or explainer
-        From a batch of rows to a row of outputs for each. A torch module gets tensors on its
-        device; any other callable gets what the data holds: tensors, arrays, sparse rows or
-        frames. For texts and images, a model as `explain_text` and `explain_image` take it.
-        A trained `FastSHAP` or `ViTShapley` answers in one pass. A `GEFAExplainer` of a table
-        brings its model, background and options.
-    data : Dataset, iterable, tensor, array, sparse matrix, DataFrame, or CSV or Parquet path
-        It is read a shard at a time, and must come in the same order every time. An item is an
-        input, an (input, label) tuple or a dict.
+        {model}
+        A module gets tensors on its device, and any other model what the data holds: tensors,
+        arrays, sparse rows or frames. Texts and images take the models that `explain_text` and
+        `explain_image` do. A trained `FastSHAP` or `ViTShapley` answers in one pass, and refuses
+        the options of sampling. A `GEFAExplainer` of a table brings its model, background, groups
+        and options, which this call's keywords override.
+    data : array, tensor, DataFrame, path, Dataset or iterable
+        An array, tensor, memory map or sparse matrix; a pandas or polars frame; a CSV file, or a
+        Parquet file or folder; strings, image paths or PIL images; or a torch `Dataset`, list or
+        generator of single rows, each an input, an (input, label) tuple or a dict. It must come in
+        the same order every time, without random transforms.
     folder : path
-        New, empty, or this job's own. Another job's is refused.
+        New, empty, or this job's own. One of another model, data or options is refused.
     target : int, str or sequence, optional
-        An output's position; "predicted" for each row's largest output; "label" for the second
-        of each tuple; a column's name; or one position for each row. By default every output, and
-        for an image the predicted class. For `predict_proba`, labels are looked up in `classes_`.
-    baselines, background, feature_mask : optional
-        As in `GEFA.explain`, and the same for all rows. They may be frames or sparse, and
-        `feature_mask` a dict from a group's name to its columns. `background` may also be
-        the result of `shap.kmeans`, or a `shap.maskers.Independent`.
+        An output's position; "predicted" for each row's largest output; "label" for the second of
+        each tuple; the name of a column or key; or one position for each row. Texts and images also
+        take a class's name. An estimator's labels are looked up in its `classes_`. By default every
+        output, and for an image the predicted class.
+    baselines : number, array, tensor, Series or frame of one row, optional
+        What an absent feature is set to, the same for all rows. Zero by default.
+    background : table of rows, optional
+        Reference rows to average over in place of `baselines`: an array, tensor, sparse matrix or
+        frame, the result of `shap.kmeans`, or a `shap.maskers.Independent`.
+    feature_mask : array of int or dict, optional
+        A group id for each element of a row, or a dict such as `{"place": ["town", "country"]}`. A
+        group is one player. By default each element is.
     feature_names : sequence of str, optional
-        One for each player; by default a table's columns. Named players get a column each.
+        One for each player; by default a table's columns.
     output_names : sequence of str, optional
         One for each of the model's outputs; by default a classifier's classes.
     columns : sequence, optional
-        The columns of a table, or the key of a dict, that the model reads. By default those that
-        it was fitted on, or else all but the target and the id.
-    id_column : optional
-        A column or key that names each row. It goes to the shards as `id`, and not to the model.
+        The columns of a table, or the key of a dict, that the model reads. By default those that it
+        was fitted on, or else all but the target and the id.
+    id_column : str, optional
+        A column or key that names each row. It goes to the files as `id`, and not to the model. By
+        default rows are known by their position alone.
     kind : {"text", "image"}, optional
-        Needed for a table's column of texts or image paths, and for images held as arrays.
-    n_samples, precision, top_k, top_by, control_variate, stochastic
-        As in `GEFA.explain`, for each row.
+        Needed for a table's column of texts or image paths, and for images held as arrays, unless
+        the model is a pipeline. By default the data shows it.
+    n_samples : int, optional
+        The most queries (rows sent to the model) for each row of the data. For numbers the default
+        is 20 per player, or 4 per player for each of up to 100 background rows if that is more, and
+        25 times as many with `precision` or `top_k`. A text or an image by default stops once its
+        errors are small, and at 1,024 at the latest.
     seed : int, optional
-        By default the folder's, or for a new job one from torch's global generator.
-    batch_size : int or "auto"
-        The most rows in one call of the model.
+        Fixes the coalitions. By default the folder's, or for a new job one from torch's global
+        generator.
     shard_size : int, optional
-        Rows in one file. By default up to 4,096, and fewer for large rows.
-    show_progress : bool
+        Rows in one file. By default up to 4,096 rows of numbers, fewer if they are large, or 32
+        texts or images.
+    show_progress : bool, default True
         Show a bar of finished rows.
-    dry_run : bool
+    dry_run : bool, default False
         Read the data, ask and write nothing, and return the `Cost` of all rows, as for a new folder
         and without the few hundred queries that try the model.
-    loader : bool
-        `model` is a function without arguments that returns the model. Each worker calls it once.
+    loader : bool, default False
+        `model` is a function without arguments that returns the model, and each worker calls it
+        once. Otherwise the model is pickled for the workers.
     workers : int, optional
         Run on this many Ray workers. Ray is started on this machine unless it is already
         initialised or `ray_address` is given. By default the job runs in this process.
     ray_address : str, optional
-        A cluster's address, as `ray.init` takes it. `workers` defaults to as many as fit.
-    num_cpus, num_gpus : optional
-        For each worker. With a GPU, the model and the rows are moved to it. By default a worker
-        gets one if the model is on a GPU.
-    header, separator, decimal, encoding : optional
-        Of a CSV file, where a message asks for them. `header` is a line from 1, or False.
+        A cluster's "host:port", "ray://host:port" or "auto". `workers` then defaults to as many as
+        fit. They need this package and the model's code, but not the data or the folder.
+    num_cpus : int, default 1
+        Each worker's CPUs and torch threads.
+    num_gpus : float, optional
+        Each worker's share of a GPU, at most 1, to which the model and the rows are moved. By
+        default it gets one only if the model is on a GPU.
+    header : int or False, optional
+        A CSV file's line of column names, counted from 1, or False if it has none. By default it is
+        detected.
+    separator, decimal, encoding : str, optional
+        A CSV file's separator, decimal mark ("." or ",") and encoding. By default they are
+        detected, and a message asks for one that is ambiguous.
     **options
-        For texts and images, passed to `explain_text` or `explain_image`: `tokenizer`, `players`,
-        `preprocess`, `baseline` and so on.
+        For texts and images, the keywords of `explain_text` or `explain_image`, such as
+        `tokenizer`, `players`, `absence`, `preprocess`, `patch_size` and `baseline`; but not
+        `text_pair`, `resume` or `sampling`.
 
     Returns
     -------
     Report
-        Counts, and the bad rows. The values are in `folder`.
+        Counts, and the bad rows. `read_dataset(folder)` gives the values as a `Result`.
+
+    Notes
+    -----
+    `pandas.read_parquet(folder)` gives a line for each row and explained output, with the columns
+    `row` (its position), any `id`, `target`, `output`, `base_value`, `n_queries`, `exact`,
+    `converged` and `error` (why a bad row has no values). Up to 4,096 named players each have a
+    `value.NAME` and a `std_error.NAME`. Otherwise `values` and `std_errors` hold lists, and for
+    texts and images `players` their names.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import explain_dataset, read_dataset
+    >>> model, rows = torch.nn.Linear(4, 2), torch.randn(10, 4)
+    >>> report = explain_dataset(model, rows, "explained", target=1)
+    >>> read_dataset("explained").values.shape
+    torch.Size([10, 4])
     """
     given = dict(locals())
     if (own := arguments_of(model)) is not None:

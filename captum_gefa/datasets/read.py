@@ -32,31 +32,35 @@ def read_dataset(
     rows: Sequence[int] | slice | None = None,
     ids: Sequence[Any] | None = None,
 ) -> Result:
-    """Read what `explain_dataset` wrote, or a part of it, as a `Result`. No model is needed.
+    """Read what `explain_dataset` wrote, or a part of it, as a `Result`.
 
-    Bad rows are left out, and a warning counts them, as another does the rows that an unfinished
-    job lacks. At most 2**26 values are read.
+    It needs no model, and works while the job runs. Bad rows are left out, and a warning counts
+    them, as another does the rows that are yet to come. At most `2**26` values are read.
 
     Parameters
     ----------
     folder : path
-    data : optional
-        All that the job was given as `data`. The examples' own cells are taken from it, checked
-        against the shards' hashes, for `shap_adapters.to_explanation` to colour its plots with.
+        The job's folder.
+    data : table or path, optional
+        All that the job was given as `data`; other data is refused. The picked rows' feature values
+        go into the Result, for `shap_adapters.to_explanation` to colour its plots with. By default
+        it holds none.
     target : int or str, optional
-        Keep only this output, by position or name.
+        Keep only this output, by position or name. By default all that were explained.
     filters : list of tuples or pyarrow expression, optional
-        On the folder's columns, as in `pandas.read_parquet`: `[("output", ">", 0.5)]`.
+        On the folder's columns, as in `pandas.read_parquet`: `[("output", ">", 0.5)]`. None by
+        default.
     rows : sequence of int, slice or mask, optional
-        Positions in the data. The examples come in this order, and otherwise in the data's.
+        Positions in the data, in the order in which they are wanted. By default all, in order.
     ids : sequence, optional
-        The same by the job's `id_column`.
+        The same, by the job's `id_column`.
 
     Returns
     -------
     Result
-        Its `rows`, `ids` and `targets` say what each example is. It has an axis of outputs if each
-        row has several. It cannot be resumed.
+        `values` and `std_error` are (rows, [outputs,] players), and its `rows`, `ids` and `targets`
+        say what each example is. It holds no queries, texts or images, so it cannot be resumed or
+        given interactions.
     """
     stored = Folder(path := folder_path(folder))
     if (manifest := stored.manifest) is None:

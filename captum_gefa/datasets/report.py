@@ -10,11 +10,12 @@ import pyarrow.dataset as ds
 
 @dataclass(frozen=True)
 class Report:
-    """A finished job. Its values are on disk, for `read_dataset` or `pandas.read_parquet`.
+    """What `explain_dataset` did. The values are on disk, for `read_dataset` or pandas.
 
     Attributes
     ----------
     folder : Path
+        Where they are.
     n_rows : int
         The dataset's rows, bad ones included.
     n_bad : int
@@ -23,8 +24,10 @@ class Report:
         Rows that earlier calls had finished.
     n_check_queries : int
         What the model was asked to tell that it is still the folder's; 0 for a new job.
-    seed, control_variate
-        As the job chose them.
+    seed : int
+        The one that was given, stored or drawn.
+    control_variate : str
+        The one that the job chose for its rows.
     """
 
     folder: Path
@@ -36,7 +39,7 @@ class Report:
     n_check_queries: int = 0
 
     def bad_rows(self) -> pd.DataFrame:
-        """The columns `row`, `error` and any `id` of the rows that could not be explained."""
+        """Give a frame with the `row`, any `id` and the `error` of each row that has no values."""
         is_bad, names = pc.field("error").is_valid(), ds.dataset(self.folder).schema.names
         columns = [name for name in ("row", "id", "error") if name in names]
         return pd.read_parquet(self.folder, columns=columns, filters=is_bad)

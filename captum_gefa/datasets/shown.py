@@ -31,8 +31,8 @@ class Shown:
             manifest.players() is None and (reading or arguments["feature_mask"])
         ):
             raise ValueError(
-                "data is for the colours of a table's cells, and this folder holds texts, images "
-                "or groups whose cells it has not recorded; leave data out"
+                "data is for the colours of a table's values, and this folder holds texts, images "
+                "or groups whose columns it has not recorded; leave data out"
             )
         target, self._each = arguments["target"], arguments["target"] == EACH
         # An older shard has only a hash that includes the targets.

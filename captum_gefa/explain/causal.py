@@ -6,6 +6,8 @@ from typing import Any, Unpack
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.queries.asking import Plan
 from captum_gefa.engine.queries.game import Game
@@ -22,6 +24,7 @@ from captum_gefa.solve import solve
 DRAWS_PER_PLAYER = 1000
 
 
+@documented(ESTIMATOR)
 @spelt_out
 def asymmetric_shapley_values(
     value: Callable[[Tensor], Any],
@@ -36,26 +39,34 @@ def asymmetric_shapley_values(
     player_names: Sequence[str] | None = None,
     **options: Unpack[CallOptions],
 ) -> Result:
-    """Average marginal contributions over only the orders that put causes before effects.
+    """Estimate Shapley values over only those orders that put causes before their effects.
+
+    Credit that a cause shares with its effect goes to the cause (Frye, Rowat and Feige).
 
     Parameters
     ----------
-    value : callable
-        Maps an (n, n_players) bool tensor, True for present, to (n,) or (n, outputs) numbers.
-    n_players : int
-        The number of players.
     order : sequence of groups
-        Every player once, by number or name, with causes first: in `[[0, 1], 2, [3, 4]]`,
-        players 0 and 1 come before 2, and 2 before 3 and 4. One group gives Shapley values.
+        Every player once, by number or name, with causes first: in `[[0, 1], 2, [3, 4]]`, players 0
+        and 1 come before 2, and 2 before 3 and 4. One group gives Shapley values.
     n_samples : int, optional
-        A hard cap on queries for all groups together; at least one more than there are groups.
-    seed, stochastic, batch_size, device, player_names, **options
-        As in `shapley_values`.
+        The most queries (rows sent to `value`) for all groups together, which share them by size;
+        at least one more than there are groups. The default is 20 per player, or 25 times as many
+        with `precision` or `top_k`. `1 + sum(2**size - 1)` queries give exact values.
+    interactions : bool, default False
+        True is refused: asymmetric values have no interactions.
 
     Returns
     -------
     Result
-        With one example and `kind="asymmetric"`.
+        With `kind="asymmetric"`. `values` and `std_error` are (1, [outputs,] n_players).
+
+    Examples
+    --------
+    >>> from captum_gefa import asymmetric_shapley_values
+    >>> def wet_grass(masks):  # rain, a sprinkler or the puddles that they leave
+    ...     return masks.any(1)
+    >>> asymmetric_shapley_values(wet_grass, 3, order=[[0, 1], 2]).values.tolist()
+    [[0.5, 0.5, 0.0]]
     """
     settings, resume = read_options(n_samples, seed=seed, **options)
     game = OrderedFunctionGame(
@@ -64,6 +75,7 @@ def asymmetric_shapley_values(
     return solve(game, settings, resume, run_type=AsymmetricRun)
 
 
+@documented(ESTIMATOR)
 @spelt_out
 def causal_shapley_values(
     model: Callable[[Any], Any],
@@ -77,33 +89,43 @@ def causal_shapley_values(
     player_names: Sequence[str] | None = None,
     **options: Unpack[CallOptions],
 ) -> Result:
-    """Shapley values of the game `v(S) = E[model | do(features in S = x)]`.
+    """Estimate Shapley values that also credit a feature for what it does through the others.
 
-    Each query is one draw from the sampler, and the standard errors include that noise.
+    The game is `v(S) = E[model | do(features in S = x)]` (Heskes, Sijben, Bucur and Claassen). Each
+    query is one draw from the sampler, and the standard errors include that noise.
 
     Parameters
     ----------
     model : callable
         Maps (n, features) rows to (n,) or (n, outputs) numbers.
-    x : array or Tensor
-        (features,): the row to explain. A Series or a frame of one row also names the players.
+    x : array, Tensor, list or Series
+        (features,): the row to explain, as numbers; decode any categories in `model`. A Series or a
+        frame of one row also names the players.
     sampler : callable
-        `sampler(x, fixed, generator)` returns (n, features) independent draws. Row i has x's
-        values where the (n, features) bool `fixed[i]` is True, and its other features follow
-        from that intervention. It gets tensors and a `torch.Generator` if `x` is a tensor or
-        `model` a module, and otherwise arrays and a `numpy.random.Generator`.
+        `sampler(x, fixed, generator)` returns (n, features) independent draws. Row i has x's values
+        where the (n, features) bool `fixed[i]` is True, and its other features follow from that
+        intervention. Draw from `generator`, which `seed` fixes. It gets tensors and a
+        `torch.Generator` if `x` is a tensor or `model` a module, and otherwise arrays and a
+        `numpy.random.Generator`.
     n_samples : int, optional
-        A hard cap on the rows sent to the model. The default is 1,000 per feature, or 25 times
-        that with `precision`.
+        The most rows sent to the model. The default is 1,000 per feature, or 25 times as many with
+        `precision` or `top_k`.
     target : int or tuple, optional
-        One of the model's outputs; all of them by default.
-    seed, batch_size, player_names, **options
-        As in `shapley_values`. The seed also fixes the sampler's generator.
+        The index of the output to explain. By default all of them.
 
     Returns
     -------
     Result
-        With one example and `kind="causal"`.
+        With `kind="causal"`, and never `exact`. `values` and `std_error` are (1, [outputs,]
+        features).
+
+    Examples
+    --------
+    >>> from captum_gefa import causal_shapley_values
+    >>> def sampler(x, fixed, generator):  # independent normal features
+    ...     return fixed * x + ~fixed * generator.standard_normal(fixed.shape)
+    >>> causal_shapley_values(lambda rows: rows.sum(1), [1.0, 3.0], sampler).values.round()
+    tensor([[1., 3.]], dtype=torch.float64)
     """
     settings, resume = read_options(n_samples, seed=seed, **options)
     game = InterventionGame(model, x, sampler, target, player_names, batch_size)

@@ -7,6 +7,8 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR, ONE_CALL
 from captum_gefa._warn import warn
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.explain.budget import for_sources, waitable
@@ -25,6 +27,7 @@ from captum_gefa.result.resuming import earlier_description
 from captum_gefa.solve import solve
 
 
+@documented(ONE_CALL, ESTIMATOR)
 @spelt_out
 def explain_generation(
     model: Callable[..., Any] | Served,
@@ -46,64 +49,84 @@ def explain_generation(
     stochastic: bool | None = None,
     **options: Unpack[SeededOptions],
 ) -> Result:
-    """Shapley values of a prompt's parts for a language model's answer.
+    """Estimate which parts of a prompt made a language model give its answer.
+
+    Where the model can score a given answer, its log-probability is explained. Elsewhere it answers
+    each masked prompt again, and how much of the first answer survives is explained.
 
     Parameters
     ----------
     model : callable or Served
-        A decoder-only or encoder-decoder Hugging Face model, a text-generation pipeline, a
-        `Served` model, or a function from a list of prompts to a list of answers, with None for a
-        prompt that is refused. Where an answer can be scored, its log-probability is explained.
-        Elsewhere the model answers again, and what survives of the first answer is.
+        A decoder-only or encoder-decoder Hugging Face model, a text-generation pipeline, a `Served`
+        model, or a function from a list of prompts to a list of answers, with None for a prompt
+        that it refuses. On a CPU, load a model with `dtype="float32"`.
     prompt : str or list of messages
-        Messages, ``{"role": ..., "content": ...}``, go through the chat template, whose own tokens
-        always stay. They may hold lists of parts, tool calls and their results.
-    tokenizer : Hugging Face tokenizer
-        Not needed with a pipeline, and not taken with a function of prompts. With one, a server
-        that scores gets the token ids that a local model would.
+        One prompt. Messages, `{"role": ..., "content": ...}`, go through the chat template, whose
+        own tokens always stay. They may hold lists of parts, tool calls and their results. A last
+        message from the assistant is continued. A prompt past the model's limit is an error.
+    tokenizer : Hugging Face tokenizer, optional
+        Needed with a local model. A pipeline brings its own, and a function of prompts takes none.
+        With one, a server that scores gets the token ids that a local model would.
     answer : str or token ids, optional
-        By default the model's own, generated once without sampling.
+        The answer to explain; mind the space before a word that continues a prompt. By default the
+        model's own, generated once without sampling.
     max_new_tokens : int, optional
-        The most tokens in a generated answer; by default 1,024, or what fits. A cut one warns.
+        The most tokens in a generated answer; by default 1,024, or what fits. A cut one warns. It
+        is not for a function, nor for a local model that is given `answer`.
     outputs : {"tokens", "sentences"} or list of (start, end), optional
-        The parts of the answer to explain; spans count the characters of `answer`. The default is
-        "tokens" for a local model, and otherwise "sentences". With anything but "tokens" the
-        Result prints citations, and the question stays fixed unless `players` names it.
+        The parts of the answer to explain; up to 4,096 spans count the characters of `answer`. The
+        default is "tokens" for a local model, and otherwise "sentences". With anything but "tokens"
+        the Result prints citations.
     fields : dict, optional
-        A text for each ``{name}`` in the prompt, or a list of documents, as strings or dicts,
-        which are joined by blank lines. Only fields then hold players.
+        For each `{name}` in the prompt, a text or a list of documents, which are joined by blank
+        lines. Only fields then hold players. A document is a string or a dict, whose `text` stands
+        alone, whose other entries become lines of `key: value`, and whose `title` labels its
+        citations. By default the prompt is no template.
     players : str, list or dict, optional
-        "words", "tokens", "sentences", or (start, end) characters of a string. With `fields`,
-        the default is one player for each field or document; a list of names makes only those
-        fields players, and a dict such as ``{"docs": "sentences"}`` also gives each its own unit.
-        Without, it is "words", or "sentences" for citations.
+        What gets a value: "words", "tokens", "sentences", or (start, end) characters of a string.
+        With `fields`, also "fields" for each field or document, a list of the names of those that
+        take part, or a dict such as `{"notes": "sentences", "name": "fields"}`. The rest stays.
+        With `outputs="tokens"` the default is "fields", or "words" without any. For citations the
+        question stays fixed: the default is the documents, or else the sentences of all fields but
+        `question` or `query`, or else of tools' results, or else all sentences but the user's last
+        one with a question mark.
     chat_template_kwargs : dict, optional
-        The template's options, such as ``tools``, ``documents`` or ``enable_thinking``.
-        The documents count as a field of that name.
+        The chat template's options, such as `tools`, `documents` or `enable_thinking`. The
+        documents count as a field of that name. None by default.
     scorer : callable, optional
-        From a part of the original answer and a whole new answer to a number, which is higher the
-        more of the part survives. With one, a `Served` model always answers again.
-    absence : {"remove", "mask", "zero"}
-        An absent player's tokens are deleted, become `mask_token`, or get a zero embedding.
-    mask_token : str, optional
-        For ``absence="mask"``; by default the tokenizer's own, if it has one.
+        For a function or a `Served` model, which then always answers again:
+        `scorer(part, new_answer)` gives a number that is higher the more of that part of the first
+        answer survives. The default, from 0 to 1, is the weighted share of the part's words in the
+        most similar new sentence. It knows no synonyms.
     n_samples : int, optional
-        The most prompts to put to the model. The default is at most 120 for up to 100 sources.
-        The words or tokens of a local prompt stop once settled, or at 512 to 1,024 queries.
+        The most masked prompts to put to the model. The default is 20 per player up to 120, and
+        from 100 players on 1.2 per player up to 1,024. The words or tokens of a local prompt, with
+        `outputs="tokens"`, instead stop once the squared standard errors sum to 5% of the squared
+        values, or at 20 per player up to 512 (4 per player up to 1,024, if that is more). `top_k`
+        has 4 times these caps, and `precision` 500 per player.
     token_budget : int, optional
-        The most tokens to read and write, with those of a resumed Result. It lowers `n_samples`
-        to the number of whole prompts and answers that it pays for.
-    batch_size : int or "auto"
-        The most prompts in one call of a local model or a function.
-    stochastic, **options
-        As in `shapley_values`.
+        The most tokens to read and write, with those of a resumed Result. It lowers `n_samples` to
+        the number of whole prompts and answers that it pays for. By default there is no cap.
+    batch_size : int or "auto", default "auto"
+        The most prompts in one call. "auto" goes by a local model's tokens and logits, and sends a
+        function up to 16. A `Served` model has its `concurrency` instead.
 
     Returns
     -------
     Result
         `values` and `std_error` are (1, 1 + parts of the answer, players). Output 0 is the whole
-        answer. The log-probabilities of its tokens or sentences sum to it; of survival it is the
-        mean. See `Result.citations`, `answer`, `n_tokens` and `refused`.
+        answer: the sum of its tokens' or sentences' log-probabilities, or the mean of their
+        survival. `answer` holds the text, `citations()` each part's sources, `n_tokens` what was
+        spent, and `refused` the prompts that got no answer and count as having lost it.
+
+    Examples
+    --------
+    >>> from captum_gefa import explain_generation
+    >>> def model(prompts):
+    ...     return ["Pier nine." if "pier nine" in own else "No idea." for own in prompts]
+    >>> notes = {"notes": ["It is raining.", "The ferry leaves from pier nine."]}
+    >>> explain_generation(model, "{notes} Where?", fields=notes).citations()[0].sources[0].text
+    'The ferry leaves from pier nine.'
     """
     settings, resume = read_options(n_samples, **options)
     remote = runs_elsewhere(model, tokenizer)

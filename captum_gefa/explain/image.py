@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR, ONE_CALL
 from captum_gefa.engine.runs.pixels import PixelRun
 from captum_gefa.explain.budget import waitable
 from captum_gefa.explain.ranking import run_type
@@ -16,6 +18,7 @@ from captum_gefa.result import Result
 from captum_gefa.solve import solve
 
 
+@documented(ONE_CALL, ESTIMATOR)
 @spelt_out
 def explain_image(
     model: Callable[..., Any],
@@ -35,54 +38,68 @@ def explain_image(
     stochastic: bool | None = None,
     **options: Unpack[SeededOptions],
 ) -> Result:
-    """Shapley values of an image's patches, superpixels or segments, or a ranking of its pixels.
+    """Estimate how much each patch, superpixel or segment of an image adds to a model's score.
+
+    Needs the `vision` extra.
 
     Parameters
     ----------
     model : callable
-        A Hugging Face, timm or torchvision classifier, a Hugging Face pipeline, or a function
-        from an (n, channels, height, width) tensor to a score or a row of scores for each.
+        A Hugging Face, timm or torchvision classifier, a Hugging Face pipeline, or any module or
+        function from an (n, channels, height, width) tensor to a score or a row of scores for each.
     image : path, PIL image, array or Tensor, or a list or batch of them
-        Grey, RGB or RGBA, of any size; integers up to 255 or floats up to 1.
+        Grey, RGB or RGBA, of any size, with channels first or last. Integers run to 255 (65,535 for
+        uint16) and floats to 1. A photograph is turned as its EXIF tag says, and transparent parts
+        lie on white.
     preprocess : callable, image processor, torchvision weights or False, optional
-        From a PIL image to the model's input. By default the model's own; a model from another
-        library gets the image at its own size, from 0 to 1. False: `image` is the model's input.
-    players : {"patches", "superpixels", "pixels"} or segmentation
-        A segmentation is a (height, width) map of integer ids, or an image file of them, at the
-        size of the image or of the model's input. Negative ids are always present. For several
-        images, give one map for all or a list.
+        From a PIL image to the model's input tensor, without randomness. By default a Hugging Face
+        or timm model's own, and ImageNet's resize, crop and normalisation for torchvision. Any
+        other model, also one that wraps these, gets the image at its own size, from 0 to 1. False
+        says that `image` and `baseline` are already on the scale of the model's input.
+    players : {"patches", "superpixels", "pixels"} or segmentation, default "patches"
+        What gets a value. A segmentation is a (height, width) map of integer ids, or an image file
+        of them, at the size of the image or of the model's input; negative ids are always present.
+        For several images, give one map for all or a list.
     patch_size : int or (height, width), optional
         In pixels of the model's input. The default gives 7 patches along the longer side.
     n_superpixels : int, optional
-        About how many superpixels to cut; 50 by default.
+        About how many superpixels SLIC is to cut; 50 by default.
     smoothing : float, optional
-        For pixels: the blur of the masks, in pixels; by default the paper's 11 per 299.
-        Smoothed masks give a ranking (`kind="ranking"`), and 0 gives Shapley values.
-    baseline : "blur", colour or image
-        What stands in for an absent player. A colour is a name, "#rrggbb", a grey level or
-        (r, g, b). Another image is stretched to this one's size.
+        For `players="pixels"`: the blur of the masks, in pixels; by default 11 for an image of 299,
+        as in the GEFA paper. Smoothed masks rank the pixels (`kind="ranking"`), and refuse
+        `precision`, Bernoulli sampling and the linear and learned control variates. 0 gives Shapley
+        values.
+    baseline : "blur", colour or image, default "blur"
+        What an absent player shows: the blurred image, a colour, or another image, stretched to
+        this one's size. A colour is a name, "#rrggbb", a grey level or (r, g, b); numbers run to 1,
+        or to 255 if they are integers and one is above 1. If the Result's `base_value` is near its
+        `output`, the model sees through the blur: use a colour.
     target : int, str or list, optional
         The class, by number or name; by default the one predicted. For one image, a list explains
         several classes from the same queries. For several images, it has one entry for each.
     scale : {"probability", "log_probability", "logit"}, optional
         What is made of the model's logits; "logit" leaves its output alone. The default is the
         probability for the three libraries' classifiers, and any other model's own output.
-    ranking : bool
-        For patches, superpixels or segments: give the order of deletion that lowers one class
-        fastest, as `deletion_ranking` does, instead of Shapley values.
+    ranking : bool, default False
+        {ranking}
+        It does not take pixels.
     n_samples : int, optional
-        The most queries per image. By default it stops once the values have settled, or at 512 to
-        1,024 queries; smoothed pixels get 5,000.
-    batch_size : int or "auto"
-        The most images in one call of the model.
-    stochastic, **options
-        As in `shapley_values`.
+        {n_samples}
+        Smoothed pixels get 5,000.
 
     Returns
     -------
     Result
-        `values` is (images, [classes,] players). `result[i].attributions` repeats them on the
-        pixels of the model's input, and `result.plot()` draws them on the image.
+        `values` and `std_error` are (images, [classes,] players). `result[i].attributions` repeats
+        the values on the pixels of the model's input, and `plot()` draws them on the image.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import explain_image
+    >>> model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 8 * 8, 2))
+    >>> explain_image(model, torch.rand(3, 8, 8), patch_size=4, baseline="black").values.shape
+    torch.Size([1, 4])
     """
     settings, resume = read_options(n_samples, **options)
     if pipeline := Pipeline.of(model):

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR, ONE_CALL
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.runs.crossed import MOST_QUERIES, CrossedRun
 from captum_gefa.engine.runs.sampling import SamplingRun
 from captum_gefa.explain.budget import waitable
+from captum_gefa.explain.image import explain_image
 from captum_gefa.games.image.game import ImageModel
 from captum_gefa.games.image.models import load_processor
 from captum_gefa.games.image.players import find_segments
@@ -25,6 +28,7 @@ from captum_gefa.result.resuming import earlier_description
 from captum_gefa.solve import solve
 
 
+@documented(ONE_CALL, explain_image, ESTIMATOR)
 @spelt_out
 def explain_image_text(
     model: Any,
@@ -41,39 +45,46 @@ def explain_image_text(
     batch_size: int | str = "auto",
     **options: Unpack[SeededOptions],
 ) -> Result:
-    """Shapley values of patches and words, in one game, for their cosine similarity.
+    """Estimate how much each patch of an image and word of a text adds to their cosine similarity.
 
-    Every encoded image is crossed with every encoded text. With `interactions=True`,
-    ``result.plot(player="dog")`` shows the patches that go with that word.
+    Every encoded image is compared with every encoded text, for budgets up to 16,384. With
+    `interactions=True`, `result.plot(player="dog")` shows the patches that go with that word.
 
     Parameters
     ----------
     model : Hugging Face model, or (encode_images, encode_texts)
         A model with `get_image_features` and `get_text_features`, such as CLIP or SigLIP. Or two
-        functions that return one vector per row, from a batch of images and from a list of
-        strings. A masked image or text that recurs is not encoded again.
-    image, text : one each, or lists
-        Lists are paired, and a single image or text goes with each of the other's.
-    processor : optional
-        The Hugging Face processor; by default loaded from where the model was. With two
-        functions, it is what `explain_image` calls `preprocess`.
-    players, patch_size, n_superpixels, baseline
-        The image's players and what stands in for them, as in `explain_image`. Pixels are not
-        smoothed.
-    text_players : {"words", "tokens", "sentences"} or list of (start, end)
-        The text's players. An absent one is removed; special tokens stay.
+        functions that return one vector per row, from a batch of images and from a list of strings.
+        A masked image or text that recurs is not encoded again.
+    text : str or list of str
+        Lists of images and texts are paired, and a single one goes with each of the other's. A text
+        past the model's limit is refused.
+    processor : Hugging Face processor or callable, optional
+        By default it is loaded from where the model was. With two functions, it turns a PIL image
+        into the first one's input; by default that gets the image at its own size, from 0 to 1.
+    players : {"patches", "superpixels", "pixels"} or segmentation, default "patches"
+        The image's players. A segmentation is a (height, width) map of integer ids, or an image
+        file of them; negative ids are always present. Pixels are not smoothed.
+    text_players : {"words", "tokens", "sentences"} or list of (start, end), default "words"
+        The text's players; spans count characters. An absent one is removed, and special tokens
+        stay.
     n_samples : int, optional
-        The most queries per pair, each of which encodes at most one image and one text. By default
-        it stops once the values have settled, or at 512 to 1,024 queries.
-    batch_size : int or "auto"
-        The most rows in one call of an encoder.
-    **options
-        As in `shapley_values`.
+        {n_samples}
+        A query encodes at most one image and one text.
 
     Returns
     -------
     Result
-        `values` is (pairs, players): the image's players, then the text's.
+        `values` and `std_error` are (pairs, players): the image's players, then the text's.
+        `plot()` draws the image above its caption.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import explain_image_text
+    >>> encoders = (lambda x: x.mean((2, 3)), lambda texts: [["red" in t, 1, 1] for t in texts])
+    >>> explain_image_text(encoders, torch.rand(3, 8, 8), "red cup", patch_size=4).values.shape
+    torch.Size([1, 6])
     """
     settings, resume = read_options(n_samples, **options)
     pairs = _pairs(image, text)

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import Options
 from captum_gefa.engine.runs.loop import Run
 from captum_gefa.engine.runs.ranking import RankingRun
@@ -16,6 +18,7 @@ from captum_gefa.solve import solve
 from captum_gefa.storage.files import PathLike
 
 
+@documented(ESTIMATOR)
 def deletion_ranking(
     value: Callable[[Tensor], Any],
     n_players: int,
@@ -33,28 +36,36 @@ def deletion_ranking(
     """Rank a game's players so that deleting them in order lowers its output fastest.
 
     GEFA gives a first order, and the other queries go to lowering the area under its deletion
-    curve. The scores are not Shapley values.
+    curve. The scores are not Shapley values. Since it optimises that curve, a good deletion score
+    is no independent evidence that it explains well.
 
     Parameters
     ----------
     value : callable
-        Maps an (n, n_players) bool tensor, True for present, to (n,) numbers, such as a class's
-        probability. It must answer the same query in the same way.
+        Maps an (n, n_players) bool tensor, True for a player that is present, to (n,) numbers, such
+        as a class's probability. It must answer the same query in the same way.
     n_players : int
         The number of players; at most 1,024.
     n_samples : int, optional
-        A hard cap on all queries, at most 65,536; by default 20 per player. A cap of
-        2**n_players gives the best order there is.
-    seed, resume, checkpoint, batch_size, device, player_names, show_progress
-        As in `shapley_values`.
+        The most queries (rows sent to `value`), up to 65,536; by default 20 per player. Below 3 per
+        player the order is GEFA's, and `2**n_players` gives the best order there is.
     stochastic : bool, optional
-        False skips the check for noise. A random model's order is never `exact`; True is refused.
+        False skips the repeated queries that by default test for noise. True is refused.
 
     Returns
     -------
     Result
-        With one example and ``kind="deletion_ranking"``. Delete from the highest of `values` down.
-        They are positive as far as the curve's lowest point. `std_error` is NaN.
+        With `kind="deletion_ranking"`. `values` is (1, n_players): delete from the highest down.
+        They are positive as far as the curve's lowest point, and their size is only a place in the
+        order. `std_error` is NaN.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from captum_gefa import deletion_ranking
+    >>> result = deletion_ranking(lambda masks: masks.float() @ torch.tensor([1.0, 3, 2]), 3)
+    >>> result.values[0].argsort(descending=True).tolist()
+    [1, 2, 0]
     """
     options = Options(n_samples, seed, show_progress=show_progress, checkpoint=checkpoint)
     game = FunctionGame(value, n_players, batch_size, device, stochastic, player_names)

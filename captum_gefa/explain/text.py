@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR, ONE_CALL
 from captum_gefa.explain.budget import waitable
 from captum_gefa.explain.ranking import run_type
 from captum_gefa.games.text.classifier import ClassifierGame
@@ -19,6 +21,7 @@ from captum_gefa.result import Result
 from captum_gefa.solve import solve
 
 
+@documented(ONE_CALL, ESTIMATOR)
 @spelt_out
 def explain_text(
     model: Callable[..., Any],
@@ -39,53 +42,61 @@ def explain_text(
     stochastic: bool | None = None,
     **options: Unpack[SeededOptions],
 ) -> Result:
-    """Shapley values of a text's words, tokens, sentences or spans.
+    r"""Estimate how much each word, token, sentence or span of a text adds to a model's score.
 
     Parameters
     ----------
     model : callable
-        With `tokenizer`, a Hugging Face classifier or any model from token ids to logits.
-        Without, a pipeline for classification, zero-shot topics, question answering (the context
-        is `text_pair`), entities or embeddings; or an estimator or a function from a list of
-        strings (of pairs, with `text_pair`) to a score or a row of scores for each. Only a check
-        asks such a function the same question twice, and `n_queries` counts what it was asked.
+        With `tokenizer`, a Hugging Face classifier or any model from token ids to logits. Without,
+        an estimator or a function from a list of strings (of pairs, with `text_pair`) to a score or
+        a row of scores for each. Or a Hugging Face pipeline for:
+
+        - text classification: each label's score;
+        - zero-shot classification, built with `candidate_labels=`: each topic's score;
+        - question answering (transformers 4), with the context as `text_pair`: the score of its
+          answer to the whole input;
+        - token classification: the score of each entity of the whole text. For several texts, name
+          a `target` for each;
+        - feature extraction: the cosine similarity of the mean token vector to the whole text's.
     text : str or list of str
         One text or several, of any lengths.
     tokenizer : Hugging Face tokenizer, optional
-        Each text is tokenised once. Special tokens and padding are never players.
+        For a model of token ids. Special tokens and padding are never players. Without one, the
+        model gets strings; a pipeline brings its own.
     text_pair : str or list of str, optional
-        Each text's second sentence. Spans count characters in ``text + "\\n" + text_pair``.
-    players : {"words", "tokens", "sentences"} or list of (start, end)
-        Spans count characters, and what they leave out always stays. For several texts, give one
-        list of spans for each.
-    absence : {"remove", "mask", "zero"}
-        An absent player's tokens are deleted, become `mask_token`, or get a zero embedding.
-    mask_token : str, optional
-        For ``absence="mask"``; by default the tokenizer's own, if it has one.
+        Each text's second sentence, which holds players too. None by default.
+    players : {"words", "tokens", "sentences"} or list of (start, end), default "words"
+        What gets a value. Numbers, punctuation marks and emoji count as words, and so does each
+        character of a script without spaces. Words that share a token become one player. Spans
+        count characters, for a pair in `text + "\n" + text_pair`, and what they leave out always
+        stays. For several texts, give a list of spans for each.
     target : int, str or list of them, optional
-        The output to explain, by position or label, for all texts or for each. By default, all.
+        The output to explain, by position or label, for all texts or for each. By default all.
     output_names : list of str, optional
-        A label for each of the model's outputs, in place of any that it has.
+        A label for each of the model's outputs. By default the model's own, if it has any.
     scale : {"probability", "log_probability", "logit"}, optional
-        For a model of token ids; by default the probability, or a regression's own output.
-    truncation : bool
-        Explain only the tokens that fit the model. Otherwise a longer text is an error.
-    ranking : bool
-        Give the order of deletion that lowers `target` fastest, as `deletion_ranking` does,
-        instead of Shapley values.
-    n_samples : int, optional
-        The most queries per text. By default it stops once the values have settled, or at 512 to
-        1,024 queries.
-    batch_size : int or "auto"
-        The most rows in one call of the model.
-    stochastic, **options
-        As in `shapley_values`.
+        What is explained of a model of token ids. By default what a pipeline reports; otherwise the
+        softmax, the sigmoid of a lone logit or a multi-label model, or a regression's output.
+    truncation : bool, default False
+        For a model of token ids: explain only the tokens that fit it. Otherwise a longer text is an
+        error.
+    batch_size : int or "auto", default "auto"
+        The most texts in one call of the model. "auto" goes by their tokens, and sends a function
+        of strings at most 64.
 
     Returns
     -------
     Result
-        `values` is (texts, [outputs,] players), padded with zeros; ``result[i]`` is one text,
-        unpadded. `player_names` holds the players' texts.
+        `values` and `std_error` are (texts, [outputs,] players), padded with zeros; `result[i]` is
+        one text, unpadded. `player_names` holds the players' texts, and `plot()` colours the text.
+
+    Examples
+    --------
+    >>> from captum_gefa import explain_text
+    >>> def model(texts):
+    ...     return [float("good" in text) for text in texts]
+    >>> explain_text(model, "a good film").top(1).names
+    [['good']]
     """
     settings, resume = read_options(n_samples, **options)
     pipeline = Pipeline.of(model)

@@ -51,22 +51,35 @@ class Reply:
 
 
 class Served:
-    """A language model behind an OpenAI-compatible API, for `explain_generation`.
+    """A language model behind an OpenAI-compatible API, to pass to `explain_generation`.
+
+    If the server gives the log-probabilities of a prompt's own tokens, the answer is scored.
+    Otherwise the model answers each masked prompt again. Needs the `openai` extra.
 
     Parameters
     ----------
     client : openai.OpenAI
-        It holds the address and the key, and does all retrying. Needs the `openai` extra.
+        It holds the address and the key, and does all retrying: set its `max_retries` and
+        `timeout`. A Result holds nothing of it.
     name : str
         The model's name on the server.
-    concurrency : int
+    concurrency : int, default 8
         The most requests in flight, up to 1,024.
     scores : bool, optional
-        Whether the server gives the log-probabilities of a given answer. By default that is
-        tried. False always generates again, and True makes it an error if the server cannot.
+        Whether the server can score a given answer. By default two requests try that. False always
+        answers again, and True makes it an error if the server cannot.
     **options
-        Added to each request for an answer, such as ``stop`` or ``reasoning_effort``; ``timeout``
-        and ``extra_*`` go with all. The ``temperature`` is 0 by default, if that is allowed.
+        The client's keywords for each request for an answer, such as `stop`, `reasoning_effort` or
+        `extra_body`; `timeout` and the `extra_` ones go with all requests. `temperature` is 0 by
+        default, if the server allows it. The limit on tokens and `tools` are refused here:
+        `explain_generation` takes `max_new_tokens` and `chat_template_kwargs`.
+
+    Examples
+    --------
+    >>> from openai import OpenAI
+    >>> from captum_gefa import Served, explain_generation
+    >>> model = Served(OpenAI(base_url="http://127.0.0.1:8000/v1", api_key="none"), "my-model")
+    >>> cost = explain_generation(model, "It rains. Ann is in. Who is in?", dry_run=True)
     """
 
     def __init__(

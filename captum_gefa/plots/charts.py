@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import whole_number
 from captum_gefa.plots import style
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented(style.PARAMETERS)
 def bars(
     values: Any,
     std_error: Any = None,
@@ -22,21 +24,24 @@ def bars(
     label: str = "Shapley value",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw the largest values as bars, with 95% intervals.
+    """Draw the largest values as bars, with 95% intervals, and return the matplotlib axes.
 
     Parameters
     ----------
-    values, std_error : array or Tensor
-        (players,). An infinite error is drawn as a dotted line across the picture, and NaN
-        as nothing.
+    values : array, Tensor or Series
+        (players,), or a batch of one.
+    std_error : array or Tensor, optional
+        (players,). An infinite error is drawn as a dotted line across the picture, and NaN as
+        nothing. By default there are no intervals.
     names : sequence of str, optional
         The players' names; by default a Series' index, or their numbers.
-    top : int
+    top : int, default 15
         The most players to show, by magnitude. The axis says how many are left out.
-    label : str
-        What the values are.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
+
+    Examples
+    --------
+    >>> from captum_gefa import plots
+    >>> ax = plots.bars([0.4, -0.1], std_error=[0.05, 0.05], names=["income", "age"])
     """
     if names is None and hasattr(values, "iloc") and values.ndim == 1:
         names = values.index
@@ -105,6 +110,7 @@ def _draw_intervals(ax: "Axes", rows: np.ndarray, values: np.ndarray, errors: np
     return f"{words} (dotted: error unknown)" if np.isinf(errors).any() else words
 
 
+@documented(style.PARAMETERS)
 def heat_map(
     values: Any,
     answer: Sequence[str],
@@ -115,7 +121,7 @@ def heat_map(
     label: str = "Shapley value",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw what each part of a prompt gave to each token of the answer.
+    """Draw what each part of a prompt gave to each token of the answer, and return the axes.
 
     Parameters
     ----------
@@ -123,14 +129,8 @@ def heat_map(
         (answer tokens, prompt parts), or any (outputs, players).
     answer, prompt : sequence of str
         The names of the rows and of the columns.
-    std_error : array or Tensor, optional
-        As `values`. A value fades as far as its error says that it may be noise.
-    top : int
+    top : int, default 60
         The most rows and the most columns to show: the strongest, in their own order.
-    label : str
-        What the values are.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
     """
     values = style.as_array("values", values, 2)
     answer = style.as_names("answer", answer, values.shape[0])
@@ -160,16 +160,15 @@ def heat_map(
     return ax
 
 
+@documented(style.PARAMETERS)
 def error_curves(curves: Mapping[str, tuple[Any, Any]], ax: "Axes | None" = None) -> "Axes":
-    """Draw error against queries on logarithmic axes, one line per method.
+    """Draw error against queries on logarithmic axes, a line per method, and return the axes.
 
     Parameters
     ----------
     curves : mapping
-        From a method's name to (queries, errors), two sequences of one length. An error of
-        zero is marked by a triangle on the lower edge; NaN and infinity leave a gap.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
+        From a method's name to (queries, errors), two sequences of one length. An error of zero is
+        marked by a triangle on the lower edge; NaN and infinity leave a gap.
     """
     checked = [_curve(name, *curve) for name, curve in curves.items()]
     if not checked:

@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from captum_gefa._help import documented
 from captum_gefa.plots import style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@documented(style.PARAMETERS)
 def overlay(
     image: Any,
     values: Any,
@@ -18,22 +20,21 @@ def overlay(
     label: str = "Shapley value",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Tint a grey copy of an image: red where values are positive, blue where negative.
+    """Tint a grey copy of an image, red where values are positive and blue where negative.
+
+    It returns the matplotlib axes. The strongest 0.5% of pixels may pass the end of the scale.
 
     Parameters
     ----------
     image : array, Tensor or PIL image
-        (height, width), or with an axis of channels first or last, in any units. A PIL image's
-        EXIF tag is not applied.
+        (height, width), or with an axis of channels first or last, on any scale. A PIL image's EXIF
+        tag is not applied.
     values : array or Tensor
         (height, width): the value of each pixel's player. Or (channels, height, width): channels
         that all repeat one map count once, and others are added. Both may be batches of one.
     std_error : array or Tensor, optional
-        (height, width). A value fades as far as its error says that it may be noise.
-    label : str
-        What the values are.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
+        (height, width).
+        {std_error}
     """
     values = _by_pixel(style.as_array("values", values, None))
     grey = _grey(image, values.shape)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import whole_number
 from captum_gefa.plots import style
 from captum_gefa.plots.texts import CELL, FONT_SIZE
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _COLUMNS = 110
 
 
+@documented(style.PARAMETERS)
 def arcs(
     words: Sequence[str],
     interactions: Any,
@@ -25,21 +27,20 @@ def arcs(
     label: str = "Shapley interaction",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Join the strongest pairs by arcs: red where they add more together, blue where less.
+    """Join the strongest pairs by arcs, red where they add more together and blue where less.
+
+    It returns the matplotlib axes.
 
     Parameters
     ----------
     words : sequence of str
         The players, in the order of the text. Of a long one, those without an arc are left out.
-    interactions, std_error : array or Tensor
-        (players, players), of which the upper triangle is read. An arc fades as far as its error
-        says that it may be noise.
-    top : int
+    interactions : array or Tensor
+        (players, players), of which the upper triangle is read.
+    top : int, default 8
         The most arcs.
-    label : str
-        What the values are.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
+    label : str, default "Shapley interaction"
+        {label}
     """
     from captum_gefa.plots.scaled_text import ScaledText
 

@@ -31,6 +31,17 @@ _FALLBACK_FONTS = (
     "Symbola",
 )
 
+#: For `documented`.
+PARAMETERS = """
+ax : matplotlib Axes, optional
+    Where to draw; a new figure by default.
+label : str, default "Shapley value"
+    What the values are, for the axis or the colour bar.
+std_error : array or Tensor, optional
+    One for each value. A value within 3 errors of zero is paler, and one with an infinite error
+    has no colour. By default nothing fades.
+"""
+
 
 def as_array(name: str, data: Any, ndim: int | None, finite: bool = True) -> np.ndarray:
     """A tensor, array or list as float64, or an error that names the argument.

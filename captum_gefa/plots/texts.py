@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from captum_gefa._help import documented
 from captum_gefa.plots import style
 from captum_gefa.plots.style import text_width
 
@@ -31,6 +32,7 @@ _GREY_INK, _GREY_FILL = "#6e6e6e", "#e4e4e4"
 _WORDS = re.compile(r"\S(.*\S)?", re.DOTALL)
 
 
+@documented(style.PARAMETERS)
 def coloured_text(
     text: str,
     spans: Spans,
@@ -41,7 +43,7 @@ def coloured_text(
     label: str = "Shapley value",
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a text on red where values are positive and on blue where negative.
+    """Draw a text on red where values are positive and on blue where negative; return the axes.
 
     Parameters
     ----------
@@ -51,14 +53,8 @@ def coloured_text(
         Where the players lie, in characters. A player may have several spans. Other text is grey.
     values : array or Tensor
         (players,).
-    std_error : array or Tensor, optional
-        (players,). A value fades as far as its error says that it may be noise.
-    unread : sequence of (start, end)
-        What the model never read, such as a truncated tail. It is struck out.
-    label : str
-        What the values are.
-    ax : Axes, optional
-        Where to draw; a new figure by default.
+    unread : sequence of (start, end), optional
+        What the model never read, such as a truncated tail. It is struck out. None by default.
     """
     values = style.as_array("values", values, 1)
     kept, legend = style.fading(values, style.as_errors(std_error, values))

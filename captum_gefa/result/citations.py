@@ -30,17 +30,22 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """A player that stands out for a part of the answer.
+    """A player of a prompt that stands out for a part of the answer.
 
     Attributes
     ----------
     player : int
-        Its position in `values`.
+        Its position along the last axis of the Result's `values`.
     text : str
-    field, document, title
-        Its field, its document's position in that list, and the title of a document that is a
-        dict. In a chat without fields, its message's role and position. Otherwise None.
+        Its text in the prompt.
+    field : str or None
+        The field that holds it. In a chat without fields, its message's role.
+    document : int or None
+        Its document's position in that field's list. In a chat without fields, its message's.
+    title : str or None
+        The title of a document that is a dict.
     value, std_error : float
+        Its Shapley value for that part, and the standard error.
     certain : bool
         It would still stand out at the low end of its 95% interval.
     """
@@ -57,15 +62,16 @@ class Source:
 
 @dataclass(frozen=True)
 class Citation:
-    """A part of an answer, and its sources.
+    """A part of an answer with its sources, as `Result.citations` lists them.
 
     Attributes
     ----------
     output : int
-        Its position in `values`.
+        Its position among the Result's outputs.
     text : str
+        That part of the answer.
     span : (int, int)
-        Its characters in `Result.answer`.
+        Its start and end among the characters of `Result.answer`.
     sources : list of Source
         The strongest first. It is empty if none stands out.
     undecided : bool

@@ -10,17 +10,18 @@ from captum_gefa.engine.runs.loop import Loop
 class Cost:
     """The most that a call will spend on all its examples, as `dry_run=True` returns it.
 
-    It spends less where it stops early or finds exact values, and what is resumed is left out.
-    A model that turns out to be random is not enumerated, and may use its whole budget.
+    It spends less where it stops early or finds exact values, and what is resumed is left out. A
+    model that turns out to be random is not enumerated, and may use its whole budget.
 
     Attributes
     ----------
     queries : int
-        Coalitions, with end points and checks. Against a background, each row's count.
+        Coalitions, with those of no player, of all and for checks. Against a background, a
+        coalition counts once for each row that it is asked with.
     model_rows : int
         Rows sent to the model, with those for a background's base value.
     tokens : int or None
-        For a model of token ids, as if no text were removed; on average about half is.
+        For a model of text that counts them, as if no text were removed.
     """
 
     queries: int

@@ -142,7 +142,7 @@ class Fields:
 
     @property
     def player_names(self) -> list[list[str]]:
-        """For each example, the names of its players."""
+        """For each example, a list of its players' names, or of their numbers as strings."""
         names = []
         for part in self._parts:
             own = part.description.player_names or [str(i) for i in range(part.n_players)]
@@ -151,17 +151,17 @@ class Fields:
 
     @property
     def output_names(self) -> list[str] | None:
-        """The names of the outputs, if the game has any."""
+        """The names of the explained outputs, or None if they have none."""
         return description_of(self).output_names
 
     @property
     def rows(self) -> Tensor | None:
-        """From `read_dataset`: each example's position in the dataset."""
+        """From `read_dataset`: (examples,) positions in the dataset. Otherwise None."""
         return self._of_each(origin.ROWS)
 
     @property
     def ids(self) -> list[Any] | None:
-        """From `read_dataset`: each example's id, if the job had an `id_column`."""
+        """From `read_dataset`: each example's id, if the job had an `id_column`. Otherwise None."""
         return None if (ids := self._of_each(origin.IDS)) is None else origin.unpacked(ids)
 
     @property
@@ -182,18 +182,22 @@ class Fields:
     def interactions(self) -> Tensor | None:
         """(examples, [outputs,] players, players), or None if they were not asked for.
 
-        Each pair's Shapley interaction index (SII): symmetric, with a zero diagonal. Above 512
-        players it is a sparse tensor of the pairs among 256 leading ones.
+        Each pair's Shapley interaction index (SII): how much more one adds when the other is there.
+        It is symmetric, with a zero diagonal. Above 512 players it is a sparse tensor of the pairs
+        among 256 leading ones, and a pair that is not stored is unknown.
         """
         return by_player(self._pairs, "values", self.values) if self._pairs else None
 
     @cached_property
     def interaction_std_error(self) -> Tensor | None:
-        """The standard errors of `interactions`, in their shape."""
+        """The standard errors of `interactions`, in their shape, or None without them."""
         return by_player(self._pairs, "std_error", self.values) if self._pairs else None
 
     def with_interactions(self) -> Self:
-        """This Result with `interactions`, from the queries that it holds. No model is needed."""
+        """Return this Result with `interactions`, from the queries that it holds.
+
+        No model is needed. Asymmetric values, rankings and a dataset's Result have none.
+        """
         if self._pairs:
             return self
         if self.kind not in ("shapley", "causal"):

@@ -32,13 +32,15 @@ class Importance:
     Attributes
     ----------
     values, std_error : Tensor
-        (cohorts, outputs, players), without the first two where there are none.
-        A 95% interval is 1.96 standard errors to each side.
+        ([labels,] [outputs,] players). A 95% interval is 1.96 standard errors to each side.
     player_names : list of str
-    output_names, cohorts : list or None
-        For the axes that there are.
+        Along the last axis.
+    output_names : list of str or None
+        Along the axis of outputs, if there is one.
+    cohorts : list or None
+        The labels along the first axis, if the examples were given any.
     label : str
-        What the values are.
+        What the values are, in words.
     n_queries : int
         The rows that the model was sent for them.
     """
@@ -66,9 +68,21 @@ class Importance:
     def plot(
         self, *, output: int | str | None = None, top: int = 15, ax: "Axes | None" = None
     ) -> "Axes":
-        """Draw the `top` players as bars with 95% intervals, a colour for each cohort.
+        """Draw the most important players as bars with 95% intervals, a colour for each label.
 
-        `output` is a position or a name; by default the one whose players matter most.
+        Parameters
+        ----------
+        output : int or str, optional
+            By position or name. By default the one whose players matter most.
+        top : int, default 15
+            The most players to show.
+        ax : matplotlib Axes, optional
+            Where to draw; a new figure by default.
+
+        Returns
+        -------
+        matplotlib Axes
+            `ax.figure.savefig(path)` writes the picture.
         """
         values, errors, label = self._of_output(output)
         shared: dict[str, Any] = {
@@ -81,7 +95,10 @@ class Importance:
         return cohort_bars(values, errors, self.player_names, self.cohorts, **shared)
 
     def to_dataframe(self) -> "DataFrame":
-        """The columns [cohort, output,] name, value and std_error. Needs pandas."""
+        """Give a pandas frame with the columns `name`, `value` and `std_error`.
+
+        Before them come `cohort` and `output`, where there are such axes.
+        """
         pandas = require("pandas", "shap")
         axes = {"cohort": self.cohorts, "output": self.output_names, "name": self.player_names}
         named = {name: own for name, own in axes.items() if own is not None}

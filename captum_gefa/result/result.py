@@ -29,30 +29,52 @@ if TYPE_CHECKING:
 
 
 class Result(Fields):
-    """Shapley values and their standard errors.
+    """Shapley values with their standard errors, as the explaining calls return them.
+
+    Printing shows the strongest players of up to 3 examples. `len(result)` counts the examples, and
+    `result[i]`, `result[:10]`, `result[[2, 7]]` or a bool mask picks some. An axis in brackets is
+    there only if several outputs are explained.
 
     Attributes
     ----------
-    values, std_error : Tensor
-        (examples, [outputs,] players), one entry per player, in order of group id. Examples
-        with fewer players than others are padded with zeros.
+    values : Tensor
+        (examples, [outputs,] players), on the scale of the model's output, in float64 where the
+        device has it. Examples with fewer players than others are padded with zeros. Shapley values
+        sum to `output - base_value`, except with `sampling="bernoulli"`.
+    std_error : Tensor
+        Shaped like `values`. A 95% interval is 1.96 of these to each side, and includes the noise
+        of a background or a random model. It is 0 for an exact value, infinite where the queries
+        are too few to tell or no output ever changed, and NaN for a method that has none.
     base_value, output : Tensor
         (examples, [outputs]): the model's output with no player and with all of them.
     n_queries : Tensor
-        (examples,): rows sent to the model.
+        (examples,): the rows sent to the model, checks included.
     exact : Tensor
-        (examples,): every coalition was queried.
+        (examples,) bool: every coalition was queried, and the model is not known to be random.
     converged : Tensor
-        (examples,): the values are exact, or reached the `precision` and `top_k` asked for.
+        (examples,) bool: the values are exact, or met the `precision`, `top_k` or default goal at
+        which the call was to stop.
     n_background_queries : int
-        Rows sent for a background's base value, outside the budget.
+        Rows sent outside the budget for a background's base value, or by a trained explainer to see
+        that its model is unchanged.
     n_resume_queries : int
-        Rows that this call sent to see that a resumed model is unchanged, outside the budget.
+        Rows that this call sent, outside the budget, to see that a resumed model is unchanged.
     kind : str
-        "shapley", or what the values are instead: "asymmetric", "causal", a "ranking" of pixels,
-        a "deletion_ranking", or "predicted" by a trained network.
-    control_variate, sampling, seed
-        The settings that were used, with "auto" and None resolved.
+        "shapley", or what the values are instead: "asymmetric", "causal", a "ranking" of pixels, a
+        "deletion_ranking", or "predicted" by a trained network.
+    control_variate : str
+        The most elaborate one that was used; "logit" is a linear fit on the outputs' log-odds.
+    sampling : str
+        How the coalitions were drawn.
+    seed : int or None
+        The one that was given or drawn, with which the call can be repeated.
+
+    Examples
+    --------
+    >>> from captum_gefa import shapley_values
+    >>> result = shapley_values(lambda masks: masks.sum(1) ** 2, 3)
+    >>> low, high = (result.values + z * result.std_error for z in (-1.96, 1.96))
+    >>> ax = result.plot()
     """
 
     def __repr__(self) -> str:
@@ -66,45 +88,63 @@ class Result(Fields):
         return as_html(self)
 
     def top(self, k: int, by: str = "magnitude") -> Top:
-        """Each example's `k` leading players, and whether that set is certain at 95%.
+        """Find each example's `k` leading players, and whether that set is certain at 95%.
 
         Parameters
         ----------
         k : int
-        by : {"magnitude", "positive", "negative"}
-            Who leads: the largest absolute values, the highest values, or the lowest.
+            How many, from 1 to the number of players.
+        by : {"magnitude", "positive", "negative"}, default "magnitude"
+            Who leads: the largest absolute values, those that raise the output most, or those that
+            lower it most.
+
+        Returns
+        -------
+        Top
+            `players` and `values` are (examples, [outputs,] k), with `names` to match, and
+            `certain` is (examples, [outputs]).
         """
         return top_of(self, k, by)
 
     def citations(self) -> list[Citation]:
-        """Each sentence or span of a language model's answer, with the sources that stand out.
+        """List the sources that stand out for each sentence or span of a language model's answer.
 
-        With ``outputs="tokens"`` there is one, for the whole answer.
+        A source has at least 15% of the strongest one's value, at least 0.5 in log-probability or
+        0.15 in survival, and is 1.5 standard errors above zero. Documents that say the same share
+        the credit.
+
+        Returns
+        -------
+        list of Citation
+            One for each part of the answer; with `outputs="tokens"`, one for the whole.
         """
         return citations_of(self)
 
     @property
     def answer(self) -> str | None:
-        """The language model's answer that is explained."""
+        """From `explain_generation`: the answer that is explained. Otherwise None."""
         return answer_of(self)
 
     @property
     def player_origins(self) -> list[Origin]:
-        """For each player of a prompt, its `field`, `document` and `title`, as in `Source`."""
+        """For each player of a prompt, a named tuple of its `field`, `document` and `title`.
+
+        `document` is a position in that field's list. Each is None where it does not apply.
+        """
         return origins_of(self)
 
     @property
     def n_tokens(self) -> int | None:
-        """Those that `explain_generation` has spent, also in the calls that it resumed."""
+        """The tokens that `explain_generation` has spent, with those of resumed calls; or None."""
         return metered(self, TOKENS)
 
     @property
     def refused(self) -> list[list[int]]:
-        """The players present in each prompt that a language model refused."""
+        """For each prompt that a language model refused, the positions of the players in it."""
         return metered(self, REFUSED) or []
 
     def importance(self, cohorts: Any = None) -> Importance:
-        """Each player's mean absolute value over the examples, without the bias that noise adds.
+        """Give each player's mean absolute value over the examples, less the bias that noise adds.
 
         Its standard error treats the examples as a sample of more. Where their players differ, as
         the words of texts do, each name has the mean over its occurrences.
@@ -112,24 +152,42 @@ class Result(Fields):
         Parameters
         ----------
         cohorts : sequence, optional
-            A label for each example, in order. Each label gets a mean of its own. Of a part of a
-            dataset, it may be a label for each of the dataset's rows.
+            A label for each example, in order, with at most 1,024 different ones. Each label gets a
+            mean of its own. For a part of a dataset, it may hold a label for each of the dataset's
+            rows. By default there is one mean.
+
+        Returns
+        -------
+        Importance
+            To print or plot. `values` and `std_error` are ([labels,] [outputs,] players).
         """
         return importance_of(self, cohorts)
 
     def to_shapiq(
         self, example: int = 0, output: int | str | None = None, index: str = "k-SII"
     ) -> Any:
-        """One example as `shapiq.InteractionValues`, for shapiq's plots. Needs shapiq.
+        """Convert one example for shapiq's plots. Needs the `shapiq` extra.
 
-        Under "k-SII" each player gives up half of its pairs, so that all terms add up to the
-        output; under "SII" it keeps its value. Without `interactions`, the index is "SV".
-        `output` is as in `plot`.
+        Parameters
+        ----------
+        example : int, default 0
+            Its position.
+        output : int or str, optional
+            One of the Result's outputs, by position or name. By default the largest, or a generated
+            answer's total.
+        index : {"k-SII", "SII"}, default "k-SII"
+            Under "k-SII" each player gives up half of its pairs, so that all terms add up to the
+            output. Under "SII" it keeps its value. Without `interactions`, the index is "SV".
+
+        Returns
+        -------
+        shapiq.InteractionValues
+            The base value, each player's term and any pairs.
         """
         return interaction_values(View(self[example]), output, index)
 
     def to_dataframe(self) -> "DataFrame":
-        """One row per example, output and player, without padding. Needs pandas.
+        """Give a pandas frame with one row per example, output and player, without padding.
 
         The columns are example, output (if there is such an axis), player, name, value and
         std_error, with output_name after output where outputs have names. Citations add each
@@ -149,39 +207,72 @@ class Result(Fields):
         player: int | str | None = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Draw one example with matplotlib, and return the axes.
+        """Draw one example with matplotlib: red raises the output, and blue lowers it.
+
+        In an image, a text or a heat map, a value within 3 standard errors of zero is paler, and
+        one whose error is unknown has no colour. Text that is no player is grey.
 
         Parameters
         ----------
-        kind : {"auto", "bars", "image", "text", "heat_map", "interactions", "arcs"}
-            "auto" is the picture that suits the input. The last two show `interactions`, as a heat
-            map or as arcs over the players' names.
-        example : int
-            Which example.
+        kind : {"auto", "bars", "image", "text", "heat_map", "interactions", "arcs"}, default "auto"
+            "auto" tints an image, colours a text, shows a generated answer as a heat map of outputs
+            by players, and otherwise draws bars with 95% intervals. The last two show the Result's
+            `interactions`, as a heat map or as arcs over the players' names.
+        example : int, default 0
+            Its position.
         output : int or str, optional
-            Which of the Result's outputs, by position or name. By default the largest, or a
-            generated answer's total. A heat map shows them all.
+            One of the Result's outputs, by position or name. By default the largest, or a generated
+            answer's total. A heat map shows them all.
         top : int, optional
-            The most players in bars (15), a heat map (60) or interactions (20); the most arcs (8).
+            The most players to show: by default 15 bars, 60 in a heat map or 20 in "interactions";
+            or the most arcs, by default 8. An image or a text shows all.
         player : int or str, optional
-            Show everyone's interaction with this player in place of their values, such as the
-            patches that go with a word.
-        ax : Axes, optional
+            A player's position or name. Show everyone's interaction with it in place of their
+            values, such as the patches that go with a word.
+        ax : matplotlib Axes, optional
             Where to draw; a new figure by default.
+
+        Returns
+        -------
+        matplotlib Axes
+            `ax.figure.savefig(path)` writes the picture.
         """
         from captum_gefa.result.drawing import draw
 
         return draw(self[example], kind, output, top, ax, player)
 
     def save(self, path: PathLike) -> None:
-        """Write the Result atomically, as safetensors. The model is not saved."""
+        """Write the Result to one safetensors file, atomically, for `Result.load`.
+
+        It holds every coalition and its outputs, and any text or image, but not the model.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file. One that exists is replaced.
+        """
         storage.save(storage.Contents.of(self), path)
 
     @staticmethod
     def load(
         path: PathLike, device: torch.device | str = "cpu", *, interactions: bool = False
     ) -> "Result":
-        """Read a saved Result or a checkpoint, `with_interactions` if asked. No code is run."""
+        """Read a saved Result or a checkpoint. No code is run, and a damaged file is refused.
+
+        Parameters
+        ----------
+        path : str or Path
+            What `save` or a call's `checkpoint` wrote.
+        device : torch.device or str, default "cpu"
+            Where its tensors go.
+        interactions : bool, default False
+            Also estimate pairwise interactions, from the saved queries.
+
+        Returns
+        -------
+        Result
+            A call can go on from it, as `resume`.
+        """
         result = Result(**storage.result_fields(storage.read(path), torch.device(device)))
         return result.with_interactions() if interactions else result
 

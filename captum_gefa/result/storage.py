@@ -1,4 +1,9 @@
-"""The file format of a Result and of a checkpoint. docs/results.md describes it."""
+"""The file format of a Result and of a checkpoint.
+
+One safetensors file, whose metadata holds `format`, `version`, `checksum` and `tree`: the fields as
+JSON, with a key in place of each tensor. A checkpoint is such a document, and after it one for each
+batch's changes.
+"""
 
 import os
 from collections.abc import Callable, Sequence

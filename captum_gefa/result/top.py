@@ -17,18 +17,18 @@ _PRINTED = 10
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Top:
-    """What `Result.top` returns.
+    """Each example's leading players, as `Result.top` returns them.
 
     Attributes
     ----------
     players : Tensor
         (examples, [outputs,] k): positions, the first leading. -1 where an example has fewer.
     values : Tensor
-        Their values. Where fewer than k have the sign that was asked for, the others follow.
+        Their values, in that shape. Where fewer than k have the sign that was asked for, the
+        nearest others follow.
     certain : Tensor
-        (examples, [outputs]): at 95%, no other player belongs among them. Their order may differ.
-    names : list
-        Those players' names, in lists that nest like `players`.
+        (examples, [outputs]) bool: at 95%, no other player belongs among them. Their order is not
+        judged.
     """
 
     players: Tensor
@@ -39,6 +39,7 @@ class Top:
 
     @property
     def names(self) -> list[list[str]]:
+        """Those players' names, in lists that nest like `players`."""
         return [self._named(example).tolist() for example in range(len(self.players))]
 
     def __repr__(self) -> str:

@@ -47,7 +47,7 @@ class Store:
         try:
             return read_tree(path, self.kind, self.version)[1]
         except Damaged as error:
-            warn(f"{error}; its work is done again")
+            warn(f"{error}; what it held is computed again")
             return None
 
     def put(self, name: str, entry: Tree) -> Tree:

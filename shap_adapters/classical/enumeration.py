@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.result import Result
+from shap_adapters._parameters import CLASSICAL
 from shap_adapters.classical.playing import Device, Estimated, Games, Play, Value, chunks
 
 MAX_PLAYERS = 27
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def exact(
     value: Value,
     n_players: int | None = None,
@@ -21,10 +25,19 @@ def exact(
     stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
-    """Query each of the 2**n_players coalitions once, and apply the definition.
+    """Compute exact Shapley values by querying every coalition, for at most 27 players.
 
-    The arguments are those of `captum_gefa.shapley_values`. At most 27 players. A check takes
-    a few more queries; the values of a random game are not exact, and have infinite errors.
+    Returns
+    -------
+    Result
+        `values` is (1, [outputs,] n_players), and `std_error` 0. The values of a random game are
+        unbiased but not `exact`, and have infinite errors. It cannot be resumed.
+
+    Examples
+    --------
+    >>> from shap_adapters import classical
+    >>> classical.exact(lambda masks: masks.all(1), 2).values.tolist()
+    [[0.5, 0.5]]
     """
     games = Games(value, n_players, batch_size, device, stochastic, player_names)
     games.limit(MAX_PLAYERS, "enumeration")

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import one_of
+from shap_adapters._parameters import CLASSICAL
 from shap_adapters.classical.enumeration import MAX_PLAYERS, every_coalition, shapley_weights
 from shap_adapters.classical.playing import Device, Games, Play, Value
 
@@ -14,7 +17,7 @@ METHODS = ("subtraction", "ends", "shared")
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Each is (examples, [outputs,] players).
+    """What `interval_shapley_values` returns. Each tensor is (examples, [outputs,] players).
 
     Attributes
     ----------
@@ -29,6 +32,7 @@ class Intervals:
     centre: Tensor
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def interval_shapley_values(
     value: Value,
     n_players: int | None = None,
@@ -38,22 +42,36 @@ def interval_shapley_values(
     device: Device = "cpu",
     stochastic: bool | None = None,
 ) -> Intervals:
-    """Shapley values of a game that gives each coalition an interval, from every coalition.
+    """Give each player an interval of Shapley values, from an ensemble's range of outputs.
+
+    Every coalition is queried, for at most 27 players.
 
     Parameters
     ----------
     value : callable
-        Maps (n, n_players) masks to (n, members) or (n, members, outputs). A coalition's interval
-        is the range of its members, so two members may simply be the ends.
-    method : {"subtraction", "ends", "shared"}
-        "subtraction" takes marginal contributions in interval arithmetic. "ends" gives the
-        Shapley values of the lower and the upper game: narrower, but `lower` can pass `upper` if
-        an interval narrows as players join. "shared" divides the width of the full coalition's
-        interval among the players, in proportion to the sizes of their centres.
+        Maps an (n, n_players) bool tensor, True for present, to (n, members) or (n, members,
+        outputs). A coalition's interval is the range of its members, so two members may simply be
+        the ends.
+    method : {"subtraction", "ends", "shared"}, default "subtraction"
+        "subtraction" takes marginal contributions in interval arithmetic: the widest, and even an
+        idle player gets a width. "ends" gives the Shapley values of the lower and the upper game,
+        where `lower` can pass `upper` if an interval narrows as players join. "shared" divides the
+        width of the full coalition's interval among the players, in proportion to the sizes of
+        their centres.
 
-    Notes
-    -----
-    The other arguments are those of `captum_gefa.shapley_values`. At most 27 players.
+    Returns
+    -------
+    Intervals
+        `lower`, `centre` and `upper`, each (1, [outputs,] n_players).
+
+    Examples
+    --------
+    >>> import torch
+    >>> from shap_adapters import classical
+    >>> def ensemble(masks):
+    ...     return masks.sum(1, keepdim=True) * torch.tensor([1.0, 2.0])
+    >>> classical.interval_shapley_values(ensemble, 2, method="ends").upper.tolist()
+    [[2.0, 2.0]]
     """
     one_of("method", method, METHODS)
     games = Games(value, n_players, batch_size, device, stochastic)

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.result import Result
+from shap_adapters._parameters import CLASSICAL
 from shap_adapters.classical.playing import Device, Estimated, Games, Mean, Play, Value, chunks
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def monte_carlo(
     value: Value,
     n_players: int | None = None,
@@ -20,10 +24,27 @@ def monte_carlo(
     stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
-    """The mean gain of each player as it joins, in uniform orders (Strumbelj and Kononenko, 2014).
+    """Estimate Shapley values as each player's mean gain as it joins, in random orders.
 
-    An order serves all players for n_players - 1 queries, and only whole orders are walked. It is
-    unbiased, with standard errors. The arguments are those of `captum_gefa.shapley_values`.
+    The method is that of Strumbelj and Kononenko (2014), and is unbiased.
+
+    Parameters
+    ----------
+    n_samples : int, optional
+        {n_samples}
+        An order takes `n_players - 1`, and only whole ones are asked: give at least
+        `n_players + 1`.
+
+    Returns
+    -------
+    Result
+        `values` and `std_error` are (1, [outputs,] n_players). It cannot be resumed.
+
+    Examples
+    --------
+    >>> from shap_adapters import classical
+    >>> classical.monte_carlo(lambda masks: masks.sum(1), 3, n_samples=40).values.tolist()
+    [[1.0, 1.0, 1.0]]
     """
     games = Games(value, n_players, batch_size, device, stochastic, player_names)
     p = games.n_players

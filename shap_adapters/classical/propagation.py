@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import CAPTUM
 from captum_gefa.engine.options import MAX_QUERIES, whole_number
 from captum_gefa.engine.queries.asking import ask, check_finite
 from captum_gefa.engine.queries.game import Queries, sum_dtype
@@ -22,6 +24,7 @@ from shap_adapters.classical.playing import as_result
 _UNITS_AT_ONCE = 2**20
 
 
+@documented(CAPTUM)
 def dasp(
     model: nn.Module,
     inputs: Tensor,
@@ -31,21 +34,41 @@ def dasp(
     feature_mask: Tensor | None = None,
     n_samples: int | None = None,
 ) -> Result:
-    """Deep Approximate Shapley Propagation (Ancona, Oztireli and Gross, 2019).
+    """Approximate a network's Shapley values by pushing means and variances through its layers.
 
-    It is deterministic, and exact on linear models. Otherwise it is biased, has no standard
-    errors, and its values do not add up.
+    This is Deep Approximate Shapley Propagation (Ancona, Oztireli and Gross, 2019). It is
+    deterministic, and exact on linear models. Otherwise it is biased, and its values do not add up.
 
     Parameters
     ----------
     model : nn.Sequential
-        Of linear, convolution, ReLU, leaky ReLU, pooling, dropout, flatten and batch norm layers,
-        perhaps nested, up to the logits. It is read in evaluation mode, and is not changed.
-    inputs, baselines, target, feature_mask
-        As in `GEFA.attribute`, for one input tensor.
+        Of `Linear`, `Conv`, `ReLU`, `LeakyReLU`, average and max pooling, `BatchNorm` with running
+        statistics, `Dropout`, `Flatten`, `Unflatten` and `Identity`, perhaps nested, up to the
+        logits. Another layer is refused by name. It is read in evaluation mode, and is not changed.
+    inputs : Tensor
+        The examples, batch first, in floating point.
+    baselines : number, Tensor or array, optional
+        What an absent feature is set to, broadcast to the input. Zero by default.
+    feature_mask : Tensor, optional
+        An integer group id for each element, broadcast to the input. The elements with one id are
+        one player. By default every element is a player.
     n_samples : int, optional
-        A hard cap on passes per example. Each size of coalition takes two per player; by default
+        The most passes for each example. Each size of coalition takes two per player; by default
         all sizes are used. `base_value` and `output` take two more, or are NaN without them.
+
+    Returns
+    -------
+    Result
+        `values` is (examples, [outputs,] players), and `std_error` NaN. `attributions` has the
+        values in the inputs' shape.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from shap_adapters import classical
+    >>> model = torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
+    >>> classical.dasp(model, torch.randn(4, 5), target=1).values.shape
+    torch.Size([4, 5])
     """
     layers = layers_of(model)
     if not isinstance(inputs, Tensor) or not inputs.is_floating_point():

@@ -7,7 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.result import Result
+from shap_adapters._parameters import CLASSICAL
 from shap_adapters.classical.playing import Device, Estimated, Games, Mean, Play, Value, chunks
 from shap_adapters.learned.sampling import kernel_pairs
 
@@ -17,6 +20,7 @@ MAX_PLAYERS = 2**13
 Draws = Iterator[tuple[Tensor, Tensor]]
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def kernel_shap(
     value: Value,
     n_players: int | None = None,
@@ -29,17 +33,28 @@ def kernel_shap(
     stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
-    """The least-squares additive fit whose values add up (Lundberg and Lee, 2017).
+    """Estimate Shapley values by KernelSHAP's least-squares fit, for at most 8,192 players.
 
-    It is consistent and slightly biased, and has no standard errors. Where the coalitions leave
-    the fit open, it is the one nearest to equal shares. `paired` also queries each coalition's
-    complement; the other arguments are those of `captum_gefa.shapley_values`.
+    The method is that of Lundberg and Lee (2017). It is consistent and slightly biased. Where the
+    coalitions leave the fit open, it is the one nearest to equal shares.
+
+    Returns
+    -------
+    Result
+        `values` is (1, [outputs,] n_players), and `std_error` NaN. It cannot be resumed.
+
+    Examples
+    --------
+    >>> from shap_adapters import classical
+    >>> classical.kernel_shap(lambda masks: masks.sum(1) ** 2, 6, n_samples=40).values.shape
+    torch.Size([1, 6])
     """
     games = Games(value, n_players, batch_size, device, stochastic, player_names)
     games.limit(MAX_PLAYERS, "KernelSHAP")
     return _on_kernel(games, _fitted, n_samples, seed, paired)
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def unbiased_kernel_shap(
     value: Value,
     n_players: int | None = None,
@@ -52,10 +67,15 @@ def unbiased_kernel_shap(
     stochastic: bool | None = None,
     player_names: Sequence[str] | None = None,
 ) -> Result:
-    """KernelSHAP with the kernel's true second moments (Covert and Lee, 2021).
+    """Estimate Shapley values by KernelSHAP with the kernel's true second moments.
 
-    It is a plain mean, so it is unbiased and has standard errors, but it is usually much noisier.
-    The arguments are those of `kernel_shap`.
+    The method is that of Covert and Lee (2021). It is a plain mean, so it is unbiased and has
+    standard errors, but it is usually much noisier than `kernel_shap`.
+
+    Returns
+    -------
+    Result
+        `values` and `std_error` are (1, [outputs,] n_players). It cannot be resumed.
     """
     games = Games(value, n_players, batch_size, device, stochastic, player_names)
     return _on_kernel(games, partial(_averaged, paired=paired), n_samples, seed, paired)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa._warn import warn
+from shap_adapters._parameters import CLASSICAL
 from shap_adapters.classical.enumeration import every_coalition
 from shap_adapters.classical.playing import Device, Games, Play, Value
 
@@ -15,7 +18,7 @@ MAX_PLAYERS, MAX_NUMBERS = 24, 2**26
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """Each is (examples, [outputs,] players).
+    """What `shapley_residuals` returns. Each tensor is (examples, [outputs,] players).
 
     Attributes
     ----------
@@ -23,7 +26,8 @@ class Residuals:
         The Shapley values.
     norm : Tensor
         The residual's norm over the edges of the cube of coalitions. It is zero exactly when the
-        player's marginal contribution is the same to every coalition.
+        player's marginal contribution is the same to every coalition. It grows with the number of
+        players, so compare games by `share`.
     share : Tensor
         `norm` over the norm of the player's marginal contributions, from 0 to 1. A player that
         never contributes has 0.
@@ -34,6 +38,7 @@ class Residuals:
     share: Tensor
 
 
+@documented(CLASSICAL, ESTIMATOR)
 def shapley_residuals(
     value: Value,
     n_players: int | None = None,
@@ -42,9 +47,21 @@ def shapley_residuals(
     device: Device = "cpu",
     stochastic: bool | None = None,
 ) -> Residuals:
-    """Shapley values and their residuals (Kumar et al., 2021), from every coalition.
+    """Measure how much of each player's effect depends on the others, which its value hides.
 
-    The arguments are those of `captum_gefa.shapley_values`. At most 24 players.
+    The method is that of Kumar et al. (2021). Every coalition is queried and held, for at most 24
+    players and `2**26` numbers.
+
+    Returns
+    -------
+    Residuals
+        `values`, `norm` and `share`, each (1, [outputs,] n_players).
+
+    Examples
+    --------
+    >>> from shap_adapters import classical
+    >>> classical.shapley_residuals(lambda masks: masks.sum(1), 2).share.tolist()
+    [[0.0, 0.0]]
     """
     games = Games(value, n_players, batch_size, device, stochastic)
     games.limit(MAX_PLAYERS, "shapley_residuals")

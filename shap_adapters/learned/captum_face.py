@@ -9,6 +9,8 @@ from captum.log import log_usage
 from torch import Tensor
 
 from captum_gefa._bar import progress_bar
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import Options, whole_number
 from captum_gefa.engine.queries.game import moved
 from captum_gefa.games.table.rows import as_array
@@ -17,6 +19,7 @@ from captum_gefa.keywords import RunOptions, read_options, spelt_out
 from captum_gefa.models.containers import column_names, is_frame
 from captum_gefa.result import Result, description_of, with_description
 from captum_gefa.result.fields import PER_EXAMPLE
+from shap_adapters._parameters import TRAINED
 from shap_adapters.learned.answering import (
     Answer,
     Sampling,
@@ -47,8 +50,10 @@ class CaptumFace(PerturbationAttribution):
 
     @classmethod
     def get_name(cls) -> str:
+        """The class's name, for Captum's tools."""
         return cls.__name__
 
+    @documented(TRAINED, ESTIMATOR)
     @log_usage()
     def attribute(
         self,
@@ -68,15 +73,30 @@ class CaptumFace(PerturbationAttribution):
         frozen: Tensor | tuple[Tensor | None, ...] | None = None,
         stochastic: bool | None = None,
     ) -> Inputs:
-        """The network's Shapley values, shaped as by `GEFA.attribute`.
+        """Give the network's Shapley values in one pass, with the signature of `GEFA.attribute`.
 
-        `baselines`, `background` and `feature_mask` must be None or those of training. With
-        `n_samples`, that many queries refine the values; `control_variate`, `sampling` and
-        `stochastic` need it. `additional_forward_args` and `frozen` are refused.
+        Parameters
+        ----------
+        baselines, background, feature_mask : optional
+            Training has fixed these. Leave them out, or pass the same; any other is an error.
+        additional_forward_args, frozen : None
+            They are refused: the network has learned one function of all its players.
+        n_samples : int, optional
+            Refine the values with at most this many queries for each row. `control_variate`,
+            `sampling` and `stochastic=True` need it. By default they are not refined.
+        perturbations_per_eval : int or "auto", optional
+            When refining: copies of the batch in one call. By default as many as suit the device.
+
+        Returns
+        -------
+        Tensor
+            In the inputs' shape, with an axis of outputs after the first if several are explained.
+            A group's value is repeated on each of its elements.
         """
         given = {name: value for name, value in locals().items() if name != "self"}
         return self.explain(**given).attributions
 
+    @documented(attribute, ESTIMATOR)
     @spelt_out
     def explain(
         self,
@@ -95,11 +115,17 @@ class CaptumFace(PerturbationAttribution):
         stochastic: bool | None = None,
         **keywords: Unpack[RunOptions],
     ) -> Result:
-        """As `attribute`, but return a `Result`.
+        """Give the network's Shapley values as a `Result`, with the signature of `GEFA.explain`.
 
-        The network's own has the kind "predicted", and the validation error as its standard errors.
-        With `n_samples`, `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, it is that
-        of `refine`. A dry run counts as if nothing were resumed.
+        With `n_samples`, `precision`, `top_k`, `interactions`, `resume` or `checkpoint`, queries
+        refine the values, as in `refine`. A dry run counts as if nothing were resumed.
+
+        Returns
+        -------
+        Result
+            `values` and `std_error` are (rows, [outputs,] players). Unless refined, it has
+            `kind="predicted"`, and its standard errors are the validation error, scaled to each
+            row. With a surrogate, `output` and `base_value` are the surrogate's.
         """
         trained = self._trained
         options, resume = read_options(

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from captum_gefa._extras import require
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import Options, one_of, whole_number
 from captum_gefa.models import Model, borrowing
 from captum_gefa.result import Result
 from captum_gefa.storage.files import PathLike
+from shap_adapters._parameters import SHAP, TRAINED
 from shap_adapters.learned import fitting, storage
 from shap_adapters.learned.answering import Answer, Sampling, by_target, counting_rows
 from shap_adapters.learned.black_box import LINKS, home_of, model_of
@@ -27,6 +30,7 @@ from shap_adapters.learned.removal import Removal, SurrogateRemoval
 from shap_adapters.learned.trained import Trained
 
 Device = torch.device | str | None
+_SHAP_KEYWORDS = "max_rows precision resume checkpoint seed batch_size outputs silent l1_reg"
 
 
 class LearnedExplainer(CaptumFace, ABC):
@@ -35,7 +39,7 @@ class LearnedExplainer(CaptumFace, ABC):
     Attributes
     ----------
     result : captum_gefa.Result or None
-        Of the latest SHAP-style call.
+        Of the latest call of the explainer itself or of `shap_values`.
     """
 
     result: Result | None = None
@@ -68,25 +72,79 @@ class LearnedExplainer(CaptumFace, ABC):
         surrogate_settings: Mapping[str, Any] | None = None,
         **settings: Any,
     ) -> Self:
-        """Train the surrogate, if the game has one, and then the explainer.
+        """Train the surrogate, if there is one, and then the explainer; return the explainer.
+
+        Training stops early, and ends in the state with the least validation loss. It warns if
+        `validation_error` is over 0.5. Where the validation rows do not bear the network out, its
+        values are moved towards an even split of the output.
 
         Parameters
         ----------
-        data : array, tensor, DataFrame, DataLoader, or list of paths or PIL images
-            Inputs like those to be explained. Labels in a loader's batches are not used.
+        data : array, tensor, sparse matrix, DataFrame, DataLoader, or list of paths or PIL images
+            Inputs like those to be explained. A loader's batch is the inputs, a tuple that starts
+            with them, or a dict with `pixel_values`, `images`, `image`, `inputs` or `x`. Labels are
+            not used.
         validation : same kinds, optional
-            Rows for stopping early and for `validation_error`; by default a tenth of `data`.
-        preset : {"default", "paper"}
-            "paper" is the published recipe. For images it needs a GPU.
+            Rows for stopping early and for `validation_error`, of which at most 2,048 are used. By
+            default a tenth of `data` is held out; an `IterableDataset` needs its own.
+        preset : {"default", "paper"}, default "default"
+            The settings to start from. "paper" is the published recipe, which for images needs a
+            GPU. It does not choose the `link`.
         seed : int, optional
-            By default the checkpoint's, or one from torch's global generator.
+            On a CPU, one seed gives the same network. By default the checkpoint's, or one from
+            torch's global generator.
         checkpoint : path, optional
-            A folder to keep progress in. The same call goes on from it after an interruption.
+            A folder that is written about once a minute and on an interruption. The same call goes
+            on from it, to the same network. By default nothing is written.
         show_progress : bool, default True
+            Show a bar for each network.
         surrogate_settings : dict, optional
-            Changes to the surrogate's recipe.
+            The settings below, for the surrogate, which has defaults of its own. It has no
+            `guided`, `normalisation` or `penalty`.
         **settings
-            Changes to the explainer's, such as `epochs` or `learning_rate`: see docs/learned.md.
+            Any of the following, for the explainer. One that would have no effect is an error.
+            Three defaults are for a table, FastSHAP's images and a ViT; the paper's are in
+            parentheses.
+        epochs : int
+            The most passes over the data: 30 (200, 200, 100).
+        min_steps : int
+            An epoch repeats small data until it has this many steps: 50, 20, 20 (0).
+        batch_size : int
+            Rows in one step: 128, 32, 32 (32, 128, 64). A loader keeps its own.
+        learning_rate : float
+            Of AdamW: 5e-3, 2e-3, 1e-4 (2e-4, 2e-4, 1e-4).
+        schedule : {"cosine", "plateau"}
+            "plateau" halves the rate after `patience // 2` epochs without a gain: "cosine"
+            ("plateau", but "cosine" for a ViT).
+        warmup_steps : int
+            Steps over which the rate rises: 20 (0, 0, 500).
+        weight_decay : float
+            Of AdamW: 0 (0, 0, 1e-5).
+        clip : float
+            The largest norm of a gradient, or 0 for no limit: 1 (0, 0, 1).
+        patience : int
+            Epochs without a gain before stopping: 10 (5, 10, 100).
+        coalitions : int
+            For each row and step; even, as they come in pairs: 16, 8, 8 (32, 2, 32).
+        validation_coalitions : int
+            For each validation row; even, and at least 4: 64, 16, 16 (128, 4, 32).
+        references : int
+            Background rows drawn for each pair of coalitions: 8.
+        width : int
+            Of a table's hidden layers, 128; or an image's U-Net's first channels, 16 (64).
+        depth : int
+            A table's hidden layers: 3 (2).
+        frozen_blocks : int
+            So many of a ViT's first blocks, and with them its embeddings, stay fixed: 0.
+        guided : bool
+            For images, the explainer also reads the surrogate, so that it need not learn to
+            classify: True (False).
+        normalisation : {"additive", "multiplicative", "none"}
+            How the values are made to add up: "additive" ("none" for FastSHAP's images).
+        penalty : float
+            On the raw values' distance from adding up: 0 (0.01 for FastSHAP's images).
+        mixed_precision : bool
+            By default on CUDA only. It is never applied to your model.
         """
         if self._choices is None:
             raise RuntimeError(
@@ -114,7 +172,10 @@ class LearnedExplainer(CaptumFace, ABC):
 
     @property
     def validation_error(self) -> float | None:
-        """The estimated error on validation rows, as a share of the true values' size."""
+        """The root-mean-square error on validation rows, as a share of the true values' size.
+
+        It is estimated without a ground truth. After `from_reference` it is None until `validate`.
+        """
         return self._trained.relative_error
 
     @property
@@ -128,7 +189,17 @@ class LearnedExplainer(CaptumFace, ABC):
         return self._trained.removal.groups.clone()
 
     def validate(self, data: Any, *, coalitions: int = 64, seed: int = 0) -> float:
-        """Measure `validation_error` on these rows, for `refine` to use, and return it."""
+        """Measure `validation_error` on these rows, keep it for the standard errors, and return it.
+
+        Parameters
+        ----------
+        data : array, tensor, DataFrame, DataLoader, or list of paths or PIL images
+            Rows that training did not see. At most 2,048 are used.
+        coalitions : int, default 64
+            The least for each row; even, and at least 4.
+        seed : int, default 0
+            Fixes the coalitions, and the choice of rows.
+        """
         trained, removal = self._trained, self._trained.removal
         if whole_number("coalitions", coalitions, minimum=4) % 2:
             raise ValueError(f"coalitions come in pairs, and cannot be {coalitions}")
@@ -141,6 +212,7 @@ class LearnedExplainer(CaptumFace, ABC):
             trained.measure(rows, coalitions, seed)
         return trained.relative_error or 0.0
 
+    @documented(TRAINED, ESTIMATOR)
     def check(
         self,
         inputs: Any,
@@ -151,9 +223,18 @@ class LearnedExplainer(CaptumFace, ABC):
         batch_size: int | str = "auto",
         show_progress: bool | None = None,
     ) -> Check:
-        """Compare the network with GEFA on the same game, and warn if it is poor.
+        """Compare the network with GEFA's own estimate for these rows, and warn if it is poor.
 
-        The reference owes nothing to the network. The arguments are those of `refine`.
+        Poor is an error over 0.5, beyond the noise, or fewer than 80% of the signs right.
+
+        Returns
+        -------
+        Check
+            To print. `error` is the network's root-mean-square distance from GEFA's values, as a
+            share of their size, and includes GEFA's own `reference_noise`. `sign_agreement` is the
+            share of right signs among clear values, and `rank_agreement` Spearman's correlation.
+            `surrogate_error` is a surrogate's distance from the model, or None. `predicted` and
+            `reference` are the two Results.
         """
         trained, (rows, unseen) = self._trained, rows_of(self._trained, inputs)
         options = Options(n_samples, seed, show_progress=show_progress)
@@ -173,6 +254,7 @@ class LearnedExplainer(CaptumFace, ABC):
             )
         return compare(predicted, reference, outputs)
 
+    @documented(TRAINED, ESTIMATOR)
     def refine(
         self,
         inputs: Any,
@@ -187,18 +269,15 @@ class LearnedExplainer(CaptumFace, ABC):
         batch_size: int | str = "auto",
         show_progress: bool | None = None,
     ) -> Result:
-        """Run GEFA from the network's answer, for values with standard errors.
+        """Lower the network's error with a few queries, by running GEFA from its answer.
 
         The answer is the prior mean, and the validation error its spread. With more queries the
-        values tend to the game's Shapley values, however poor the network.
+        values tend to the true ones, however poor the network.
 
-        Parameters
-        ----------
-        inputs : tensor, array, DataFrame, or paths or PIL images
-        target, n_samples, seed, control_variate, precision, resume, checkpoint, show_progress
-            As in `GEFA.explain`. In a surrogate game, the queries go to the surrogate.
-        batch_size : int or "auto"
-            The most rows in one call.
+        Returns
+        -------
+        Result
+            `values` and `std_error` are (rows, [outputs,] players). It can be resumed.
         """
         options = Options(n_samples, seed, control_variate, "stratified", precision, show_progress)
         trained, (rows, unseen) = self._trained, rows_of(self._trained, inputs)
@@ -206,37 +285,76 @@ class LearnedExplainer(CaptumFace, ABC):
         answer = Answer(trained, rows, by_target(trained, target, len(rows)), batch_size, how)
         return like_inputs(answer.result(), inputs, unseen)
 
+    @documented(TRAINED, SHAP, ESTIMATOR, keywords=f"max_evals {_SHAP_KEYWORDS}")
     def __call__(
         self, X: Any, *, main_effects: bool = False, error_bounds: bool = False, **options: Any
     ) -> Any:
-        """Explain rows as `GEFAExplainer` does, and return a `shap.Explanation`.
+        """Give the network's Shapley values as a `shap.Explanation`. Needs the `shap` extra.
 
-        `options` are `batch_size`, `outputs`, `silent` and `seed`, and `max_evals`, `max_rows`,
-        `precision`, `resume` and `checkpoint`, any of which refines the values. Otherwise
-        `error_std` is the validation error.
+        Parameters
+        ----------
+        X : tensor, array, DataFrame, or paths or PIL images
+            {inputs}
+        main_effects : bool, default False
+            True is refused: the network gives Shapley values only.
+        **options
+            Any of the following.
+
+        Returns
+        -------
+        shap.Explanation
+            `values` and `error_std` are (rows, features[, outputs]). Unless the values are refined,
+            `error_std` is the validation error, scaled to each row.
         """
         if main_effects:
             raise ValueError("main_effects is not supported: the network gives Shapley values only")
         self.result, explanation = _shap_face().explanation(self._trained, X, error_bounds, options)
         return explanation
 
+    @documented(TRAINED, SHAP, ESTIMATOR, keywords=_SHAP_KEYWORDS)
     def shap_values(self, X: Any, nsamples: int | str | None = None, **options: Any) -> Any:
-        """The values alone, as `GEFAExplainer.shap_values` gives them. `nsamples` refines them."""
+        """Give the network's Shapley values alone, as `KernelExplainer` does. Needs shap.
+
+        Parameters
+        ----------
+        X : tensor, array, DataFrame, or paths or PIL images
+            {inputs}
+        nsamples : int, optional
+            {max_evals}
+        **options
+            Any of the following.
+
+        Returns
+        -------
+        ndarray
+            (rows, features[, outputs]), without the first axis if `X` is a single row.
+        """
         self.result, values = _shap_face().shap_values(self._trained, X, nsamples, options)
         return values
 
     @property
     def expected_value(self) -> Any:
-        """The value of the empty coalition: a float, or an array with one for each output."""
+        """The output with no player: a float, or an array with one for each output."""
         removal = self._trained.removal
         base = removal.base.cpu().double()
         return base.numpy().copy() if removal.box.output_shape else float(base)
 
     def save(self, path: PathLike) -> None:
-        """Write one safetensors file, atomically. It holds any background rows, but no others."""
+        """Write the explainer to one safetensors file, atomically, without the model.
+
+        Of the data it holds the baseline or background rows, and the columns' names, dtypes, means
+        and spreads. Strings and categories are hashed, except those that the model must be given
+        with a baseline or a background.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file. One that exists is replaced.
+        """
         storage.save(self._trained, self.get_name(), path)
 
     @classmethod
+    @documented(TRAINED)
     def load(
         cls,
         path: PathLike,
@@ -247,21 +365,20 @@ class LearnedExplainer(CaptumFace, ABC):
         surrogate: nn.Module | None = None,
         preprocess: Any = None,
     ) -> Self:
-        """Read a saved explainer. No code in the file is run.
+        """Read a saved explainer, and return it. No code in the file is run.
 
         Parameters
         ----------
-        path : path
-        model : optional
-            Needed for a baseline or marginal game. One that answers otherwise than in training is
-            refused.
-        device : optional
-            By default the model's, or the CPU.
-        network, surrogate : Module, optional
-            If the explainer was made with modules of your own: modules of the same architecture.
-            Copies of them take the saved weights.
-        preprocess : optional
-            For paths and PIL images: the constructor's again, which a file cannot hold.
+        path : str or Path
+            What `save` wrote.
+        model : callable or estimator, optional
+            Needed unless the explainer has a surrogate. One that answers otherwise than in training
+            is refused.
+        network, surrogate : torch module, optional
+            Only if the explainer was made with modules of your own: modules of the same
+            architecture. Copies of them take the saved weights.
+        preprocess : callable, image processor or torchvision weights, optional
+            The constructor's again, if it was given one: a file cannot hold it.
         """
         modules = {"network": network, "surrogate": surrogate, "preprocess": preprocess}
         trained = storage.load(path, cls.get_name(), model, chosen_device(device, model), modules)

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._help import documented
+from captum_gefa._parameters import ESTIMATOR
 from captum_gefa.engine.options import one_of
 from captum_gefa.games.table.game import _weights
 from captum_gefa.games.table.players import Players, find_players, pixel_shape
 from captum_gefa.games.table.rows import as_array
+from shap_adapters._parameters import TRAINED
 from shap_adapters.learned.black_box import LINKS, BlackBox, model_of
 from shap_adapters.learned.data import first_rows
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
@@ -30,34 +33,47 @@ from shap_adapters.learned.rows import Codec, named_row
 from shap_adapters.learned.trained import Trained
 
 
+@documented(TRAINED, ESTIMATOR)
 class FastSHAP(LearnedExplainer):
     """A network that returns Shapley values in one pass, once `fit` has trained it.
 
+    Then use `attribute` and `explain` as with `GEFA`, or call it and `shap_values` as with
+    `GEFAExplainer`. `check` measures its error, and `refine` lowers it with a few queries.
+
+    Give at most one of `background`, `baselines` and `surrogate`; each has other Shapley values.
+    With neither of the first two, `fit` first trains a surrogate: a network that predicts the
+    model's output from the features that are present. Rows with three axes are images and get a
+    U-Net, and others a perceptron. It takes at most 65,536 players.
+
     The method is that of Jethani, Sudarshan, Covert, Lee and Ranganath, "FastSHAP: Real-Time
-    Shapley Value Estimation" (ICLR 2022). With neither `background` nor `baselines`, absent players
-    are handled by a surrogate, which `fit` trains first.
+    Shapley Value Estimation" (ICLR 2022).
 
     Parameters
     ----------
     model : callable, estimator, booster or torch module
+        {model}
         It gets rows of the kind that `fit` is given; a module gets tensors.
-    background : array, tensor, DataFrame, `shap.kmeans` summary or tabular masker, optional
-        Play the marginal game over these rows.
-    baselines : number or one row, optional
-        Play the baseline game.
-    groups : dict, list of lists, int or array of int, optional
-        Names and their columns, lists of column positions, the side of an image's patches, or a
-        feature mask. By default, each column, or up to 16 x 16 patches.
-    link : {"identity", "softmax", "log_softmax", "sigmoid"}
-        Applied to the model's output, after a background's mean. An output that is already a
-        distribution is not put through softmax again.
+    link : {"identity", "softmax", "log_softmax", "sigmoid"}, default "identity"
+        Applied to the model's output, after a background's mean. Softmax is a sigmoid for one
+        output, and is not applied again to a distribution. A link that changes the output makes
+        each coalition take the whole background.
     surrogate : torch module, optional
-        For images: a convolutional network with the model's outputs, perhaps pretrained. A copy is
-        fine-tuned, in place of a new ResNet-18.
-    device : optional
-        Where the networks run. By default the model's device, or the data's.
-    preprocess : optional
-        For paths and PIL images, as in `captum_gefa.explain_image`; by default the model's own.
+        For images: a convolutional network with the model's outputs, perhaps pretrained, of which a
+        copy is fine-tuned. By default a new ResNet-18, which needs the `vision` extra.
+
+    Attributes
+    ----------
+    result : captum_gefa.Result or None
+        Of the latest call of the explainer itself or of `shap_values`.
+
+    Examples
+    --------
+    >>> import torch
+    >>> from shap_adapters import FastSHAP
+    >>> model, rows = torch.nn.Linear(5, 3), torch.randn(200, 5)
+    >>> explainer = FastSHAP(model, baselines=0).fit(rows, epochs=1)
+    >>> explainer.attribute(rows[:4], target=1).shape
+    torch.Size([4, 5])
     """
 
     def __init__(
@@ -90,6 +106,7 @@ class FastSHAP(LearnedExplainer):
         return TableBuilder(), removal
 
     @classmethod
+    @documented(TRAINED)
     def from_reference(
         cls,
         network: Any,
@@ -105,7 +122,9 @@ class FastSHAP(LearnedExplainer):
         device: Device = None,
         allow_pickle: bool = False,
     ) -> Self:
-        """Use networks that were trained with the paper's own code.
+        """Make an explainer of networks that were trained with the FastSHAP paper's own code.
+
+        It has no standard errors, and cannot `refine`, until `validate(rows)` has been called.
 
         Parameters
         ----------
@@ -114,14 +133,19 @@ class FastSHAP(LearnedExplainer):
         data : array, tensor, DataFrame or DataLoader
             At least one input, to show their form.
         link : {"identity", "softmax", "log_softmax", "sigmoid"}
+            What training applied to the output. The files do not hold it.
         normalisation : {"additive", "multiplicative", "none"}
-            As in training. The files hold neither.
+            How training made the values add up. The files do not hold it.
         surrogate : torch module or path, optional
             It takes `(rows, masks)`. Otherwise give `model`, and `background` or `baselines`.
-        model, background, baselines, groups, device
-            As in the constructor. An image's patches follow from the network's output.
+        model : callable or estimator, optional
+            The model that is explained. Needed without a surrogate.
+        groups : dict, list of lists, int or array of int, optional
+            The features that training took as one player. By default each column is one, and an
+            image's patches follow from the network's output.
         allow_pickle : bool, default False
-            Allow paths. Loading a pickled module runs code, so the file must be one you trust.
+            Allow paths. Loading a pickled module runs code and imports its classes, so the file
+            must be one that you trust.
         """
         one_of("link", link, LINKS)
         one_of("normalisation", normalisation, NORMALISATIONS)

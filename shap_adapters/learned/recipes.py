@@ -15,7 +15,7 @@ _LEAST_RATE = 1e-5
 
 @dataclass(frozen=True)
 class Recipe:
-    """How one network is built and trained. docs/learned.md lists the fields."""
+    """How one network is built and trained. `LearnedExplainer.fit` describes the fields."""
 
     epochs: int
     batch_size: int

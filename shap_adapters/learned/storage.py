@@ -1,4 +1,4 @@
-"""The file format of a trained explainer. docs/learned.md describes it."""
+"""A trained explainer's file: safetensors, with a versioned description of networks and game."""
 
 import copy
 from collections.abc import Mapping

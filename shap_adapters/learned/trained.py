@@ -80,7 +80,7 @@ class Trained:
         device, base = self.removal.device, self.removal.base
         cells = getattr(self.network, "cells", None)
         if cells is not None and not cells.missing and rows.isnan().any():
-            warn("the network saw no missing cells in training, and takes them for the mean")
+            warn("the network saw no missing values in training, and takes them for the mean")
         if isinstance(batch_size, str):
             batch_size = auto_batch_size(device, row_size_of(rows), [self.network])
         with torch.no_grad():

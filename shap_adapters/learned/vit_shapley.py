@@ -9,8 +9,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import whole_number
 from captum_gefa.games.table.players import Players
+from shap_adapters._parameters import TRAINED
 from shap_adapters.learned.black_box import BlackBox, linked, model_of
 from shap_adapters.learned.explainer import Device, LearnedExplainer, chosen_device
 from shap_adapters.learned.fitting import Builder, Sample
@@ -28,27 +30,44 @@ from shap_adapters.learned.vit_import import imported
 _HEAD_ROWS = 512
 
 
+@documented(TRAINED)
 class ViTShapley(LearnedExplainer):
     """A ViT that returns its patches' Shapley values in one pass, once `fit` has trained it.
 
-    The method is that of Covert, Kim and Lee, "Learning to Estimate Shapley Values with Vision
-    Transformers" (ICLR 2023). The game is that of a surrogate: a copy of the ViT, fine-tuned to
-    predict the model's output from the patches that are present.
+    Then use `attribute` and `explain` as with `GEFA`, or call it and `shap_values` as with
+    `GEFAExplainer`. `check` measures its error, and `refine` lowers it with a few queries.
+
+    The players are the ViT's patches, row by row. What is explained is a surrogate: a copy of the
+    ViT, fine-tuned to predict the model's output from the patches that are present. The method is
+    that of Covert, Kim and Lee, "Learning to Estimate Shapley Values with Vision Transformers"
+    (ICLR 2023).
 
     Parameters
     ----------
     model : torch module or callable
-        From (rows, channels, height, width) images to logits or probabilities.
+        From (rows, channels, height, width) images to logits or probabilities. Only its ViT is
+        copied, so normalise pixels in the data and not in a wrapper.
     backbone : torch module, optional
-        A ViT from timm, torchvision or Hugging Face, for both networks to start from. By default
-        the one that `model` is or contains. It is not changed.
-    link : {"softmax", "log_softmax", "sigmoid", "identity"}
-        Applied to the model's output. Softmax is a sigmoid for one logit, and is not applied to an
-        output that is already a distribution. "identity" is for regression.
-    device : optional
-        Where the networks run. By default the model's device, or the data's.
-    preprocess : optional
-        For paths and PIL images, as in `captum_gefa.explain_image`; by default the model's own.
+        A ViT from timm or torchvision, or Hugging Face's ViT, DeiT or DINOv2, for both networks to
+        start from. By default the one that `model` is or contains. It is not changed. Rotary
+        positions, normalised queries and a gated MLP are refused.
+    link : {"softmax", "log_softmax", "sigmoid", "identity"}, default "softmax"
+        Applied to the model's output. Softmax is a sigmoid for one logit, and is not applied again
+        to a distribution. "identity" is for regression, or a lone probability.
+
+    Attributes
+    ----------
+    result : captum_gefa.Result or None
+        Of the latest call of the explainer itself or of `shap_values`.
+
+    Examples
+    --------
+    >>> import timm, torch
+    >>> from shap_adapters import ViTShapley
+    >>> vit = timm.create_model("vit_tiny_patch16_224", img_size=32, embed_dim=12, depth=1)
+    >>> images, short = torch.randn(20, 3, 32, 32), {"epochs": 1, "min_steps": 0}
+    >>> explainer = ViTShapley(vit).fit(images, surrogate_settings=short, **short)
+    >>> result = explainer.explain(images[:1], target=0)  # 4 patches
     """
 
     def __init__(
@@ -71,6 +90,7 @@ class ViTShapley(LearnedExplainer):
         return builder, SurrogateRemoval(box, choices["link"], players, choices["device"])
 
     @classmethod
+    @documented(TRAINED)
     def from_reference(
         cls,
         network: Any,
@@ -81,21 +101,21 @@ class ViTShapley(LearnedExplainer):
         grid: tuple[int, int] | None = None,
         device: Device = None,
     ) -> Self:
-        """Use checkpoints that were made with the paper's own code and recipe.
+        """Make an explainer of checkpoints from the ViT-Shapley paper's own code and recipe.
 
-        No code in the files is run, and a key that does not fit is an error that names it.
+        No code in the files is run, and a key that does not fit is an error that names it. It has
+        no standard errors, and cannot `refine`, until `validate(rows)` has been called.
 
         Parameters
         ----------
         network, surrogate : path or dict
             The explainer's and the surrogate's Lightning checkpoints, or their state dicts.
-        model : optional
-            The classifier. Only `check` uses it.
+        model : torch module or callable, optional
+            The classifier. Without it, `check` cannot compare the surrogate with it.
         heads : int, optional
             Attention heads, which the files do not hold. By default one for each 64 of width.
         grid : (int, int), optional
-            Rows and columns of patches, if they are not a square.
-        device : optional
+            Rows and columns of patches. By default a square.
         """
         own = chosen_device(device, model)
         states = read_state("network", network), read_state("surrogate", surrogate)

@@ -184,7 +184,7 @@ def test_a_baseline_by_name_may_widen_a_column():
 
 def test_missing_cells_that_training_never_saw_are_warned_of():
     explainer = FastSHAP(lambda x: x.nan_to_num()[:, 0], baselines=0, groups=[range(4)])
-    with pytest.warns(UserWarning, match="no missing cells"):
+    with pytest.warns(UserWarning, match="no missing values"):
         explainer.fit(ROWS, **QUIET, **SHORT).attribute(NEW * torch.nan)
 
 

@@ -259,7 +259,7 @@ def test_foreign_damaged_and_newer_files(tmp_path):
     whole = accuracies(logistic, tmp_path)
     for path in tmp_path.glob("[ac]*-*"):
         path.write_bytes(path.read_bytes()[:-3])
-    with pytest.warns(UserWarning, match="damaged.*done again"):
+    with pytest.warns(UserWarning, match="damaged.*computed again"):
         assert accuracies(logistic, tmp_path) == whole
     (tmp_path / "job.safetensors").write_text("cut")
     with pytest.raises(ValueError, match=r"damaged.*name a new folder"):

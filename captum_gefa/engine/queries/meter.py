@@ -36,7 +36,7 @@ class Meter:
         with self._lock:
             if self.cap is not None and self.tokens + self._held + most > self.cap:
                 raise ValueError(
-                    f"token_budget={self.cap:,} has no room for a request of up to {most:,} tokens "
+                    f"token_budget={self.cap:,} cannot pay for a request of up to {most:,} tokens "
                     f"after {self.tokens + self._held:,}; raise it"
                 )
             self._held += most

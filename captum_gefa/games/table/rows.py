@@ -90,7 +90,7 @@ def as_array(name: str, value: Any) -> Array:
         if math.prod(value.shape) > MAX_SPARSE_CELLS:
             raise ValueError(
                 f"{name} is a sparse matrix of shape {value.shape}, past the limit of "
-                f"{MAX_SPARSE_CELLS:,} cells; pass fewer rows"
+                f"{MAX_SPARSE_CELLS:,} entries; pass fewer rows"
             )
         return value.toarray()
     try:

@@ -76,7 +76,7 @@ def _chosen(
         choose = _own_units if isinstance(players, Mapping) else _field_players
         return choose(text, regions, fields, players)
     if isinstance(players, Mapping):
-        raise ValueError("players is a dict of fields and their units, so it needs fields")
+        raise ValueError("players is a dict of fields and how to cut each, so it needs fields")
     if isinstance(players, str):
         raise ValueError("players='fields' needs fields, and a prompt with a {name} for each")
     if prompt.chat is not None:
@@ -94,7 +94,7 @@ def _field_players(
     if not all(isinstance(name, str) and name in fields for name in names):
         raise ValueError(
             f"with fields, players must be one of {', '.join(map(repr, ('fields', *UNITS)))}, "
-            f"a list of names among {list(fields)} or a dict of their units, not {chosen!r:.80}"
+            f"a list of names among {list(fields)} or a dict of how to cut each, not {chosen!r:.80}"
         )
     numbers = {source: number for number, source in enumerate(_documents(fields, names))}
     spans = [(r.start, r.end, numbers[r.source]) for r in regions if r.source in numbers]
@@ -106,7 +106,7 @@ def _own_units(
 ) -> TextPlayers | Parts:
     """Each named field cut by its own unit, in the order of the names."""
     if not units:
-        raise ValueError(f"players is an empty dict; give a unit for some of {list(fields)}")
+        raise ValueError(f"players is an empty dict; say how to cut some of {list(fields)}")
     for name, unit in units.items():
         if name not in fields:
             raise ValueError(f"players has {name!r}, which is not among the fields, {list(fields)}")
