@@ -1,4 +1,9 @@
-"""The benchmark: every explainer on the same game."""
+"""Compare Shapley explainers on the same model and inputs, at equal numbers of queries.
+
+`Benchmark(...).run()` gives `Results` to print and to write as a report, and the command
+`shapley-bench` does the same. Subclass `Explainer` or `Metric` to add your own. Needs the `bench`
+extra.
+"""
 
 from typing import TYPE_CHECKING
 

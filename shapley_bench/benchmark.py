@@ -29,48 +29,85 @@ _OTHER_SEEDS = (1, 2)
 
 
 class Benchmark:
-    """Compare explainers on one game, at equal numbers of model queries.
+    """Compare explainers on the same model and inputs, at equal numbers of model queries.
+
+    `run()` scores them. Every method explains the class that the model predicts. A query is a row
+    that reaches the model, and a gradient pass counts as one.
 
     Parameters
     ----------
     explainers : list or dict, optional
-        Names, `Explainer` subclasses or instances, or functions ``(game, budget, seed)``. A dict
-        names them. By default, all that are built in.
-    ground_truth : "auto", "exact", "converged" or an explainer
-        "auto" is exact if every coalition fits in `truth_queries`, and otherwise converged. With
-        an explainer, distances measure agreement with it and not accuracy.
+        Names from `shapley_bench.explainers.names()`, `Explainer` subclasses or instances, or
+        functions `(game, budget, seed)` that return (players,) values, where `game` maps (n,
+        game.n_players) masks to n outputs. A dict names them. By default, all that are built in.
+    ground_truth : "auto", "exact", "converged" or an explainer, default "auto"
+        "exact" queries every coalition, for up to 24 players. "converged" samples, with seeds of
+        its own, and reports its error. "auto" is exact if every coalition fits in `truth_queries`.
+        With an explainer, distances measure agreement with it and not accuracy.
     dataset : str, path, DataFrame, (X, y) or Dataset, or a list or dict of them
-        See `shapley_bench.datasets.load`. By default "monks" and "breast_cancer".
+        One of `shapley_bench.datasets.NAMES`; a CSV, TSV, Excel or Parquet file; a folder of
+        images; data in memory; or what `shapley_bench.datasets.load` returned. A dict names them.
+        By default "monks" and "breast_cancer".
     metrics : list or dict, optional
-        Names, `Metric` subclasses or instances, or functions ``(values, truth)``. By default "l1",
-        "l2", "kendall", "p", "time", "queries", "naopc", "inclusion_auc" and "exclusion_auc".
-        There are also "residuals" and "intervals".
+        Names, `Metric` subclasses or instances, or functions `(values, truth)` of one input, which
+        may also take `game`; lower is better unless one has `higher_is_better = True`. A dict names
+        them. By default all of these but the last two:
+
+        - "l1", "l2": the distance from the ground truth;
+        - "kendall": tau-b between the signed values and the truth;
+        - "p": the L2 error on a scale from 0 to 1, where 1 is best;
+        - "time", "queries": seconds and model rows for each input;
+        - "naopc": the mean relative drop of the class's probability as players go, best first;
+        - "inclusion_auc", "exclusion_auc": how often the top class stays with the best players
+          kept, or removed;
+        - "residuals", "intervals": Shapley residuals, and interval Shapley values over `ensemble`.
+          They describe the model and not an explainer, and need every coalition.
     num_samples : int, optional
-        The held-out inputs to explain; by default 100 rows, or 10 images or texts.
-    model : optional
-        A torch module, a fitted estimator or a function, which is never trained or changed; for
-        text also a pipeline or ``(model, tokenizer)``. A string names a pretrained ViT or text
-        classifier. A dict gives a model for each dataset's name.
+        How many inputs of the test split to explain; by default 100 rows, or 10 images or texts.
+    model : torch module, estimator, function, pipeline, str or dict, optional
+        It is never trained or changed. A module gets tensors like `dataset.train.x`: raw values
+        with categories as codes, or (rows, 3, height, width) in [0, 1]. An estimator gets a frame
+        if it was fitted on one, and a function an array or a frame, whichever it accepts. For text,
+        a classification pipeline or `(model, tokenizer)` is explained by tokens, and a function of
+        strings by words. A string names a pretrained ViT or text classifier, and a dict gives a
+        model for each dataset's name. By default an MLP is trained on a table, a head on ViT-Tiny
+        for images, and text gets DistilBERT SST-2.
     target : str or int, optional
-        The labels' column in your own table.
-    budgets : list of int
-        Coalitions per player.
-    seeds : int or list of int
-        How many repeats, or their seeds.
+        The labels' column in your own table. By default the one called target, label, class,
+        outcome or y; failing that the last, with a warning.
+    budgets : list of int, default (4, 16, 64)
+        Coalitions per player; each costs a query for each background row. Every explainer that
+        takes a budget runs at each, and one that spends more is marked.
+    seeds : int or list of int, default 3
+        How many repeats, or their seeds. The 95% intervals are over inputs and seeds.
     scale : {"logit", "probability", "log_probability"}, optional
-        By default, that of the model's own output.
+        What is explained of a classifier. By default its own output, which is taken for
+        probabilities if it stays in [0, 1].
     background : int or array, optional
-        That many training rows, or these rows, stand in for absent players. By default there is
-        one baseline: the mean, with the commonest level of a category.
+        That many training rows, or these rows, stand in for absent players. By default there is one
+        baseline: the training mean or commonest category, or an image's mean colour. An absent
+        token is removed.
     patch : int, optional
         The side of an image's players in pixels; by default a ViT's own, or a grid of 14 x 14.
     truth_queries : int, optional
-        The most coalitions for one input's ground truth.
+        The most coalitions for one input's ground truth. By default 16 times the largest budget and
+        at least 256 per player, and for a table at least 262,144 model rows.
     ensemble : list of models, optional
-        For the metric "intervals": the models that join `model`.
+        For the metric "intervals": the models that join `model`. The default MLP brings two more
+        seeds of itself.
     folder : path, optional
-        Keeps each finished cell, so that the same call goes on after an interruption.
-    show_progress : bool
+        Keeps each model, ground truth and explainer's run as it is finished, so that the same call
+        goes on after an interruption, and a larger one adds to it. By default nothing is written.
+    show_progress : bool, default True
+        Say what is running.
+
+    Examples
+    --------
+    >>> from shapley_bench import Benchmark
+    >>> settings = {"dataset": "monks", "num_samples": 2, "budgets": [4], "seeds": 1}
+    >>> results = Benchmark(["GEFA", "Monte Carlo"], **settings, show_progress=False).run()
+    >>> results["monks"].truth.values.shape  # print(results) shows the table
+    (2, 6)
     """
 
     def __init__(
@@ -122,9 +159,15 @@ class Benchmark:
         self._check()
 
     def run(self) -> Results:
-        """Run whatever `folder` does not hold yet, and score it.
+        """Run every explainer, or whatever `folder` does not hold yet, and score them.
 
-        Every dataset's model is tried first, so that a mistake in the last costs no long run.
+        Every dataset's model is tried first, so that a mistake in the last costs no long run. An
+        explainer that fails is reported with the reason, and the others go on.
+
+        Returns
+        -------
+        Results
+            Print it for a table, or `write` its report.
         """
         rules = self._rules
         contests = [self._contest(dataset) for dataset in self._datasets]
@@ -138,7 +181,7 @@ class Benchmark:
         return Results(datasets, columns, rules.budgets, rules.seeds, "; ".join(sorted(machines)))
 
     def tasks(self) -> list[Task]:
-        """What the explainers are given, for each dataset: try one of your own on it."""
+        """Return a list with each dataset's `Task`, to try an explainer of your own on."""
         return [self._contest(dataset).task for dataset in self._datasets]
 
     def _contest(self, dataset: Dataset) -> Contest:

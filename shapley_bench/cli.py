@@ -16,6 +16,8 @@ _SHORT_RUN = {"num_samples": 6, "seeds": 2}
 _EPILOG = """\
 Wherever a NAME is taken, module:name or file.py:name gives an object of your own.
 With no --dataset it explains 6 rows of two small tables with 2 seeds, in about a minute.
+It prints a table, and writes shapley-bench.html, .csv and .json. The same command goes on
+after an interruption. Its status is 1 if an explainer or a metric failed, and 2 for bad input.
 
 examples:
   shapley-bench
@@ -127,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--num-samples", **number, help="held-out inputs; default: 100 rows, 10 images or texts")
     add("--budgets", **number, nargs="+", help="queries per player; default: 4 16 64")
     add("--seeds", **number, help="repeats; default: 3")
-    add("--output", type=Path, default=Path(), metavar="FOLDER", help="default: the current one")
+    add("--output", type=Path, default=Path(), metavar="FOLDER", help="for the report; default: .")
     add("--list", action="store_true", help="list the built-in names")
     add("--quiet", action="store_true", help="show no progress")
     add("--traceback", action="store_true", help="show where an error came from")
@@ -140,14 +142,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--ensemble", **names, help="the other models, for the metric intervals")
 
     add = parser.add_argument_group("reading the data").add_argument
-    add("--target", metavar="COLUMN", help="the labels")
+    add("--target", metavar="COLUMN", help="the labels; default: one named so, or the last")
     add("--drop", nargs="*", metavar="COLUMN", help="default: row numbers and ids")
-    add("--task", choices=("classification", "regression"))
+    add("--task", choices=("classification", "regression"), help="default: as the labels suggest")
     add("--image-size", **number, nargs="+", help="a side, or height and width; default: 224")
     add("--header", **number, help="the row that names the columns, from 1; 0 for none")
-    add("--sheet", help="of a workbook")
-    add("--separator", help="a character, or tab")
-    add("--decimal", help="the decimal mark")
-    add("--encoding")
+    add("--sheet", help="of a workbook, if several hold tables")
+    add("--separator", help="a character, or tab; default: detected")
+    add("--decimal", help="the decimal mark; default: detected")
+    add("--encoding", help="such as cp1250; default: detected")
     add("--data-folder", metavar="FOLDER", help="holds the published sets; default: download")
     return parser

@@ -24,17 +24,24 @@ def mlp(dataset: Dataset, *, seed: int = 0, epochs: int = 50) -> nn.Sequential:
     Parameters
     ----------
     dataset : Dataset
-        Only its training split is used.
-    seed : int
+        A table from `shapley_bench.datasets.load`. Only its training split is used.
+    seed : int, default 0
         Sets the first weights, the batches and the dropout.
-    epochs : int
+    epochs : int, default 50
         Passes over the training split.
 
     Returns
     -------
     torch.nn.Sequential
-        Frozen Linear and ReLU layers from raw `x` to logits, or to (rows, 1) predictions for
-        regression. The standardisation is part of the first layer.
+        Frozen Linear and ReLU layers from raw `x` to (rows, classes) logits, or to (rows, 1)
+        predictions for regression. The standardisation is part of the first layer.
+
+    Examples
+    --------
+    >>> from shapley_bench import black_boxes, datasets
+    >>> monks = datasets.load("monks")
+    >>> black_boxes.mlp(monks, epochs=1)(monks.test.x).shape
+    torch.Size([130, 2])
     """
     if not isinstance(dataset, Dataset) or dataset.kind != "table":
         raise TypeError(f"dataset must be a table from datasets.load, not {dataset!r:.80}")

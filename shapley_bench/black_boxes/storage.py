@@ -15,7 +15,15 @@ _FORMAT, _VERSION = "shapley-bench black box", 1
 
 
 def save(model: nn.Module, path: PathLike) -> None:
-    """Write a model from `mlp` or `vit`, atomically."""
+    """Write a model as one safetensors file, atomically.
+
+    Parameters
+    ----------
+    model : torch module
+        From `mlp` or `vit`.
+    path : str or Path
+        The file. One that exists is replaced.
+    """
     tree: dict[str, Any]
     if isinstance(model, ViT):
         body = model.backbone
@@ -29,7 +37,13 @@ def save(model: nn.Module, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> nn.Module:
-    """The very model that was saved, on the CPU."""
+    """Read a saved model onto the CPU, without its data or a download.
+
+    Parameters
+    ----------
+    path : str or Path
+        What `save` wrote.
+    """
     _, tree = read_tree(path, _FORMAT, _VERSION)
     if tree["kind"] == "mlp":
         return stacked(tree["layers"])

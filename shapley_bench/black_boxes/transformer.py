@@ -55,17 +55,17 @@ def vit(
     dataset : Dataset
         Images whose sides are multiples of the ViT's patch. The head is fitted on the training
         split, with the ridge penalty that does best on the validation split.
-    backbone : str, path or torch module
+    backbone : str, path or torch module, default "vit_tiny_patch16_224"
         A timm name, a Hugging Face name or folder (ViT, DeiT, DINOv2), or a ViT from those or
         torchvision, which is not changed. A module is taken to want ImageNet's normalisation
         unless timm records another.
-    seed : int
+    seed : int, default 0
         Chooses the images where a split has more than `max_images`. Nothing else is random.
-    max_images : int
-        Of the training split; the validation split gives a fifth as many.
-    device : str or torch.device
+    max_images : int, default 10,000
+        The most of the training split to use; the validation split gives a fifth as many.
+    device : str or torch.device, default "cpu"
         Where the model runs and stays.
-    show_progress : bool
+    show_progress : bool, default False
         Show a bar while the images pass through the ViT.
 
     Returns

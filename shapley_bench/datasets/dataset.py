@@ -21,14 +21,15 @@ Kind = Literal["table", "image", "text"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """Inputs and their labels. `a + b` joins two splits.
+    """Inputs and their labels. `len(split)` counts them, and `a + b` joins two splits.
 
     Attributes
     ----------
     x : Tensor, Images or list of str
-        A table is float32 (rows, features), in raw units, with categories as codes.
+        A table is float32 (rows, features), with raw values and with categories as codes. Images
+        index like a (rows, 3, height, width) tensor in [0, 1].
     y : Tensor
-        int64 indices into the class names, or float32 for regression.
+        (rows,): int64 indices into the class names, or float32 for regression.
     """
 
     x: Any
@@ -45,7 +46,13 @@ class Split:
         return Split(x, torch.cat([self.y, other.y]))
 
     def take(self, indices: Sequence[int] | np.ndarray | Tensor) -> Split:
-        """The split of these examples. No image is read."""
+        """Return the `Split` of some examples. No image is read.
+
+        Parameters
+        ----------
+        indices : sequence, array or Tensor of int
+            Their positions.
+        """
         at = torch.as_tensor(indices, dtype=torch.int64)
         if isinstance(self.x, Tensor):
             return Split(self.x[at], self.y[at])
@@ -56,13 +63,16 @@ class Split:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """What `load` returns.
+    """A table, images or texts in three splits, as `load` returns them.
 
     Attributes
     ----------
     name : str
+        What reports call it.
     kind : {"table", "image", "text"}
+        What the inputs are.
     train, validation, test : Split
+        Each has inputs `x` and labels `y`. The benchmark explains the first of `test`.
     feature_names : list of str
         Empty for images and text.
     class_names : list of str or None
@@ -95,10 +105,15 @@ class Dataset:
         return self._columns.categorical
 
     def frame(self, x: Tensor | np.ndarray) -> Any:
-        """Rows of `x`, or mixtures of rows, as a frame of the table's own kind, types and values.
+        """Turn rows of numbers back into a frame of the table's own kind, types and values.
 
-        Missing values, large integers and float64 numbers come back exactly. A value that is not
-        in the data, such as a mean, becomes the nearest one that its column's type can hold.
+        Missing values, large integers and float64 numbers come back exactly. A value that is not in
+        the data, such as a mean, becomes the nearest one that its column's type can hold.
+
+        Parameters
+        ----------
+        x : Tensor or array
+            (rows, features): rows of a split's `x`, or mixtures of them.
         """
         if self._columns is None:
             raise TypeError(f"frame is for tables from load(); {self.name} is {self.kind} data")

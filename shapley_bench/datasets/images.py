@@ -24,7 +24,9 @@ class Images:
     Attributes
     ----------
     paths : list of Path
+        The files, which are read when they are indexed.
     size : (height, width)
+        In pixels.
     crop : bool
         Whether the centre is cut out. If not, an image is stretched to the size.
     """
@@ -63,7 +65,13 @@ class Images:
         return batch.view(*rows.shape, 3, *self.size)
 
     def take(self, indices: Any) -> Images:
-        """These files, still unread."""
+        """Return some of these `Images`, still unread.
+
+        Parameters
+        ----------
+        indices : slice, mask, or sequence of int
+            Their positions.
+        """
         return Images((self.paths[i] for i in self._rows(indices).flat), self.size, crop=self.crop)
 
     def _identity(self) -> list[Any]:

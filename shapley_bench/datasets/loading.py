@@ -39,35 +39,56 @@ def load(
 ) -> Dataset:
     """Load a published set, or data of your own, in train, validation and test splits.
 
+    Of your own table, 20% is held out for the test, and 20% of the rest for validation. If your
+    model was fitted on a DataFrame, pass that frame and not its file: readers differ.
+
     Parameters
     ----------
     data : str, path, DataFrame or (X, y)
-        One of `NAMES`; a CSV, TSV, Excel or Parquet file; a folder of images; or data in memory.
+        A published table ("monks", "wbc", "census", "credit", "magic", "breast_cancer"), set of
+        images ("imagenette", "pet", "imagenet", "cats_dogs") or texts ("amazon"); only "monks" and
+        "breast_cancer" need no download. Or a CSV, TSV, Excel or Parquet file, or a pandas or
+        polars frame. Or a folder of images, with a subfolder for each class (perhaps under `train`,
+        `val` and `test`) or a `labels.csv` of files, labels and any splits.
     folder : path, optional
         Holds the published sets. By default `$GEFA_DATA/data`; if that is not set, they are
         downloaded to `$GEFA_CACHE` or the system's cache.
     name : str, optional
         What reports call the data. By default the set's or the file's name.
-    seed : int
-        Chooses the splits.
+    seed : int, default 0
+        Chooses the splits, which keep the classes' shares.
     target : str or int, optional
-        The labels' column, by name or position. By default the one called target, label, class,
-        outcome or y; failing that the last, with a warning.
+        The labels' column, by name or position from 0. By default the one called target, label,
+        class, outcome or y; failing that the last, with a warning.
     drop : list of str or int, optional
-        Columns to leave out. By default a file's row numbers and ids; `[]` keeps them.
+        Columns to leave out. By default a file's row numbers, ids and text that never repeats, with
+        a warning; `[]` keeps them.
     task : {"classification", "regression"}, optional
         By default regression if the labels are numbers with fractions, or with over 20 distinct
         values, or that seldom recur.
     image_size : int or (height, width), optional
-        224 by default.
-    crop : bool
+        In pixels, up to 4,096; 224 by default.
+    crop : bool, default True
         Cut out an image's centre. If False, it is stretched to the size.
     header : int or False, optional
-        The line or row of the file that names the columns, counted from 1. False if none does.
+        The line or row of the file that names the columns, counted from 1, or False if none does.
+        By default it is detected.
     sheet : str or int, optional
-        Which sheet of a workbook, by name or position.
+        Which sheet of a workbook, by name or position. Needed if several hold tables.
     separator, decimal, encoding : str, optional
-        Of a text file. These and `header` are needed only where a message asks for them.
+        A text file's separator, decimal mark ("." or ",") and encoding. By default they are
+        detected, and a message asks for one that is ambiguous.
+
+    Returns
+    -------
+    Dataset
+        Its `train`, `validation` and `test` each have inputs `x` and labels `y`.
+
+    Examples
+    --------
+    >>> from shapley_bench import datasets
+    >>> datasets.load("monks").test.x.shape
+    torch.Size([130, 6])
     """
     seed = whole_number("seed", seed, 0)
     if task not in (None, "classification", "regression"):

@@ -36,7 +36,7 @@ class _OnPath(_WhiteBox):
 
 
 class VanillaGradient(_WhiteBox):
-    """Captum's `Saliency`, with its signs."""
+    """The gradient at the input, by Captum's `Saliency` with its signs, for a torch module."""
 
     name, budgeted = "Vanilla gradient", False
     _host, _instead = "captum.attr", "the gradient at the input"
@@ -48,7 +48,14 @@ class VanillaGradient(_WhiteBox):
 
 
 class IntegratedGradients(_OnPath):
-    """Captum's, by the midpoint rule: a step for each query of the budget, up to `max_steps`."""
+    """Captum's Integrated Gradients by the midpoint rule, for a torch module.
+
+    Parameters
+    ----------
+    max_steps : int, optional
+        The most steps for each input and background row. By default one for each query of the
+        budget.
+    """
 
     name = "Integrated Gradients"
     _host, _instead = "captum.attr", "the gradient's integral along a straight line"
@@ -71,7 +78,13 @@ class IntegratedGradients(_OnPath):
 
 
 class GradientExplainer(_OnPath):
-    """`shap.GradientExplainer` on the game's background, with up to `max_steps` samples a row."""
+    """`shap.GradientExplainer` on the benchmark's background, for a torch module.
+
+    Parameters
+    ----------
+    max_steps : int, optional
+        The most samples for each input and background row. By default as many as the budget allows.
+    """
 
     name = "GradientExplainer"
     _host, _instead = "shap", "expected gradients"

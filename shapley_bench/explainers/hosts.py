@@ -96,10 +96,15 @@ def best_of(host: Any, queries_per_player: float) -> str:
 
 
 class Shapiq(Explainer):
-    """The best estimator of the installed shapiq, or the `approximator` of that name.
+    """One of shapiq's estimators, if that package is installed.
 
-    In shapiq 1.8, which needs Python 3.12, that is OddSHAP, or LeverageSHAP below ten queries per
-    player. In 1.4 it is KernelSHAP, in pairs and with all sizes equally likely, as in LeverageSHAP.
+    Parameters
+    ----------
+    approximator : str, optional
+        A class's name in `shapiq.approximator`, such as "RegressionMSR". By default the best there
+        is. In shapiq 1.8, which needs Python 3.12, that is OddSHAP (with `lightgbm`), or
+        LeverageSHAP below ten queries per player. In 1.4 it is KernelSHAP, in pairs and with all
+        sizes equally likely.
     """
 
     def __init__(self, *, approximator: str | None = None) -> None:

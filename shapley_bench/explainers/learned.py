@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from captum_gefa._help import documented
 from captum_gefa.engine.options import one_of, whole_number
 from shap_adapters import learned
 from shap_adapters.learned.recipes import PRESETS
@@ -67,17 +68,18 @@ class _Trained(Explainer):
 
 
 class FastSHAP(_Trained):
-    """`shap_adapters.FastSHAP`, trained on the very game that is judged, with no surrogate.
+    """`shap_adapters.FastSHAP`, trained once per seed on the benchmark's model, with no surrogate.
 
     Parameters
     ----------
     rows : int, optional
         The most training rows. By default all, or for "short" 8,192 rows or 256 images.
-    preset : {"short", "default", "paper"}
-        "short" takes seconds for a table and a minute or two for small images, on a CPU. The
-        others are those of `shap_adapters.FastSHAP.fit`.
+    preset : {"short", "default", "paper"}, default "short"
+        "short" suits a CPU: 15 epochs on a table, or 2 on images. "default" is the full training,
+        and "paper" the published one; for images both need a GPU.
     **settings
-        Changes to the recipe, such as `epochs`, as `fit` takes them.
+        Changes to the training, such as `epochs`, `learning_rate` or `coalitions`: any of the
+        settings that `shap_adapters.FastSHAP.fit` takes.
     """
 
     name, _kind = "FastSHAP", learned.FastSHAP
@@ -102,10 +104,12 @@ class FastSHAP(_Trained):
         return self._values(task)
 
 
+@documented(FastSHAP)
 class ViTShapley(_Trained):
-    """`shap_adapters.ViTShapley`, from the black box's own ViT. The arguments are `FastSHAP`'s.
+    """`shap_adapters.ViTShapley`, trained once per seed from the benchmark's own ViT.
 
-    "short" trains the surrogate's last two blocks and the explainer's head.
+    It explains a surrogate that drops patches, and is marked so. The preset "short" trains the
+    surrogate's last two blocks for one epoch, and then the explainer's head.
     """
 
     name, _kind = "ViT-Shapley", learned.ViTShapley

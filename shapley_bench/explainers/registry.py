@@ -30,12 +30,18 @@ _BUILT_IN: dict[str, Callable[[], Explainer]] = {
 
 
 def names() -> list[str]:
-    """The built-in explainers, in the table's order. "shapiq" is there only if it is installed."""
+    """List the built-in explainers' names. "shapiq" is there only if it is installed."""
     return [name for name in _BUILT_IN if name != "shapiq" or find_spec("shapiq")]
 
 
 def get(name: str) -> Explainer:
-    """A new explainer with its default settings. Letter case, spaces and dashes do not matter."""
+    """Make a built-in explainer with its default settings.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`. Letter case, spaces and dashes do not matter.
+    """
     if not isinstance(name, str):
         raise TypeError(f"an explainer's name must be a string, not {name!r:.80}")
     for known, make in _BUILT_IN.items():

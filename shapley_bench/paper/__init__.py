@@ -1,1 +1,1 @@
-"""The three tables of the GEFA paper, each as one command. See docs/paper.md."""
+"""The three tables of the GEFA paper, each as one command."""

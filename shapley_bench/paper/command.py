@@ -52,7 +52,7 @@ def _parser(name: str, presets: dict[str, Any]) -> argparse.ArgumentParser:
     add("--preset", choices=list(presets), default="small", help="small (default) suits a CPU")
     add("--device", help="such as cpu or cuda:1; by default a GPU if there is one")
     add("--data-folder", type=Path, help="a folder of datasets; by default they are downloaded")
-    add("--output", type=Path, help=f"where to keep the work; by default paper-{name}-PRESET")
+    add("--output", type=Path, help=f"for progress and tables; by default paper-{name}-PRESET")
     add("--quiet", action="store_true", help="show no progress")
     for field in flags(presets["small"]):
         values = {key: getattr(preset, field.name) for key, preset in presets.items()}

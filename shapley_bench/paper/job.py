@@ -92,7 +92,7 @@ class Job:
 
     def _another(self, what: str) -> ValueError:
         return ValueError(
-            f"--output: {self.output} holds the work of another {self.settings.model}, whose "
+            f"--output: {self.output} holds the results of another {self.settings.model}, whose "
             f"{what} differ; name a new one"
         )
 

@@ -34,16 +34,28 @@ RESERVED = (*COLUMNS, *OF_THE_GAME, "train_time", "train_queries")
 
 
 class Metric:
-    """A score of your own. A subclass writes `score`."""
+    """A score of your own, for `Benchmark`'s `metrics`. A subclass writes `score`.
 
-    #: The column's heading. By default, the name of the class.
+    Attributes
+    ----------
+    name : str
+        The column's heading. By default, the name of the class.
+    higher_is_better : bool
+        False by default.
+    """
+
     name: str = ""
     higher_is_better: bool = False
 
     def score(self, values: np.ndarray, truth: np.ndarray, game: Game) -> float:
-        """One input's score, or NaN where it has none. Queries of `game` are charged to nobody.
+        """Return one input's score as a float, or NaN where it has none.
 
-        `values` and `truth` have shape (players,).
+        Parameters
+        ----------
+        values, truth : ndarray
+            (players,): the explainer's values and the ground truth.
+        game : callable
+            From (n, players) masks to the model's n outputs. Its queries are charged to nobody.
         """
         raise NotImplementedError(f"{type(self).__name__} must write score")
 

@@ -15,25 +15,37 @@ from shapley_bench.setup.models import BlackBox
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Inputs to explain. Every row that reaches `game`, `model` or `network` is counted.
+    """The inputs and the model that an `Explainer` is given.
 
-    The inputs of a task that is given to `explain` all have `n_players` players. Texts and images
-    come one at a time.
+    Every row that reaches `game`, `model` or `network` is counted. The inputs of a task that is
+    given to `explain` all have `n_players` players. Texts and images come one at a time.
+    `len(task)` counts the inputs, and `task[:4]` picks some.
+
+    Attributes
+    ----------
+    dataset : Dataset
+        With the splits to train on.
+    inputs : Tensor or list of str
+        (inputs, features) raw values, (inputs, 3, height, width) in [0, 1], or strings.
+    targets : Tensor
+        (inputs,) long: the class to explain, which is the one predicted. 0 for regression.
+    background : Tensor or None
+        Rows shaped like the inputs: an absent player takes its values from each in turn, and the
+        scores are averaged. By default one row, the baseline. None for text, whose tokens go.
+    feature_mask : Tensor or None
+        Long, shaped like one input: the player of each element. None for text.
+    patch : int or None
+        For images, the side of a player's square. Players go row by row.
+    player_names : list of list of str
+        For each input, the names of its players.
     """
 
     dataset: Dataset
-    #: (inputs, features) in raw units, (inputs, 3, height, width) in [0, 1], or strings.
     inputs: Any
-    #: (inputs,) long: the class to explain, which is the one predicted. 0 for regression.
     targets: Tensor
-    #: (rows, *input shape): an absent player takes its values from each row in turn, and the
-    #: scores are averaged. By default one row, the baseline. None for text, whose tokens go.
     background: Tensor | None
-    #: Long, shaped like one input: the player of each element. None for text.
     feature_mask: Tensor | None
-    #: For images, the side of a player's square. Players go row by row.
     patch: int | None
-    #: For each input, the names of its players.
     player_names: list[list[str]]
     _box: BlackBox
     #: The place of the first input among the held-out ones, for error messages.
@@ -85,11 +97,30 @@ class Task:
         return self._box.own_scale
 
     def count(self, rows: int) -> None:
-        """Report passes that go through the network's layers without calling it, as DASP's do."""
+        """Report passes that go through the network's layers without calling it, as DASP's do.
+
+        Parameters
+        ----------
+        rows : int
+            How many, to be counted as queries.
+        """
         self._box.counter.rows += rows
 
     def game(self, row: int | None = None) -> Game:
-        """One input's game. Without `row`, all of them as one batch for `captum_gefa.solve`."""
+        """Give one input's game: a function from coalitions to the explained class's score.
+
+        Parameters
+        ----------
+        row : int, optional
+            The input's position. By default all inputs together, in the form that the functions of
+            `shap_adapters.classical` take.
+
+        Returns
+        -------
+        callable
+            From (n, game.n_players) masks, True or 1 for present, to (n,) float64 values: a tensor
+            for a tensor, and otherwise an array.
+        """
         targets = self.targets[row or 0 :]
 
         def read(scores: Tensor, rows: Tensor) -> Tensor:
@@ -99,7 +130,13 @@ class Task:
         return self._game(row, read)
 
     def per_player(self, attributions: Any) -> Tensor:
-        """Sum attributions shaped like `inputs` over each player: (inputs, players)."""
+        """Sum attributions over each player's elements, into an (inputs, players) tensor.
+
+        Parameters
+        ----------
+        attributions : Tensor or array
+            Shaped like `inputs`.
+        """
         assert self.feature_mask is not None
         flat = torch.as_tensor(attributions).detach().cpu().double().reshape(len(self), -1)
         sums = flat.new_zeros(len(self), self.n_players)
