@@ -10,7 +10,8 @@ plugins:
         python:
           options:
             docstring_style: numpy
-            docstring_options: {warnings: false}  # shared parameters are described once
+            docstring_options: {warnings: false}  # the keywords of **options are in no signature
+            extensions: [docs/filled_docstrings.py]
             filters: ["!^_"]
             heading_level: 3
             show_root_heading: true
@@ -23,36 +24,40 @@ plugins:
             inherited_members: true
 nav:
   - index.md
-  - Explaining:
-      - models.md
-      - captum.md
-      - shap.md
-      - text.md
-      - language-models.md
-      - served.md
-      - images.md
-      - causal.md
-      - ranking.md
-      - learned.md
-      - classical.md
-      - results.md
-      - interactions.md
-      - importance.md
-      - plots.md
-  - At scale:
-      - datasets.md
-      - gpu.md
-      - speed.md
-  - Judging:
-      - quantus.md
-      - benchmark.md
-      - benchmark-data.md
-      - benchmark-explainers.md
-      - benchmark-report.md
-      - benchmark-results.md
-      - paper.md
-      - paper-images.md
+  - Tutorials:
+      - tutorials/credit.md
+      - tutorials/image.md
+      - tutorials/citations.md
+      - tutorials/comparing.md
+  - How-to guides:
+      - how-to/captum.md
+      - how-to/shap.md
+      - how-to/budget.md
+      - how-to/plots.md
+      - how-to/text.md
+      - how-to/language-models.md
+      - how-to/served.md
+      - how-to/images.md
+      - how-to/recipes.md
+      - how-to/importance.md
+      - how-to/interactions.md
+      - how-to/causal.md
+      - how-to/ranking.md
+      - how-to/datasets.md
+      - how-to/trained-explainers.md
+      - how-to/gpu.md
+      - how-to/quantus.md
+      - how-to/benchmark.md
+      - how-to/benchmark-data.md
+      - how-to/paper.md
   - Reference:
-      - estimator.md
-      - api.md
+      - measurements.md
+      - reference/glossary.md
+      - reference/models.md
+      - reference/estimator.md
+      - reference/classical.md
+      - reference/benchmark.md
+      - reference/report.md
+      - reference/files.md
+      - reference/api.md
       - contributing.md

@@ -1,7 +1,7 @@
-"""The runs behind docs/benchmark-results.md. The same command goes on after an interruption.
+"""`shapley-bench` on the datasets of BONES. The same command goes on after an interruption.
 
-python benchmarks/bones.py tables     # BONES's five tables
-python benchmarks/bones.py images     # ImageNette and Pet on ViT-Tiny's 49 patches
+python -m benchmarks bones tables     # BONES's five tables
+python -m benchmarks bones images     # ImageNette and Pet on ViT-Tiny's 49 patches
 """
 
 import argparse

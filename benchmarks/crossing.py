@@ -1,6 +1,6 @@
 """What crossing two encoders gains over pairing each image with one text, for equal encodings.
 
-    python benchmarks/crossing.py [PHOTO] [--model google/siglip-base-patch16-224] [--seeds 4]
+    python -m benchmarks crossing [PHOTO] [--model google/siglip-base-patch16-224] [--seeds 4]
 
 The true values come from encoding all 1,024 images of 10 patches once, which takes minutes.
 """

@@ -1,6 +1,6 @@
 """Ten times the rows should take at most eleven times as long, in the same memory.
 
-    python benchmarks/dataset_scaling.py [--rows 8192] [--repeats 2]
+    python -m benchmarks dataset_scaling [--rows 8192] [--repeats 2]
 
 A 30-feature MLP's predicted class is explained for every row of a Parquet file, with the defaults.
 Each job runs in a fresh process, small and large in turns. The time is that of the whole call,

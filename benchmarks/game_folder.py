@@ -1,4 +1,4 @@
-"""Reading a folder of games with known Shapley values. docs/estimator.md gives the format."""
+"""Reading a folder of games with known Shapley values. docs/contributing.md gives the format."""
 
 import json
 import os

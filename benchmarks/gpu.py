@@ -1,4 +1,4 @@
-"""Everything to check on a card, without a network, data or an install of this project.
+"""Everything to check on a GPU, without a network, data or an install of this project.
 
 It runs the tests marked `gpu`, and then explains real architectures with random weights: queries
 per second beside Captum's ShapleyValueSampling, and the share of our time inside the model.
@@ -120,7 +120,7 @@ def run_tests():
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m benchmarks.gpu", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks gpu", description=__doc__)
     parser.add_argument("--no-tests", action="store_true", help="only the figures")
     args = parser.parse_args()
     if not torch.cuda.is_available():

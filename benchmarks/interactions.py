@@ -1,6 +1,6 @@
 """The error of pairwise interactions beside shapiq's best, and the coverage of their error bars.
 
-    python benchmarks/interactions.py [FOLDER] [--seeds 2]
+    python -m benchmarks interactions [FOLDER] [--seeds 2]
 
 The folder's pairs.py gives the true interactions, and its pair_peers.json the peers' errors on each
 family's first four games. The score is the geometric mean of the cells' ratios.

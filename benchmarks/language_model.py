@@ -3,7 +3,9 @@
 Both play one game: a 50-token prompt whose absent tokens become the end-of-text token, and the
 log-probabilities of a 20-token answer. Captum runs ShapleyValueSampling in its two correct modes:
 token by token without its cache, and in one pass. Our time includes the estimator.
-Exits with 1 unless we make at least 3 times the queries per second of the uncached mode.
+Then the prompt follows a long system prompt, beside bare forward passes over all of it.
+Exits with 1 unless we make 3 times the queries per second of the uncached mode, and 4 times those
+of the bare passes.
 """
 
 import argparse
@@ -16,7 +18,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from captum_gefa import explain_generation
 
-TARGET = 3.0
+TARGET, PREFIX_TARGET = 3.0, 4.0
+RULE = "Answer from the notes alone, keep it short, and say so when they do not tell. "
 STORY = (
     "The old lighthouse stood at the end of a narrow road, far from the last houses of the town. "
     "Every evening its keeper climbed the stairs, cleaned the great lamp and looked out over the "
@@ -43,7 +46,7 @@ def stock(model, tokenizer, prompt, answer, mode):
     return rate, torch.cat([result.seq_attr[None], result.token_attr]).sum(1)
 
 
-def ours(model, tokenizer, prompt, answer, queries, **absence):
+def ours(model, tokenizer, prompt, answer, queries, **options):
     start = time.perf_counter()
     result = explain_generation(
         model,
@@ -53,9 +56,33 @@ def ours(model, tokenizer, prompt, answer, queries, **absence):
         players="tokens",
         n_samples=queries,
         seed=0,
-        **absence,
+        **options,
     )
     return result.n_queries.item() / (time.perf_counter() - start), result.values[0].sum(1)
+
+
+def bare(model, ids, passes=8):
+    """Queries per second without a shared prefix, and without the output layer."""
+    start = time.perf_counter()
+    with torch.no_grad():
+        for _ in range(passes):
+            model.base_model(ids[None], use_cache=False)
+    return passes / (time.perf_counter() - start)
+
+
+def behind_system_prompt(model, tokenizer, prompt, answer, args):
+    """Our queries per second over those of bare passes."""
+    system = tokenizer.decode(tokenizer.encode(RULE * 100, verbose=False)[: args.system_tokens])
+    rate, _ = ours(
+        model, tokenizer, system + "\n{text}", answer, args.queries, fields={"text": prompt}
+    )
+    ids = tokenizer(f"{system}\n{prompt}", return_tensors="pt").input_ids[0]
+    their_rate = bare(model, torch.cat([ids, answer]))
+    print(
+        f"behind {args.system_tokens} tokens of system prompt: {rate:.2f} queries/s, "
+        f"and {their_rate:.2f} for bare passes; ours is {rate / their_rate:.1f} times"
+    )
+    return rate / their_rate
 
 
 def main(argv=None):
@@ -64,6 +91,7 @@ def main(argv=None):
     parser.add_argument("--prompt-tokens", type=int, default=50)
     parser.add_argument("--answer-tokens", type=int, default=20)
     parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--system-tokens", type=int, default=800)
     args = parser.parse_args(argv)
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
@@ -88,7 +116,8 @@ def main(argv=None):
     print(
         f"explain_generation, removing tokens instead: {ours(*game, args.queries)[0]:.2f} queries/s"
     )
-    return int(ratios["uncached"] < TARGET)
+    prefix_ratio = behind_system_prompt(*game, args)
+    return int(ratios["uncached"] < TARGET or prefix_ratio < PREFIX_TARGET)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ recipe. Every method plays that one game, whose exact values come from all 4,096
 is the squared distance from them over their squared norm, on held-out rows. The trained explainer
 is kept in --output; delete it to train again.
 
-    python benchmarks/learned_census.py
+    python -m benchmarks learned_census
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """That training converges on images: FastSHAP and ViT-Shapley against exact values of 16 patches.
 
-    python benchmarks/learned_digits.py
+    python -m benchmarks learned_digits
 
 The black box is a small ViT on scikit-learn's 8 x 8 digits. Training images are shifted, scaled and
 turned a little, anew in each epoch; the held-out ones are not. Progress is kept in --output.

@@ -1,6 +1,6 @@
 """ViT-Shapley and FastSHAP on Imagenette: their true error on held-out images.
 
-    python benchmarks/learned_images.py [--only ViTShapley|FastSHAP] [--bfloat16]
+    python -m benchmarks learned_images [--only ViTShapley|FastSHAP] [--bfloat16]
 
 The black box is BONES's: a linear head on ViT-Tiny, here at 112 pixels and 49 patches. Training
 images are cropped and mirrored anew in each epoch. Progress is kept in --output.

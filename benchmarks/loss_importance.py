@@ -1,6 +1,6 @@
 """`loss_importance` beside the sage-importance package, both with default arguments.
 
-    python benchmarks/loss_importance.py [DATA] [--seeds 4]
+    python -m benchmarks loss_importance [DATA] [--seeds 4]
 
 The true values come from every row against the whole background, in mirrored random orders. The
 package's squared error falls as 1/rows, which gives the rows that it would need for our error.

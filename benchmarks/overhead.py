@@ -1,8 +1,9 @@
-"""What GEFA costs beyond the model, in time and memory, through `GEFA.attribute`.
+"""What GEFA costs beyond the model, in time and memory.
 
 time     ResNet-18 with 196 patches, against bare forward passes at the same batch size
 budget   peak memory with 2,000 features, at 25,000 and at 250,000 queries
 pixels   peak memory beyond ResNet-18's own, with 89,401 pixels as players and 5,000 queries
+smoothed peak memory of `explain_image(players="pixels")` at 299 x 299, at 500 and at 5,000 queries
 
 Needs the `vision` extra. Each memory figure comes from a new process (Linux or macOS).
 """
@@ -16,7 +17,7 @@ import time
 import torch
 from torch import nn
 
-from captum_gefa import GEFA
+from captum_gefa import GEFA, explain_image
 from captum_gefa.games.image.blur import blur
 
 
@@ -91,18 +92,24 @@ def pixel_peaks(queries, batch):
     return peaks(network, image, batch, n_samples=queries, **arguments)
 
 
+def smoothed_peaks(queries):
+    image, before = torch.rand(3, 299, 299), peak_megabytes()
+    explain_image(lambda x: x.std((1, 2, 3)), image, players="pixels", n_samples=queries, seed=0)
+    return before, peak_megabytes()
+
+
 def in_new_process(function, *arguments):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function, arguments)
 
 
-def measure_budget(args):
-    most, totals = args.queries or 250_000, []
+def measure_growth(name, measure, most):
+    totals = []
     for queries in (most // 10, most):
-        before, after = in_new_process(table_peaks, queries)
+        before, after = in_new_process(measure, queries)
         totals.append(after)
         print(f"  {queries:,} queries: peak {after:.0f} MB, {after - before:.0f} beyond the model")
-    print(f"budget: {totals[1] / totals[0]:.3f} times the peak memory (target: within 20%)")
+    print(f"{name}: {totals[1] / totals[0]:.3f} times the peak memory (target: within 20%)")
 
 
 def measure_pixels(args):
@@ -111,7 +118,12 @@ def measure_pixels(args):
 
 
 def main(argv=None):
-    figures = {"time": measure_time, "budget": measure_budget, "pixels": measure_pixels}
+    figures = {
+        "time": measure_time,
+        "budget": lambda args: measure_growth("budget", table_peaks, args.queries or 250_000),
+        "pixels": measure_pixels,
+        "smoothed": lambda args: measure_growth("smoothed", smoothed_peaks, args.queries or 5000),
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -1,6 +1,6 @@
 """The estimator's own time on one core, beside the best peer's, and its reach in size.
 
-    python benchmarks/own_time.py [FOLDER] [--large]
+    python -m benchmarks own_time [FOLDER] [--large]
 
 The peer is shapiq's OddSHAP, which needs Python 3.12 and `pip install shapiq lightgbm`.
 """

@@ -1,6 +1,6 @@
 """GEFA's error per query beside its peers', with its bias and the coverage of its error bars.
 
-    python benchmarks/score.py [FOLDER] [--seeds 12] [--only small|large]
+    python -m benchmarks score [FOLDER] [--seeds 12] [--only small|large]
 
 The large games are those of the folder's large/, if it has one. Peers' errors come from peers.json;
 small cells that it lacks are measured with Captum's two samplers. Finished runs are kept in the

@@ -1,6 +1,6 @@
 """How often a certain top 4 is wrong, and its cost beside a fixed budget that is as often right.
 
-    python benchmarks/top_k.py [FOLDER] [--only bank|credit] [--rows 200]
+    python -m benchmarks top_k [FOLDER] [--only bank|credit] [--rows 200]
 
 Credit: the riskiest applicants of a gradient-boosted model, against `shap.TreeExplainer`.
 """

@@ -1,1 +1,1 @@
-"""Wall time to a given error, beside Captum and SHAP: `python -m benchmarks.speed`."""
+"""Wall time to a given error, beside Captum and SHAP."""

@@ -79,7 +79,7 @@ def import_time():
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser = argparse.ArgumentParser("python -m benchmarks speed", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", help="some of import, defaults, mlp and the live games' families")
     add("--data", type=Path, default=os.environ.get("GEFA_DATA", "../shared"))

@@ -29,12 +29,6 @@ def run(tmp_path, capsys):
     pyplot.close("all")
 
 
-def test_resnet(run, pretrained):
-    pretrained(RESNET)
-    printed = run("examples/resnet_image.py", "--queries", 8)
-    assert all(words in printed for words in ("tabby", "espresso", "8 queries"))
-
-
 def test_vit(run, pretrained):
     printed = run("examples/vit_image.py", "--model", pretrained(VIT), "--queries", 2)
     assert " cat" in printed

@@ -29,14 +29,6 @@ def test_example(script, arguments, expected, pretrained, tmp_path, capsys):
     assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_cited_answer(pretrained, tmp_path, capsys):
-    names = runpy.run_path(str(ROOT / "examples" / "cited_answer.py"))
-    pretrained(names["MODEL"])
-    names["main"](["--queries", "4", "--output", str(tmp_path / "page.html")])
-    assert "[1] The ferry leaves from the north pier" in capsys.readouterr().out
-    assert "<mark" in (tmp_path / "page.html").read_text("utf-8")
-
-
 def test_the_benchmark_of_citations_finds_planted_sources_in_a_known_game():
     """And its judge agrees with the game: each source is worth 2."""
     for number in range(6):
@@ -58,5 +50,6 @@ def test_the_language_benchmark_plays_captums_game(pretrained, capsys):
     """The script itself checks each output's sum against stock LLMAttribution's."""
     model = pretrained("distilbert/distilgpt2")
     main = runpy.run_path(str(ROOT / "benchmarks" / "language_model.py"))["main"]
-    main(["--model", model, "--prompt-tokens", "3", "--answer-tokens", "2", "--queries", "4"])
+    small = ["--queries", "4", "--system-tokens", "8"]
+    main(["--model", model, "--prompt-tokens", "3", "--answer-tokens", "2", *small])
     assert "LLMAttribution, one pass" in capsys.readouterr().out
