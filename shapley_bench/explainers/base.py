@@ -22,8 +22,11 @@ class Explainer:
     name: str = ""
     #: False for a method that takes no budget. It gets one cell, and `budget=None`.
     budgeted: bool = True
-    #: True for a method that asks about every coalition. It is left out of rankings.
+    #: True for a method that asks about every coalition. It is ranked at budgets that cover them.
     enumerates: bool = False
+    #: True for a method that only shows what a score is worth without a real explanation, as
+    #: Random does. It is scored, but never ranked or picked. A function may set this too.
+    is_baseline: bool = False
 
     def cannot_play(self, task: Task) -> str | None:
         """Why this method cannot explain this task, or None if it can."""
@@ -64,6 +67,8 @@ class FunctionExplainer(Explainer):
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self.name = name_of(function)
+        if getattr(function, "is_baseline", False):  # a new attribute would void saved cells
+            self.is_baseline = True
 
     def explain_game(self, game: Game, budget: Any, seed: int) -> Any:
         return self.function(game, budget, seed)

@@ -151,7 +151,7 @@ class GEEX(Explainer):
 class Random(Explainer):
     """Standard normal values, which ask the model nothing."""
 
-    name, budgeted = "Random", False
+    name, budgeted, is_baseline = "Random", False, True
 
     def caveat(self, task: Task) -> str:
         return "its values are noise"

@@ -9,9 +9,10 @@ import numpy as np
 from captum_gefa.plots.style import NEGATIVE, POSITIVE
 from shapley_bench.report import _curves, _lines, _quadrant, _values
 from shapley_bench.report._style import Look, NothingToPlotError, Spec, looks
-from shapley_bench.report._text import count, label, short, visible
-from shapley_bench.report._verdict import picks
-from shapley_bench.report._view import MARKS, View, choose, interval, score, shown
+from shapley_bench.report._terms import terms
+from shapley_bench.report._text import label, short, visible
+from shapley_bench.report._verdict import Pick, picks, remarks
+from shapley_bench.report._view import MARKS, STATUSES, View, choose, interval, per_player, shown
 from shapley_bench.report.records import Cell, Column, DatasetResults, Outcome
 
 #: The page holds single inputs' values up to these limits for each dataset. Means use them all.
@@ -26,11 +27,9 @@ def content(results: Outcome) -> Spec:
         "marks": MARKS,
         "looks": [_look(look) for look in looks(results).values()],
         "signs": [NEGATIVE, POSITIVE],
-        "barFrame": _values.bar_frame()["layout"],
-        "barTitles": [[_values.bar_title(a, b) for b in (False, True)] for a in (False, True)],
         "features": [
-            _plot(_lines.time_against_features, View(results, 0, budget))
-            for budget in results.budgets
+            _plot(_lines.time_against_features, own) if views[1:] else None
+            for own in views[0].budgets
         ],
         "datasets": [_dataset(view) for view in views],
     }
@@ -40,15 +39,15 @@ def _look(look: Look) -> Spec:
     return asdict(look) | {"name": short(look.name, 200), "bar": _values.bar_style(look)}
 
 
-def _plot(draw: Callable[..., Spec], *arguments: Any) -> Spec:
+def _plot(draw: Callable[..., Spec], *arguments: Any) -> Spec | None:
     try:
-        return {"wide": draw(*arguments), "narrow": draw(*arguments, narrow=True)}
-    except NothingToPlotError as reason:
-        return {"reason": str(reason)}
+        return draw(*arguments)
+    except NothingToPlotError:
+        return None
 
 
 def _dataset(view: View) -> Spec:
-    data, results, known = view.data, view.results, looks(view.results)
+    data, known = view.data, looks(view.results)
     n, same = _n_inputs(data), _values.shares_players(data)
     pictures = [] if data.thumbnails is None else list(data.thumbnails[:n])
     truth = data.truth and {"look": _look(_values.truth_look(data))}
@@ -56,11 +55,16 @@ def _dataset(view: View) -> Spec:
         "name": short(data.name, 200),
         "facts": [[name, visible(fact)] for name, fact in view.facts().items()],
         "notes": [visible(note) for note in data.notes],
+        "terms": [[short(term, 60), meaning] for term, meaning in terms(view)],
         "columns": [_column(column) for column in view.columns],
         "nMetrics": len(view.metrics),
-        "metric": view.metrics.index(view.metric()),
-        "budget": results.budgets.index(view.budget),
+        "metric": visible(view.metric().name),
+        "budget": view.budget,
         "inputs": [f"{i}: {short(data.classes[i], 40)}" for i in range(n)],
+        "barTitles": {
+            "mean" if i is None else i: [_values.bar_title(i, own) for own in (False, True)]
+            for i in (None, *range(n))
+        },
         "nInputs": data.n_inputs,
         "sharesPlayers": same,
         "players": [[*map(_player, names)] for names in data.player_names[: 1 if same else n]],
@@ -68,8 +72,11 @@ def _dataset(view: View) -> Spec:
         "pictures": [_values.picture_uri(picture) for picture in pictures if data.grid],
         "truth": truth and data.truth and truth | _numbers(data.truth.values, n),
         "cells": [_cell(view, cell, known[cell.explainer], n) for cell in data.cells],
-        "errors": [_plot(_lines.error_against_queries, view, metric) for metric in view.metrics],
-        "views": [_view(View(results, view.index, budget)) for budget in results.budgets],
+        "errors": [
+            None if metric.name == "queries" else _plot(_lines.error_against_queries, view, metric)
+            for metric in view.metrics
+        ],
+        "views": [_view(own) for own in view.budgets],
     }
 
 
@@ -85,19 +92,17 @@ def _player(name: str) -> list[str]:
 
 
 def _column(column: Column) -> Spec:
-    return {"name": column.name, "label": short(column.label, 60), "up": column.higher_is_better}
+    name, heading = visible(column.name), short(column.label, 60)
+    return {"name": name, "label": heading, "up": column.higher_is_better}
 
 
 def _cell(view: View, cell: Cell, look: Look, n: int) -> Spec:
-    scores = [(column.name, score(cell, column.name)) for column in view.columns]
+    scores = [(column.name, view.score(cell, column.name)) for column in view.columns]
     return {
         "look": look.position,
-        "budget": cell.budget,
-        "status": cell.status,
-        "ranked": cell.ranked,
+        "stopped": STATUSES.get(cell.status),
         "note": short(cell.note, 2000),
         "caveat": short(cell.caveat, 2000),
-        "marks": view.marks(cell),
         "scores": [
             s and [s.mean, shown(name, s.mean), interval(name, s, True)] for name, s in scores
         ],
@@ -113,18 +118,30 @@ def _numbers(values: np.ndarray, n: int) -> Spec:
 
 
 def _view(view: View) -> Spec:
-    known = looks(view.results)
+    places = {id(cell): i for i, cell in enumerate(view.data.cells)}
     return {
-        "label": f"{count(view.budget, 'query', 'queries')} per player",
-        "picks": [
-            [
-                {key: visible(text) for key, text in asdict(pick).items()}
-                | {"explainer": known[pick.explainer].position}
-                for pick in picks(view, metric)
-            ]
+        "label": per_player(view.budget),
+        "remarks": remarks(view),
+        "marks": {places[id(cell)]: view.marks(cell) for cell in view.cells},
+        "standings": [
+            [[rank, places[id(cell)]] for rank, cell in view.standings(metric)]
             for metric in view.metrics
         ],
-        "quadrant": [_plot(_quadrant.quadrant, view, log) for log in (False, True)],
+        "picks": [[_pick(view, pick) for pick in picks(view, metric)] for metric in view.metrics],
+        "quadrant": {
+            "linear": _plot(_quadrant.quadrant, view, False),
+            "log": _plot(_quadrant.quadrant, view, True),
+        },
+        "bar": _values.bar_frame(view)["layout"],
         "samples": _plot(_lines.time_against_samples, view),
-        "curves": _plot(_curves.auc_curves, view),
+        "curves": [_plot(_curves.auc_curves, view, narrow) for narrow in (False, True)],
+    }
+
+
+def _pick(view: View, pick: Pick) -> Spec:
+    known = looks(view.results)
+    texts = {key: visible(getattr(pick, key)) for key in ("title", "score", "cost", "remark")}
+    return texts | {
+        "close": pick.close,
+        "looks": [known[name].position for name in pick.explainers],
     }

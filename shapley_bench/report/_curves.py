@@ -9,6 +9,7 @@ from shapley_bench.report._style import (
     figure,
     looks,
     remark,
+    title,
 )
 from shapley_bench.report._text import label, number
 from shapley_bench.report._view import View
@@ -33,9 +34,10 @@ def auc_curves(view: View, narrow: bool = False) -> Spec:
             where = {"xaxis": f"x{n}", "yaxis": f"y{n}", "showlegend": kind == own[0]}
             traces.append(_trace(known[cell.explainer], cell.curves[kind]) | where)
     plot = figure(traces, 320 * len(kinds) if narrow else 400, {}, {}, annotations=[])
-    plot["layout"]["margin"] = MARGIN | {"t": 44}
+    plot["layout"]["margin"] = MARGIN | {"t": 56}
+    plot["layout"]["title"] = title("Keeping and removing the top players", view)
     for place, kind in enumerate(kinds):
-        n, (title, across, up) = _suffix(place), _PANELS[kind]
+        n, (heading, across, up) = _suffix(place), _PANELS[kind]
         turn, gap = (len(kinds) - 1 - place, 0.3) if narrow else (place, 0.24)
         span = [(turn + end) / (len(kinds) - gap) for end in (0, 1 - gap)]
         span[1] = min(span[1], 1.0)
@@ -43,7 +45,7 @@ def auc_curves(view: View, narrow: bool = False) -> Spec:
         plot["layout"][f"xaxis{n}"] = axis(across, domain=x, anchor=f"y{n}", range=[-2, 102])
         plot["layout"][f"yaxis{n}"] = axis(up, domain=y, anchor=f"x{n}", rangemode="tozero")
         above = {"xref": f"x{n} domain", "yref": f"y{n} domain", "yanchor": "bottom"}
-        plot["layout"]["annotations"].append(remark(title, 0.5, 1, font={"size": 13}, **above))
+        plot["layout"]["annotations"].append(remark(heading, 0.5, 1, font={"size": 13}, **above))
     return plot
 
 

@@ -16,7 +16,15 @@ from shapley_bench.report.records import Outcome
 
 
 def write_html(results: Outcome, path: PathLike) -> None:
-    """Write the interactive report. It needs no other file and no network."""
+    """Write the interactive report: one page that needs no other file and no network.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    path : str or path
+        The file, which is replaced if it exists.
+    """
     plotly = require("plotly.offline", "bench").get_plotlyjs()
     script = "\n".join(_asset(name) for name in ("page.js", "plots.js"))
     with atomic(path) as scratch:

@@ -24,17 +24,40 @@ def bar(
     top: int = 10,
     explainers: Sequence[str] | None = None,
 ) -> "Figure":
-    """Bars for the `top` players, one for the ground truth and one for each of `explainers`.
+    """Plot each explainer's values beside the ground truth, from the first seed's run.
 
-    They show input number `sample`, or by default the mean over the inputs. Signs cancel in a
-    mean: `magnitude` drops them first.
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    budget : int, optional
+        Queries per player; by default the largest that does not cover every coalition.
+    sample : int, optional
+        The position of one input. By default the mean over all, in which errors cancel.
+    magnitude : bool
+        Drop the signs, before any mean.
+    top : int
+        How many players to show: those of the largest magnitude in the ground truth.
+    explainers : list of str, optional
+        By default all that finished. The ground truth is always drawn.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If there are no values, or for a mean over texts, whose players differ.
     """
     view = choose(results, dataset, budget)
     if not isinstance(top, Integral) or top < 1:
         raise ValueError(f"top must be a whole number of at least 1, not {top!r}")
     if sample is not None:
         _check_sample(sample, view.data.n_inputs)
-    return _figure(_values.bar(view.data, _layers(view, explainers), sample, magnitude, top))
+    return _figure(_values.bar(view, _layers(view, explainers), sample, magnitude, top))
 
 
 def image_maps(
@@ -45,18 +68,60 @@ def image_maps(
     sample: int = 0,
     explainers: Sequence[str] | None = None,
 ) -> "Figure":
-    """An image, then each explainer's map over a grey copy, on its own scale about zero."""
+    """Plot an image, then each explainer's map over a grey copy, on its own scale about zero.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    budget : int, optional
+        Queries per player; by default the largest that does not cover every coalition.
+    sample : int
+        The position of the image. The results keep the first 12.
+    explainers : list of str, optional
+        By default all that finished. The ground truth is always drawn.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If the dataset has no images.
+    """
     view = choose(results, dataset, budget)
     if not _values.n_pictures(view.data):
         raise NothingToPlotError(f"dataset: {view.data.name!r} has no images.")
     _check_sample(sample, _values.n_pictures(view.data))
-    return _figure(_values.image_maps(view.data, _layers(view, explainers), sample))
+    return _figure(_values.image_maps(view, _layers(view, explainers), sample))
 
 
 def auc_curves(
     results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
-    """The inclusion, exclusion and deletion curves that were measured, side by side."""
+    """Plot what the model says as the top players are kept or removed, a panel for each curve.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    budget : int, optional
+        Queries per player; by default the largest that does not cover every coalition.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If none of the metrics "naopc", "inclusion_auc" and "exclusion_auc" was measured.
+    """
     return _figure(_curves.auc_curves(choose(results, dataset, budget)))
 
 
@@ -67,9 +132,29 @@ def quadrant(
     budget: int | None = None,
     log: bool = True,
 ) -> "Figure":
-    """P from L2 against the time to train and explain all inputs, both min-max scaled.
+    """Plot each ranked explainer's L2 error against its time for all inputs, training included.
 
-    With `log` the logarithms are scaled, since one poor or slow method would crowd the rest.
+    The lower left quadrant is quick and accurate.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    budget : int, optional
+        Queries per player; by default the largest that does not cover every coalition.
+    log : bool
+        Logarithmic axes, on which one poor or slow explainer does not crowd the rest.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If no ranked explainer has an L2 error.
     """
     return _figure(_quadrant.quadrant(choose(results, dataset, budget), log))
 
@@ -77,12 +162,50 @@ def quadrant(
 def time_against_samples(
     results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
-    """The time to train and explain, against the number of inputs: where training pays off."""
+    """Plot the time to train and explain against the number of inputs, projected to 100,000.
+
+    A trained explainer pays off where its line crosses another.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    budget : int, optional
+        Queries per player; by default the largest that does not cover every coalition.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If no explainer finished.
+    """
     return _figure(_lines.time_against_samples(choose(results, dataset, budget)))
 
 
 def time_against_features(results: Outcome, *, budget: int | None = None) -> "Figure":
-    """The time per input on each dataset, by number of players; by default at the top budget."""
+    """Plot the time per input on each dataset, in order of the number of players.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    budget : int, optional
+        Queries per player; by default the largest.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If no explainer finished.
+    """
     view = choose(results, None, budget)
     reached = [c.budget for data in results.datasets for c in data.cells if c.status == "ok"]
     top = max(filter(None, reached), default=view.budget)
@@ -92,7 +215,28 @@ def time_against_features(results: Outcome, *, budget: int | None = None) -> "Fi
 def error_against_queries(
     results: Outcome, dataset: str | int | None = None, *, metric: str | None = None
 ) -> "Figure":
-    """A metric, L2 by default, against the queries counted at the model, over all budgets."""
+    """Plot a metric against the queries per input, at every budget and with 95% intervals.
+
+    Hollow points are not ranked.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+    dataset : str or int, optional
+        Its name or position; by default the first.
+    metric : str, optional
+        A metric of the run, such as "kendall"; by default "l2", or else the first.
+
+    Returns
+    -------
+    plotly.graph_objects.Figure
+
+    Raises
+    ------
+    ValueError
+        If no explainer finished.
+    """
     view = choose(results, dataset, None)
     return _figure(_lines.error_against_queries(view, view.metric(metric)))
 
@@ -115,6 +259,12 @@ def _layers(view: View, explainers: Sequence[str] | None) -> _values.Layers:
 
 
 def _figure(plot: Spec) -> "Figure":
-    """Labels are placed for this width; a legend takes its room from it."""
-    own = {"template": "none", "width": 1050, "legend": {"tracegroupgap": 0}}
-    return require("plotly.graph_objects", "bench").Figure(plot["data"], plot["layout"] | own)
+    """With room for the title, and for the whole legend."""
+    layout = plot["layout"]
+    margin = layout["margin"] | {"t": layout["margin"]["t"] + 60}
+    entries = len({trace["legendgroup"] for trace in plot["data"]})
+    height = max(layout["height"], 120 + 20 * entries) + 60
+    own = {"template": "none", "width": 1050, "height": height, "margin": margin}
+    return require("plotly.graph_objects", "bench").Figure(
+        plot["data"], layout | own | {"showlegend": True}
+    )

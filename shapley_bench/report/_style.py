@@ -1,11 +1,12 @@
 """What the plots share: each explainer's look, axes and layout. A plot is plotly's JSON."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from shapley_bench.report._text import label, number
+from shapley_bench.report._view import View, per_player
 from shapley_bench.report.records import Outcome
 
 Spec = dict[str, Any]
@@ -15,9 +16,8 @@ Spec = dict[str, Any]
 _COLOURS = "#332288 #CC6677 #117733 #88CCEE #882255 #44AA99 #999933 #AA4499 #DDCC77"
 _SYMBOLS = "circle square diamond triangle-up triangle-down cross x star"
 INK, FAINT, GRID = "#1c2127", "#8a929c", "#e9ecef"
-MARGIN = {"l": 84, "r": 12, "t": 28, "b": 52}
-#: The least width of a wide plot within its margins, in pixels: labels are placed for this.
-WIDTH = 700
+_TOP = {"y": 1, "yanchor": "top", "pad": {"t": 24}}
+MARGIN = {"l": 48, "r": 16, "t": 32, "b": 48}
 
 
 class NothingToPlotError(ValueError):
@@ -47,20 +47,6 @@ class Look:
         style: Spec = {"mode": "lines+markers", "marker": marker | edge, "line": line}
         return self.trace(**style | {"hovertemplate": "%{hovertext}<extra></extra>"} | rest)
 
-    def tag(self, x: list[float], y: list[float], text: str, side: str) -> Spec:
-        """A label at the last point, with a thread from the first. It hides with its explainer."""
-        return self.trace(
-            x=x,
-            y=y,
-            text=[""] * (len(x) - 1) + [label(text)],
-            mode="lines+text",
-            textposition=f"middle {side}",
-            line={"color": self.colour, "width": 1, "dash": "1px,2px"},
-            hoverinfo="skip",
-            showlegend=False,
-            cliponaxis=False,
-        )
-
 
 TRUTH = Look(-1, "Ground truth", INK, "square", "solid", "")
 
@@ -84,8 +70,19 @@ def figure(traces: list[Spec], height: int, x: Spec, y: Spec, **layout: Any) -> 
         "hoverlabel": {"bgcolor": "white", "align": "left", "font": {"color": INK}},
         "xaxis": x,
         "yaxis": y,
+        "legend": {"tracegroupgap": 0},
     }
     return {"data": traces, "layout": base | layout}
+
+
+def title(heading: str, view: View | None, detail: str = "") -> Spec:
+    """What a picture needs to stand alone: by default the view's dataset and budget."""
+    where = f"{label(view.data.name)}, {detail or per_player(view.budget)}" if view else detail
+    return {"text": f"{label(heading)}<br><sup>{where}</sup>", "x": 0.01, **_TOP}
+
+
+def hover(name: str, *lines: str) -> str:
+    return "<br>".join([f"<b>{label(name)}</b>", *map(label, filter(None, lines))])
 
 
 def faded(colour: str, alpha: float) -> str:
@@ -94,15 +91,14 @@ def faded(colour: str, alpha: float) -> str:
 
 def axis(title: str, **rest: Any) -> Spec:
     style = {"gridcolor": GRID, "zeroline": False, "showline": True, "linecolor": FAINT}
-    return {"title": {"text": label(title), "standoff": 8}, "ticklabelstandoff": 4} | style | rest
+    room = {"ticklabelstandoff": 4, "automargin": True}
+    return {"title": {"text": label(title), "standoff": 10}} | room | style | rest
 
 
-def rule(x: tuple[float, float] | None = None, y: tuple[float, float] | None = None) -> Spec:
-    """A dashed line. It spans the plot along the axis that is not given."""
-    (x0, x1), (y0, y1) = x or (0, 1), y or (0, 1)
-    refs = {"xref": "x" if x else "paper", "yref": "y" if y else "paper"}
-    line = {"color": FAINT, "width": 1, "dash": "dash"}
-    return {"type": "line", "x0": x0, "x1": x1, "y0": y0, "y1": y1, "line": line, **refs}
+def rule(**ends: Any) -> Spec:
+    """A dashed line. It spans the plot, and its ends are shares of that, unless told otherwise."""
+    whole = {"xref": "paper", "yref": "paper", "x0": 0, "x1": 1, "y0": 0, "y1": 1}
+    return {"type": "line", "line": {"color": FAINT, "width": 1, "dash": "dash"}} | whole | ends
 
 
 def remark(text: str, x: float, y: float, **rest: Any) -> Spec:
@@ -111,47 +107,34 @@ def remark(text: str, x: float, y: float, **rest: Any) -> Spec:
 
 
 class Scale:
-    """An axis that fits some values. On a logarithmic one, those up to `zero` share a line."""
+    """An axis that plotly fits to what is shown. On a logarithmic one, zeros share a line."""
 
     def __init__(self, values: Iterable[float], log: bool, zero: float = 0.0) -> None:
-        finite = [value for value in values if math.isfinite(value)]
+        """Values up to `zero` count as zeros."""
+        values = list(values)
         self.log, self.zero = log, zero
-        self.small = [value for value in finite if log and value <= zero]
-        least = min((value for value in finite if value > zero), default=1.0)
-        self.floor = least / 4 if self.small else None
-        ends = [self._position(value) for value in finite or [1.0]]
-        pad = 0.05 * (max(ends) - min(ends)) or 0.5
-        self.low, self.high = min(ends) - pad, max(ends) + pad
+        self.small = [value for value in values if log and value <= zero]
+        self.large = [value for value in values if value > zero] or [1.0]
+        self.floor = min(self.large) / 5
 
     def clip(self, value: float) -> float:
-        return self.floor if self.floor is not None and value <= self.zero else value
+        return self.floor if self.log and value <= self.zero else value
 
-    def share(self, value: float) -> float:
-        """How far along the axis a value lies, from 0 to 1."""
-        return (self._position(value) - self.low) / (self.high - self.low)
-
-    def at(self, share: float) -> float:
-        position = self.low + share * (self.high - self.low)
-        return 10**position if self.log else position
-
-    def axis(self, title: str, say: Callable[[float], str] = number, room: float = 1.0) -> Spec:
-        """`room` above 1 leaves space past the last value."""
-        ends = [self.low, self.low + room * (self.high - self.low)]
+    def axis(self, title: str) -> Spec:
+        """The line of zeros needs ticks of our own, of which it is the first."""
+        style: Spec = {"tickformat": ",~g"}
         if not self.log:
-            return axis(title, range=ends)
-        ticks = {tick: say(tick) for tick in self._ticks()}
-        if self.floor is not None:
-            ticks = {tick: text for tick, text in ticks.items() if tick > 2.5 * self.floor}
-            ticks[self.floor] = f"≤ {say(max(self.small))}" if max(self.small) > 0 else "0"
-        return axis(title, type="log", range=ends, tickvals=[*ticks], ticktext=[*ticks.values()])
-
-    def _position(self, value: float) -> float:
-        return math.log10(self.clip(value)) if self.log else value
+            return axis(title, **style)
+        if self.small:
+            most = max(self.small)
+            ticks = {self.floor: f"≤ {number(most)}" if most else "0"}
+            ticks |= {tick: number(tick) for tick in self._ticks()}
+            style |= {"tickvals": [*ticks], "ticktext": [*ticks.values()]}
+        return axis(title, type="log", nticks=5, **style)
 
     def _ticks(self) -> list[float]:
-        span = self.high - self.low
-        steps = (1,) if span > 2.5 else (1, 2, 5) if span > 0.9 else ()
-        powers = range(math.floor(self.low), math.ceil(self.high) + 1, 1 + int(span // 10))
+        low, high = math.log10(2.5 * self.floor), math.log10(max(self.large))
+        steps = (1,) if high - low > 2.2 else (1, 3)
+        powers = range(math.floor(low), math.ceil(high) + 1, 1 + int((high - low) // 8))
         ticks = [step * 10.0**power for power in powers for step in steps]
-        ticks = ticks or [float(f"{self.at(share):.3g}") for share in (0.1, 0.5, 0.9)]
-        return [tick for tick in ticks if self.low <= math.log10(tick) <= self.high]
+        return [tick for tick in ticks if math.log10(tick) > low]

@@ -6,16 +6,27 @@ from collections.abc import Sequence
 
 from captum_gefa._extras import require
 from shapley_bench.report._text import columns, count, short
-from shapley_bench.report._verdict import picks
-from shapley_bench.report._view import MARKS, View, best_first, choose, interval, score, shown
+from shapley_bench.report._verdict import picks, remarks
+from shapley_bench.report._view import MARKS, STATUSES, View, choose, interval, per_player, shown
 from shapley_bench.report.records import Cell, Column, Outcome
 
-_SIGNS = dict(zip(MARKS, "*!=~^", strict=True))
+_SIGNS = dict(zip(MARKS, "*!=#~^", strict=True))
 _WIDTH = 100
 
 
 def table(results: Outcome) -> str:
-    """A table for each dataset, best first within each budget, and who wins at what cost."""
+    """The results as text: for each dataset and budget, the ranking and who wins at what cost.
+
+    Parameters
+    ----------
+    results : Results
+        From `Benchmark.run` or `Results.load`.
+
+    Returns
+    -------
+    str
+        What ``print(results)`` shows. It ranks by L2, or by the first metric if there is no L2.
+    """
     choose(results, None, None)
     views = [choose(results, i, None) for i in range(len(results.datasets))]
     parts = [part(view) for view in views for part in (_heading, _scores, _notes, _winners)]
@@ -29,18 +40,17 @@ def _heading(view: View) -> list[str]:
 
 def _scores(view: View) -> list[str]:
     metric = view.metric()
-    finished = best_first([c for c in view.data.cells if c.status == "ok"], metric)
-    if not finished:
+    if not any(cell.status == "ok" for cell in view.data.cells):
         return ["No explainer finished."]
     header = ["Explainer"]
     for column in _columns(view):
         header += [short(column.label, 18), *["95% interval"] * (column == metric)]
     # A heading's last word goes on a line of its own, to keep the columns narrow.
     rows = [["\n".join(heading.rsplit(" ", 1)) for heading in header]]
-    for budget in (*view.results.budgets, None):
-        if cells := [cell for cell in finished if cell.budget == budget]:
-            title = f"{count(budget, 'query', 'queries')} per player" if budget else "No budget"
-            rows += [[title], *(_row(view, cell, metric) for cell in cells)]
+    for own in view.budgets:
+        finished = [(rank, cell) for rank, cell in own.standings(metric) if cell.status == "ok"]
+        if finished:
+            rows += [[per_player(own.budget)], *(_row(own, *row, metric) for row in finished)]
     return _grid(rows, None)
 
 
@@ -49,11 +59,11 @@ def _columns(view: View) -> list[Column]:
     return [column for column in view.columns if column.name != "train_queries"]
 
 
-def _row(view: View, cell: Cell, metric: Column) -> list[str]:
+def _row(view: View, rank: int | None, cell: Cell, metric: Column) -> list[str]:
     signs = "".join(_SIGNS[mark] for mark in view.marks(cell))
-    row = [f"  {short(cell.explainer, 32)} {signs}".rstrip()]
+    row = [f"{rank or '':>2} {short(cell.explainer, 32)} {signs}".rstrip()]
     for column in _columns(view):
-        found = score(cell, column.name)
+        found = view.score(cell, column.name)
         row.append(shown(column.name, found.mean if found else None))
         row += [interval(column.name, found)] * (column == metric)
     return row
@@ -79,25 +89,37 @@ def _grid(rows: Sequence[Sequence[str]], box: object) -> list[str]:
 
 def _notes(view: View) -> list[str]:
     cells = view.data.cells
-    used = {mark for cell in cells for mark in view.marks(cell)}
-    notes = [f"{_SIGNS[mark]} {meaning}" for mark, meaning in MARKS.items() if mark in used]
-    trained = {c.explainer: s.mean for c in cells if (s := score(c, "train_queries")) and s.mean}
-    notes += [f"{name} trained on {count(n, 'query', 'queries')}." for name, n in trained.items()]
+    used = {mark for own in view.budgets for cell in own.cells for mark in own.marks(cell)}
+    notes = _how_to_read(view) if any(cell.status == "ok" for cell in cells) else []
+    notes += [f"{_SIGNS[mark]} ({mark}) {text}" for mark, text in MARKS.items() if mark in used]
+    spent = {c.explainer: s.mean for c in cells if (s := view.score(c, "train_queries"))}
+    notes += [f"{who} trained on {count(n, 'query', 'queries')}." for who, n in spent.items() if n]
     stopped: dict[tuple[str, str], list[str]] = {}
     for cell in cells:
         if cell.status != "ok":
-            stopped.setdefault((cell.status, cell.note), []).append(short(cell.label, 60))
-    notes += [f"{', '.join(who)} {status}: {why}" for (status, why), who in stopped.items()]
+            stopped.setdefault((STATUSES[cell.status], cell.note), []).append(short(cell.label, 60))
+    notes += [f"{', '.join(who)} {how}: {why}" for (how, why), who in stopped.items()]
     return [_wrap(note) for note in (*notes, *view.data.notes)]
+
+
+def _how_to_read(view: View) -> list[str]:
+    rising = ", ".join(column.label for column in view.columns if column.higher_is_better)
+    return [
+        f"Ranked by {view.metric().label}; equal ranks are tied. Lower is better"
+        + (f", except for {rising}." if rising else "."),
+        "A player is a feature, patch or token, and a query is one row sent to the model. Time and "
+        "queries are per input.",
+    ]
 
 
 def _winners(view: View) -> list[str]:
     lines = []
-    for budget in view.results.budgets:
-        for pick in picks(View(view.results, view.index, budget), view.metric())[:1]:
-            facts = [short(pick.explainer, 60), pick.score, pick.cost]
-            line = f"{pick.title} at {budget} per player: {', '.join(filter(None, facts))}."
-            lines.append(_wrap(f"{line} {pick.remark}"))
+    for own in view.budgets:
+        for pick in picks(own, view.metric())[:1]:
+            names = ", ".join(short(name, 60) for name in pick.explainers)
+            result = ". ".join(filter(None, (pick.score, pick.cost)))
+            line = f"At {per_player(own.budget)}. {pick.title}: {names}. {result}."
+            lines.append(_wrap(" ".join(filter(None, (line, pick.remark, *remarks(own))))))
     return lines
 
 

@@ -20,6 +20,7 @@ from shapley_bench.report._style import (
     figure,
     looks,
     remark,
+    title,
 )
 from shapley_bench.report._text import label, number
 from shapley_bench.report._view import View
@@ -48,7 +49,8 @@ def shares_players(data: DatasetResults) -> bool:
     return all(names == data.player_names[0] for names in data.player_names)
 
 
-def bar(data: DatasetResults, drawn: Layers, sample: int | None, magnitude: bool, top: int) -> Spec:
+def bar(view: View, drawn: Layers, sample: int | None, magnitude: bool, top: int) -> Spec:
+    data = view.data
     if sample is None and not shares_players(data):
         raise NothingToPlotError(
             "Each input has its own players, so there is no mean: give sample."
@@ -63,25 +65,26 @@ def bar(data: DatasetResults, drawn: Layers, sample: int | None, magnitude: bool
         bar_style(look) | {"x": row[order].tolist(), "y": places, "hovertext": hover}
         for (look, _), row in zip(drawn, rows, strict=True)
     ]
-    plot = bar_frame()
-    plot["layout"]["xaxis"]["title"]["text"] = bar_title(sample is None, magnitude)
+    plot = bar_frame(view)
+    plot["layout"]["xaxis"]["title"]["text"] = bar_title(sample, magnitude)
     plot["layout"]["yaxis"] |= {
         "tickvals": places,
         "ticktext": [label(names[i], 32) for i in order],
     }
-    plot["layout"]["height"] = max(80 + len(order) * (14 + 7 * len(drawn)), 120 + 20 * len(drawn))
+    plot["layout"]["height"] = 80 + len(order) * (14 + 7 * len(drawn))
     return plot | {"data": traces}
 
 
-def bar_title(mean: bool, magnitude: bool) -> str:
+def bar_title(sample: int | None, magnitude: bool) -> str:
     what = "magnitude" if magnitude else "value"
-    return f"Mean {what} over the inputs" if mean else what.capitalize()
+    return f"Mean {what} of all inputs" if sample is None else f"{what.title()} for input {sample}"
 
 
-def bar_frame() -> Spec:
+def bar_frame(view: View) -> Spec:
     across = axis("", zeroline=True, zerolinecolor=FAINT)
-    up = axis("", autorange="reversed", automargin=True, showgrid=False, showline=False)
-    return figure([], 400, across, up, barmode="group", bargap=0.2)
+    up = axis("", autorange="reversed", showgrid=False, showline=False)
+    heading = title("Values by player", view)
+    return figure([], 400, across, up, barmode="group", bargap=0.2, title=heading)
 
 
 def bar_style(look: Look) -> Spec:
@@ -95,8 +98,9 @@ def n_pictures(data: DatasetResults) -> int:
     return 0 if data.thumbnails is None or data.grid is None else len(data.thumbnails)
 
 
-def image_maps(data: DatasetResults, drawn: Layers, sample: int) -> Spec:
+def image_maps(view: View, drawn: Layers, sample: int) -> Spec:
     """Panels of side 1 on one pair of axes, six to a row: the input, then a map for each layer."""
+    data = view.data
     assert data.thumbnails is not None
     assert data.grid is not None
     picture, (rows, columns) = data.thumbnails[sample], data.grid
@@ -105,7 +109,7 @@ def image_maps(data: DatasetResults, drawn: Layers, sample: int) -> Spec:
     grey = picture_uri(picture.mean(-1).astype(np.uint8))
     images = [_backdrop(picture_uri(picture), corners[0], tall, 1.0)]
     images += [_backdrop(grey, corner, tall, 0.4) for corner in corners[1:]]
-    titles, traces = [f"Input<br>{label(data.classes[sample], 22)}"], []
+    titles, traces = [f"Input {sample}<br>{label(data.classes[sample], 22)}"], []
     for (look, values), (x, y) in zip(drawn, corners[1:], strict=True):
         grid = values[sample].reshape(rows, columns)
         limit = float(np.abs(grid).max())
@@ -114,13 +118,14 @@ def image_maps(data: DatasetResults, drawn: Layers, sample: int) -> Spec:
         start = {"x0": x + steps["dx"] / 2, "y0": y + steps["dy"] / 2}
         traces.append(_heat_map(look, grid, limit or 1.0) | start | steps)
     notes = [
-        remark("", x + 0.5, y, yanchor="bottom") | {"text": title}
-        for title, (x, y) in zip(titles, corners, strict=True)
+        remark("", x + 0.5, y, yanchor="bottom") | {"text": text}
+        for text, (x, y) in zip(titles, corners, strict=True)
     ]
     bottom = corners[-1][1] + tall
     across = {"visible": False, "range": [0, 6.4], "constrain": "domain"}
     up = {"visible": False, "range": [bottom, -0.3], "scaleanchor": "x", "constrain": "domain"}
     extras = {"images": images, "annotations": notes, "margin": dict.fromkeys("lrtb", 10)}
+    extras["title"] = title("Image maps: red raises the output, and blue lowers it", view)
     return figure(traces, math.ceil(20 + 150 * (bottom + 0.3)), across, up, **extras)
 
 

@@ -59,16 +59,19 @@ class Cell:
     #: "inclusion", "exclusion" (agreement with the top class) and "deletion" (relative
     #: probability), if their metrics were asked for.
     curves: dict[str, Curve] = field(default_factory=dict)
+    #: This method only shows what a score is worth without a real explanation, as Random does.
+    baseline: bool = False
 
     @property
     def ranked(self) -> bool:
-        """Whether the cell takes part in rankings and in P."""
-        return self.status == "ok" and not (self.enumerable or self.overspent or self.reference)
+        """Whether it can be ranked. Without a budget, it is ranked at those that it keeps to."""
+        return self.status == "ok" and not (self.overspent or self.reference or self.baseline)
 
     @property
     def label(self) -> str:
-        """The explainer and its budget, for a legend."""
-        return self.explainer if self.budget is None else f"{self.explainer} ({self.budget}p)"
+        """The explainer and its budget, for a message."""
+        budget = "" if self.budget is None else f" ({self.budget} per player)"
+        return self.explainer + budget
 
     def total_time(self, n_inputs: Any) -> Any:
         """Seconds to train once and explain this many inputs."""
@@ -121,9 +124,12 @@ class DatasetResults:
     residuals: np.ndarray | None = None
     #: With the metric "intervals": (inputs, players, 2) ends of the interval Shapley values.
     intervals: np.ndarray | None = None
+    #: The model rows that one coalition costs: one for each row of the background.
+    rows_per_query: int = 1
 
     @property
     def n_inputs(self) -> int:
+        """The number of inputs that were explained."""
         return len(self.player_names)
 
     @property
@@ -132,7 +138,19 @@ class DatasetResults:
         return float(np.mean([len(names) for names in self.player_names]))
 
     def cell(self, explainer: str, budget: int | None = None) -> Cell:
-        """An explainer's cell, by its name in any letter case; by default at the largest budget."""
+        """One explainer's values and scores.
+
+        Parameters
+        ----------
+        explainer : str
+            Its name, in any letter case.
+        budget : int, optional
+            Queries per player; by default the largest.
+
+        Returns
+        -------
+        Cell
+        """
         own = [cell for cell in self.cells if cell.explainer.casefold() == explainer.casefold()]
         found = [cell for cell in own if budget is None or cell.budget in (budget, None)]
         if not found:
@@ -163,14 +181,3 @@ class Outcome:
             if own.name == dataset:
                 return own
         raise KeyError(f"no dataset {dataset!r}; there are {[d.name for d in self.datasets]}")
-
-    def ranking(self, dataset: str | int, budget: int, metric: str = "l2") -> list[Cell]:
-        """The ranked cells at one budget, and those that take none, from best to worst."""
-        signs = {column.name: -1 if column.higher_is_better else 1 for column in self.columns}
-        if metric not in signs:
-            raise ValueError(f"metric must be one of {list(signs)}, not {metric!r}")
-        if budget not in self.budgets:
-            raise ValueError(f"budget must be one of {self.budgets}, not {budget!r}")
-        cells = [c for c in self[dataset].cells if c.ranked and c.budget in (budget, None)]
-        cells = [cell for cell in cells if metric in cell.scores]
-        return sorted(cells, key=lambda cell: signs[metric] * cell.scores[metric].mean)

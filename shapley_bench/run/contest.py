@@ -9,10 +9,12 @@ from typing import Any
 from captum_gefa.storage.fingerprints import inventory
 from captum_gefa.storage.store import Store, alike
 from shapley_bench.explainers.base import Explainer
+from shapley_bench.report._view import RESOLVED, STATUSES
 from shapley_bench.report.records import Cell, DatasetResults, Truth
 from shapley_bench.run import variants
 from shapley_bench.run.folder import game_answers, game_store
 from shapley_bench.run.metrics import CURVES, DISTANCES, Metric
+from shapley_bench.run.performance import put_performance
 from shapley_bench.run.progress import Progress
 from shapley_bench.run.runner import FAILURES, Runner, explained
 from shapley_bench.run.scoring import Scorer
@@ -22,8 +24,6 @@ from shapley_bench.setup.task import Task
 
 #: The reference's seed, which no judged run can have.
 _REFERENCE_SEED = -1
-#: An L2 under this many times the truth's own error is inflated by more than about 5%.
-_RESOLVED = 3
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,8 @@ class Contest:
         self.machines |= runner.machines
         for cell in cells:
             cell.reference = is_reference
-        problems = dict.fromkeys(f"{c.status}: {c.note}" for c in cells if c.status != "ok")
+        stopped = [cell for cell in cells if cell.status != "ok"]
+        problems = dict.fromkeys(f"{STATUSES[cell.status]}: {cell.note}" for cell in stopped)
         done = "done" if runner.n_run else "read from the folder"
         place = f"{at + 1}/{len(rules.explainers)}"
         self.progress.say(f"{place} {name_of(explainer)}: {'; '.join(problems) or done}")
@@ -116,9 +117,9 @@ class Contest:
             for name, metric in rules.against_truth.items():
                 scorer.metric(name, metric, truth)
             if "p" in rules.metrics:
-                scorer.performance(truth)
+                put_performance(results)
             ranked = [cell for cell in cells if cell.ranked and "l2" in cell.scores]
-            if close := [c.label for c in ranked if c.scores["l2"].mean < _RESOLVED * truth.error]:
+            if close := [c.label for c in ranked if c.scores["l2"].mean < RESOLVED * truth.error]:
                 results.notes.append(
                     f"The truth's own error is over a third of the L2 of {', '.join(close)}, "
                     "which it inflates; raise truth_queries."
@@ -150,6 +151,6 @@ class Contest:
 
 def _agreement(cell: Cell) -> Truth:
     if cell.values is None:
-        raise ValueError(f"{cell.explainer} {cell.status}: {cell.note}")
+        raise ValueError(f"{cell.explainer} {STATUSES[cell.status]}: {cell.note}")
     line = f"the values of {cell.label}, so distances measure agreement and not accuracy"
     return Truth("agreement", line, cell.values[0], None, math.nan, cell.scores["queries"].mean)

@@ -29,6 +29,7 @@ def described(task: Task, model: Any, background: Any, name: str = "") -> Datase
         cells=[],
         thumbnails=_thumbnails(task),
         grid=grid(task),
+        rows_per_query=task.rows_per_query,
         notes=[*task._box.notes, *(unknown_levels(model, dataset) if task.kind == "table" else ())],
     )
 

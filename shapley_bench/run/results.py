@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import json
 import math
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,38 @@ import numpy as np
 
 from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench import report
+from shapley_bench.report._view import choose
 from shapley_bench.report.records import Cell, Column, Curve, DatasetResults, Outcome, Score, Truth
+from shapley_bench.run.performance import put_performance
 
-FORMAT, VERSION = "shapley-bench results", 1
+FORMAT, VERSION = "shapley-bench results", 2
 
 
 class Results(Outcome):
     """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's."""
+
+    def ranking(self, dataset: str | int, budget: int, metric: str = "l2") -> list[Cell]:
+        """The explainers from best to worst, as the report ranks them.
+
+        Parameters
+        ----------
+        dataset : str or int
+            Its name or position.
+        budget : int
+            Queries per player. A method that takes no budget is ranked if it keeps to this one.
+        metric : str
+            One of the run's metrics.
+
+        Returns
+        -------
+        list of Cell
+            Without baselines, the reference, and those that failed or went over the budget.
+        """
+        known = {column.name: column for column in self.columns}
+        if metric not in known:
+            raise ValueError(f"metric must be one of {list(known)}, not {metric!r}")
+        view = choose(self, self[dataset].name, budget)
+        return [cell for tie in view.ties(known[metric]) for cell in tie]
 
     def save(self, path: PathLike) -> None:
         """Write everything as JSON."""
@@ -38,6 +64,8 @@ class Results(Outcome):
             if tree["version"] <= VERSION:
                 datasets = [_dataset(own) for own in tree["datasets"]]
                 columns = [Column(**column) for column in tree["columns"]]
+                for own in datasets if tree["version"] == 1 else ():
+                    _from_version_1(own, columns)
                 return Results(datasets, columns, tree["budgets"], tree["seeds"], tree["machine"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged ({error!r})") from error
@@ -89,6 +117,16 @@ def _dataset(tree: dict[str, Any]) -> DatasetResults:
         pixels = np.frombuffer(base64.b64decode(pictures["base64"]), np.uint8)
         own.thumbnails = pixels.reshape(pictures["shape"]).copy()
     return own
+
+
+def _from_version_1(data: DatasetResults, columns: list[Column]) -> None:
+    """It had another P, and named the baseline and the background's size only in words."""
+    rows = re.search(r"averaged over (\d+) background rows", data.game)
+    data.rows_per_query = int(rows[1]) if rows else 1
+    for cell in data.cells:
+        cell.baseline = cell.caveat == "its values are noise"
+    if any(column.name == "p" for column in columns):
+        put_performance(data)
 
 
 def _cell(tree: dict[str, Any]) -> Cell:

@@ -156,6 +156,7 @@ class Runner:
         task, each = self.shared, len(self.parts)
         rows = [row for entry in entries for row in entry["values"]]
         cell.values = padded(rows, task).reshape(-1, len(task), task.n_players)
+        cell.baseline = bool(self.explainer.is_baseline)
         cell.overspent = any(entry["overspent"] for entry in entries)
         covered = (2 ** len(own) <= (cell.budget or 0) * len(own) for own in task.player_names)
         cell.enumerable = bool(self.explainer.enumerates) or any(covered)

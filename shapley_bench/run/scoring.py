@@ -9,8 +9,7 @@ import numpy as np
 from captum_gefa.storage.store import Store
 from quantus_metrics.curves import Curve as OneCurve
 from quantus_metrics.curves import area, naopc
-from quantus_metrics.distances import performance_score
-from shapley_bench.report.records import Cell, Curve, Score, Truth
+from shapley_bench.report.records import Cell, Curve, Truth
 from shapley_bench.run.curves import Curves
 from shapley_bench.run.intervals import bounded, put_score
 from shapley_bench.run.metrics import CURVES, Metric
@@ -20,8 +19,6 @@ from shapley_bench.setup.task import Task
 
 #: Deletion curves of many or of unequal steps are averaged at this many shares.
 _POINTS = 21
-#: P does not tell apart errors under this share of the truth.
-_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -52,18 +49,8 @@ class Scorer:
             else:
                 put_score(cell, name, samples)
         if failures:
-            self.notes.append(
-                f"The metric {name} failed in {len(failures)} cells, first {failures[0]}"
-            )
-
-    def performance(self, truth: Truth) -> None:
-        """BONES's P, from the mean L2 of all ranked cells, whatever their budgets."""
-        ranked = [cell for cell in self.cells if cell.ranked and "l2" in cell.scores]
-        if ranked:
-            rounding = _ROUNDING * float(np.linalg.norm(truth.values, axis=1).mean())
-            shares = performance_score([max(c.scores["l2"].mean, rounding) for c in ranked])
-            for cell, share in zip(ranked, shares, strict=True):
-                cell.scores["p"] = Score(float(share))
+            times = f"{len(failures)} of {len(self.cells)} times"
+            self.notes.append(f"The metric {name} failed {times}, first {failures[0]}")
 
     def curves(self, names: Sequence[str], seeds: Sequence[int], store: Store) -> None:
         if self.task.scale == "value":

@@ -57,17 +57,17 @@ def test_a_truth_that_has_not_settled_says_so(bench):
     own = bench(["Exact", "GEFA"], model=rough, truth_queries=32, budgets=[16]).run()[0]
     assert own.truth.kind == "unconverged"
     assert "truth_queries" in own.truth.description
-    assert any("GEFA (16p)" in note for note in own.notes)
+    assert any("GEFA (16 per player)" in note for note in own.notes)
 
 
 def test_an_explainer_as_the_truth_is_agreement_and_has_seeds_of_its_own(bench):
-    results = bench(["Monte Carlo", "Random"], ground_truth="monte carlo").run()
+    results = bench(["Monte Carlo", "GEFA"], ground_truth="monte carlo").run()
     truth, cell = results[0].truth, results[0].cell("Monte Carlo")
     assert truth.kind == "agreement"
     assert "not accuracy" in truth.description
     assert cell.reference
     assert all(np.abs(values - truth.values).max() > 1e-4 for values in cell.values)
-    assert [own.explainer for own in results.ranking(0, 4)] == ["Random"]
+    assert [own.explainer for own in results.ranking(0, 4)] == ["GEFA"]
 
 
 def spender(extra):
@@ -99,13 +99,16 @@ def test_queries_are_counted_at_the_model_whichever_way_they_come(bench, scale):
     assert {cell.explainer for cell in results.ranking(0, 4)} == {"even", "side"}
 
 
-def test_cells_that_can_be_enumerated_are_left_out(bench):
-    results = bench(["Exact", "GEFA", "Random"], budgets=[18, 19], metrics=["p"]).run()
-    marked = {cell.label: cell.enumerable for cell in results[0].cells}
-    assert marked == {"Exact": True, "GEFA (18p)": False, "GEFA (19p)": True, "Random": False}
-    scores = {c.label: c.scores["p"].mean for c in results[0].cells if "p" in c.scores}
-    assert scores == {"GEFA (18p)": 1, "Random": 0}
-    assert [cell.label for cell in results.ranking(0, 19, "p")] == ["Random"]
+def test_exact_is_ranked_at_budgets_that_cover_it_and_a_baseline_at_none(bench):
+    def flat(game, budget, seed):
+        return np.ones(game.n_players)
+
+    flat.is_baseline = True
+    results = bench(["Exact", "GEFA", "Random", flat], budgets=[18, 19], background=2).run()
+    marks = [(cell.enumerable, cell.baseline) for cell in results[0].cells[:5]]
+    assert marks == [(True, False), (False, False), (True, False), (False, True), (False, True)]
+    assert [cell.explainer for cell in results.ranking(0, 18)] == ["GEFA"]
+    assert [cell.explainer for cell in results.ranking(0, 19)] == ["Exact", "GEFA"]
 
 
 def test_the_first_call_is_not_timed_and_sees_no_judged_input(bench, table):

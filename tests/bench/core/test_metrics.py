@@ -138,6 +138,18 @@ def test_one_seed_gives_students_interval(samples):
     np.testing.assert_allclose([own.low, own.high], expected, rtol=1e-6, atol=1e-6)
 
 
+def test_a_wild_explainer_leaves_the_others_p_as_it_was(bench):
+    tame = {"GEFA": "GEFA", "Monte Carlo": "Monte Carlo"}
+    wild = {"wild": lambda game, budget, seed: np.full(7, 1e9)}
+    alone, beside = (bench(own, metrics=["p"]).run()[0] for own in (tame, tame | wild))
+    errors = np.array([cell.scores["l2"].mean for cell in alone.cells])
+    gains = np.log(np.linalg.norm(alone.truth.values, axis=1).mean() / errors)
+    expected = [*gains / gains.max(), 0]
+    assert [cell.scores["p"].mean for cell in beside.cells] == pytest.approx(expected)
+    worse = beside.cells[errors.argmax()].scores["p"]
+    assert worse.low < worse.mean < worse.high
+
+
 def test_what_was_not_measured_is_not_scored(bench):
     metrics = {"p": "p", "wild": lambda values, truth: np.inf}
     made = bench(["GEFA", "Monte Carlo"], model=nn.Linear(7, 2), metrics=metrics, seeds=1)

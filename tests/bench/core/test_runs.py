@@ -243,11 +243,29 @@ def test_results_survive_json(bench, table, tmp_path):
     assert str(back) == str(results)
 
 
-def test_files_of_version_1_are_read_and_newer_ones_refused(tmp_path):
-    cell = Results.load(HERE / "version1" / "results.json")["monks"].cell("Monte Carlo")
+def test_results_of_version_1_gain_their_baseline_background_and_p(bench, tmp_path):
+    results = bench(["Exact", "GEFA", "Random"], metrics=["p"], background=2).run()
+    results.save(path := tmp_path / "r.json")
+    tree = json.loads(path.read_text()) | {"version": 1}
+    del tree["datasets"][0]["rows_per_query"]
+    for cell in tree["datasets"][0]["cells"]:
+        del cell["baseline"]
+        cell["scores"]["p"] = {"mean": 0.5, "low": None, "high": None}
+    path.write_text(json.dumps(tree))
+    back = Results.load(path)
+    assert (str(back), back[0].rows_per_query) == (str(results), 2)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_files_of_each_version_are_read_and_newer_ones_refused(tmp_path, version):
+    path = HERE / f"version{version}" / "results.json"
+    cell = Results.load(path)["monks"].cell("Monte Carlo")
     assert (cell.values.shape, cell.scores["queries"].mean) == ((2, 1, 6), 22)
-    text = (HERE / "version1" / "results.json").read_text()
-    changed = {"newer": text.replace('"version": 1', '"version": 2'), "cut short": text[:99]}
+    text = path.read_text()
+    changed = {
+        "newer": text.replace(f'"version": {version}', '"version": 3'),
+        "cut short": text[:99],
+    }
     for words, content in (changed | {"is not a": "[]"}).items():
         (tmp_path / "r.json").write_text(content)
         with pytest.raises(ValueError, match=words):

@@ -76,6 +76,7 @@ def fill(data, enumerable_from=None):
     data.cells += [
         cell("Learned", None, truth, 0.5, 1e-5, train=30.0),
         cell("Gradient", None, truth, 2.0, 1e-4, caveat="a gradient is no Shapley value"),
+        cell("Random", None, truth, 4.0, 1e-7, baseline=True),
         cell("Greedy", 4, truth, 0.01, overspent=True),
         Cell("Deep", None, "cannot play", "it needs a network"),
         Cell("Broken", 4, "failed", "RuntimeError: out of memory"),
@@ -88,9 +89,15 @@ def results(*datasets):
 
 
 def usual():
+    """Three explainers tie on wide by Inclusion AUC, and four are exact on small from 16."""
     wide = fill(dataset("wide", [f"feature {i}" for i in range(30)]))
     wide.truth.kind, wide.truth.description, wide.truth.error = "converged", "regression", 0.01
     small = fill(dataset("small", list("abcdef")), enumerable_from=16)
+    small.cells.insert(0, cell("Exact", None, small.truth.values, 1e-8, enumerable=True))
+    small.cells[0].scores["queries"] = Score(64.0)
+    for own in wide.cells:
+        if own.explainer in ("Slow", "Good", "Close"):
+            own.scores["inclusion_auc"] = about(0.993 + 1e-5 * len(own.explainer), 0.005)
     pictures = fill(dataset("pictures", [f"patch {i}" for i in range(12)], grid=(3, 4)))
     return results(wide, small, pictures)
 

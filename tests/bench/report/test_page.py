@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -27,26 +28,78 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
 
 
-@pytest.fixture
-def opened(browser, tmp_path):
+@pytest.fixture(scope="module")
+def opened(browser, tmp_path_factory):
     @contextmanager
-    def open_page(results, width=1280, scripts=True):
-        report.write_html(results, path := tmp_path / "report.html")
-        size = {"width": width, "height": 900}
+    def open_page(results, scripts=True):
+        report.write_html(results, path := tmp_path_factory.mktemp("page") / "report.html")
+        assert path.stat().st_size < 7e6
+        size = {"width": 1280, "height": 900}
         context = browser.new_context(offline=True, viewport=size, java_script_enabled=scripts)
         context.set_default_timeout(PATIENCE)
-        page, complaints, requests = context.new_page(), [], []
+        page, complaints, requests = context.new_page(), [], set()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.message))
-        page.on("request", lambda request: requests.append(request.url))
+        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
         page.goto(path.as_uri())
         page.wait_for_selector("#report" if scripts else "#plain")
         yield page
         context.close()
         assert complaints == []
-        assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+        assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {
+            path.as_uri()
+        }
 
     return open_page
+
+
+@pytest.fixture(scope="module")
+def usual(opened):
+    """One page for many tests, which each start by going to a view."""
+    with opened(made.usual()) as page:
+        yield page
+
+
+def go(page, address):
+    page.evaluate(
+        """address => new Promise(done => {
+            history.replaceState(null, "", "#elsewhere");
+            addEventListener("hashchange", () => done(), {once: true});
+            location.hash = address;
+        })""",
+        address,
+    )
+    return page
+
+
+def resize(page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    page.evaluate("showPlots()")
+
+
+def picked(page):
+    """Each pick's title, and its explainers."""
+    cards = page.locator(".pick").all()
+    return {c.locator("small").text_content(): c.locator("bdi").all_inner_texts() for c in cards}
+
+
+def ranks(page):
+    cells = page.locator("#scores tbody td:first-child")
+    return [" ".join(text.split()) for text in cells.all_inner_texts()]
+
+
+def visible(page, plot):
+    return {trace["name"] for trace in traces(page, plot) if trace["visible"]}
+
+
+def entry(page, plot, name):
+    return page.locator(f"#{plot} .legend button", has_text=name)
+
+
+def boxes(page, selector):
+    return page.locator(selector).evaluate_all(
+        "n => n.map(e => e.getBoundingClientRect().toJSON())"
+    )
 
 
 def names(page):
@@ -57,87 +110,180 @@ def traces(page, plot):
     return page.locator(f"#{plot} .plot").evaluate("plot => plot.data")
 
 
-def assert_drawn(page):
-    for plot in PLOTS:
-        assert page.locator(f"#{plot} .plot").is_visible(), plot
-        assert page.locator(f"#{plot} .trace .point").count() > 0, plot
+def sections(page):
+    return page.locator("section[id]:visible").evaluate_all("all => all.map(own => own.id)")
 
 
-def assert_labels_apart(page, plot):
-    boxes = page.locator(f"#{plot} .textpoint text").evaluate_all(
-        "texts => texts.filter(t => t.textContent).map(t => t.getBoundingClientRect().toJSON())"
-    )
-    assert len(boxes) == 16
-    for a, b in itertools.combinations(boxes, 2):
+def assert_legible(page, plot):
+    """No tick or title of an axis touches another, or leaves the plot."""
+    (frame,) = boxes(page, f"#{plot} .plot")
+    texts = boxes(page, f"#{plot} :is(.xtick text, .ytick text, .xtitle, .ytitle)")
+    assert len(texts) >= 5, plot
+    assert all(frame["left"] <= t["left"] and t["right"] <= frame["right"] + 1 for t in texts), plot
+    for a, b in itertools.combinations(texts, 2):
         wide = min(a["right"], b["right"]) - max(a["left"], b["left"])
         tall = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
-        assert min(wide, tall) <= 2, plot
+        assert min(wide, tall) <= 0, plot
 
 
-def test_a_real_run_is_drawn(opened):
-    explainers = ["Exact", "GEFA", "KernelSHAP", "Random"]
+def test_a_real_run_puts_exact_values_first_where_the_budget_covers_them(opened):
+    explainers = ["Exact", "GEFA", "KernelSHAP", "Monte Carlo", "Random"]
     results = Benchmark(explainers, dataset="monks", num_samples=3, seeds=2).run()
     with opened(results) as page:
-        assert_drawn(page)
-        assert names(page) == [cell.explainer for cell in results.ranking(0, 4)] + ["Exact"]
-        assert page.locator(".pick h3").first.text_content() == names(page)[0]
+        assert names(page) == [c.explainer for c in results.ranking(0, 4)] + ["Exact", "Random"]
+        assert "Over this budget, so not ranked: Exact." in page.inner_text("#remarks")
         assert results[0].game in page.inner_text("#facts")
-        assert page.inner_text("#maps .reason") == "This dataset has no images."
+        assert sections(page) == ["errors", "quadrant", "bar", "curves", "samples"]
+        assert all(page.locator(f"#{plot} .trace .point").count() for plot in sections(page))
         buttons = page.locator("#bar .modebar-btn").evaluate_all("b => b.map(e => e.dataset.title)")
-        assert buttons[1:] == ["Zoom", "Pan", "Reset axes"]
-        page.select_option("#budget", label="16 queries per player")
-        assert page.locator(".pick small").first.text_content() == "Enumerate"
-        assert page.locator("#scores .mark.enumerable").count() == 3
+        assert buttons[1:] == ["Zoom", "Pan", "Autoscale"]
+        defined = page.locator("#terms dt").all_inner_texts()
+        headings = page.locator("#scores thead span").all_inner_texts()[2:]
+        assert {"Player", "Query", "Budget", "P", *headings} <= set(defined)
+        assert "Training time" not in headings
+        assert "of your own" not in page.inner_text("#terms")
+        text = page.inner_text("#report") + report.table(results)
+        assert not re.findall(r"\b(?:contest|cell|face|work|enumerable|\d+p)s?\b", text)
+        page.select_option("#budget", "16")
+        assert picked(page) == {"Best (3 tied)": explainers[:3], "Next best": ["Monte Carlo"]}
+        assert (names(page), ranks(page)) == (explainers, ["1 tied"] * 3 + ["4", ""])
 
 
-def test_selectors_and_sorting(opened):
-    results = made.usual()
-    with opened(results) as page:
-        page.select_option("#budget", label="4 queries per player")
-        ranked = ["Good", "Close", "Slow", "Learned", "Gradient"]
-        assert names(page) == [*ranked, "Greedy", "Deep", "Broken"]
-        assert page.locator("#scores tbody td:first-child").all_inner_texts() == [
-            *"12345",
-            *[""] * 3,
-        ]
-        assert "RuntimeError: out of memory" in page.locator("#scores tr").last.inner_text()
-        by_time = ["Learned", "Gradient", "Good", "Greedy", "Close", "Slow"]
-        heading = page.locator("#scores thead button").filter(has_text="Time").first
-        heading.click()
-        assert names(page) == [*by_time, "Deep", "Broken"]
-        heading.click()
-        assert names(page)[:2] + names(page)[-2:] == ["Slow", "Close", "Deep", "Broken"]
-        page.click("#sort-name")
-        assert names(page) == sorted(names(page))
+def test_a_baseline_is_no_pick_and_a_tie_is_called_one(usual):
+    page = go(usual, "dataset=wide&budget=16&metric=time")
+    assert picked(page) == {"Best": ["Learned"], "Next best": ["Gradient"]}
+    assert (names(page)[-2:], ranks(page)[-2:]) == (["Random", "Deep"], ["", ""])
+    page.select_option("#metric", label="Inclusion AUC")
+    assert set(picked(page)["Best (3 tied)"]) == {"Slow", "Good", "Close"}
+    assert ranks(page)[:4] == ["1 tied"] * 3 + ["4"]
+    assert page.locator("#scores .chosen.top").count() == 3
+    assert page.inner_text("#winners .chosen") == "3 tied"
 
-        page.select_option("#metric", label="Time")
-        assert page.locator(".pick h3").first.inner_text() == "Learned"
-        assert page.text_content("#errors .ytitle") == "Time (lower is better)"
-        page.select_option("#log", label="Linear")
-        assert page.text_content("#quadrant .ytitle") == "P, from L2"
 
-        page.select_option("#best", label="All")
-        for sample, magnitude in itertools.product((None, 3), (False, True)):
-            page.select_option("#sample", "mean" if sample is None else str(sample))
-            page.select_option("#magnitude", str(int(magnitude)))
-            figure = report.bar(results, budget=4, sample=sample, magnitude=magnitude)
-            drawn = {trace["name"]: trace["x"] for trace in traces(page, "bar")}
-            assert drawn == {t.name: pytest.approx(t.x, rel=0.005) for t in figure.data}
+def test_failed_rows_and_sorting(usual):
+    page = go(usual, "dataset=wide&budget=4")
+    stopped = ["Deep", "Broken"]
+    ranked = ["Good", "Close", "Slow", "Learned", "Gradient"]
+    assert names(page) == [*ranked, "Greedy", "Random", *stopped]
+    assert ranks(page) == [*"12345", *[""] * 4]
+    assert "RuntimeError: out of memory" in page.locator("#scores tr").last.inner_text()
+    assert "Failed, so not ranked: Broken." in page.inner_text("#remarks")
+    assert page.inner_text("#winners .chosen").split() == ["Good", "intervals", "overlap"]
+    by_time = ["Learned", "Gradient", "Good", "Close", "Slow"]
+    heading = page.locator("#scores thead button").filter(has_text="Time").first
+    heading.click()
+    assert names(page) == [*by_time, "Random", "Greedy", *stopped]
+    heading.click()
+    assert names(page) == [*by_time[::-1], "Greedy", "Random", *stopped]
+    page.locator("#scores thead .name button").click()
+    assert names(page) == sorted(names(page))
 
-        page.locator("#bar .legend button", has_text="Slow").click()
-        assert {t["name"] for t in traces(page, "samples") if not t["visible"]} == {"Slow"}
 
-        page.locator("#winners tr", has_text="pictures").locator("button").last.click()
-        assert page.inner_text("#question") == "pictures: the best by Time at 64 queries per player"
-        assert_drawn(page)
-        page.select_option("#picture", "2")
-        pixels = page.locator("#maps canvas").first.evaluate(
-            "canvas => [...canvas.getContext('2d').getImageData(0, 0, 4, 3).data]"
-        )
-        truth = results["pictures"].truth.values[2]
-        assert pixels[3::4] == pytest.approx(0.9 * 255 * abs(truth) / abs(truth).max(), abs=3)
-        strong = [i for i in range(12) if pixels[4 * i + 3] > 20]
-        assert [pixels[4 * i] > pixels[4 * i + 2] for i in strong] == list(truth[strong] > 0)
+def test_the_bars_are_those_of_the_python_plot(usual):
+    page, results = go(usual, "dataset=wide&budget=4&explainers=Infinity"), made.usual()
+    for sample, magnitude in itertools.product((None, 3), (False, True)):
+        page.select_option("#input", "mean" if sample is None else str(sample))
+        page.select_option("#values", index=int(magnitude))
+        figure = report.bar(results, budget=4, sample=sample, magnitude=magnitude)
+        drawn = {trace["name"]: trace["x"] for trace in traces(page, "bar")}
+        assert drawn == {t.name: pytest.approx(t.x, rel=0.005) for t in figure.data}
+
+
+def test_images_have_maps_and_tables_none(usual):
+    page = go(usual, "dataset=wide&budget=4&hide=Slow")
+    assert sections(page) == list(PLOTS)
+    page.locator("#winners tr", has_text="pictures").locator("button").last.click()
+    assert page.inner_text("#question") == "pictures: the best by L2 at 64 queries per player"
+    shown = page.locator("#maps figcaption bdi").all_inner_texts()
+    assert shown[1:] == ["Ground truth", "Good", "Close", "Learned", "Gradient", "Random"]
+    page.select_option("#image", "2")
+    pixels = page.locator("#maps canvas").first.evaluate(
+        "canvas => [...canvas.getContext('2d').getImageData(0, 0, 4, 3).data]"
+    )
+    truth = made.usual()["pictures"].truth.values[2]
+    assert pixels[3::4] == pytest.approx(0.9 * 255 * abs(truth) / abs(truth).max(), abs=3)
+    strong = [i for i in range(12) if pixels[4 * i + 3] > 20]
+    assert [pixels[4 * i] > pixels[4 * i + 2] for i in strong] == list(truth[strong] > 0)
+
+
+def test_a_click_hides_a_double_click_isolates_and_the_axes_follow(usual):
+    def top():
+        return 10 ** page.locator("#errors .plot").evaluate("plot => plot.layout.yaxis.range[1]")
+
+    page = go(usual, "dataset=wide&budget=4")
+    everybody = visible(page, "errors")
+    assert top() > 4
+    entry(page, "errors", "Random").click()
+    assert visible(page, "errors") == visible(page, "samples") == everybody - {"Random"}
+    assert 2 < top() < 4
+    entry(page, "errors", "Good").dblclick()
+    assert visible(page, "errors") == visible(page, "quadrant") == {"Good"}
+    assert visible(page, "bar") == {"Ground truth", "Good"}
+    assert top() < 0.5
+    entry(page, "curves", "Good").dblclick()
+    assert visible(page, "errors") == everybody
+
+
+def test_the_view_survives_other_choices_and_a_reload(usual):
+    page = go(usual, "hide=Slow&sort=time&reverse=1&axes=linear&input=2&values=magnitude")
+    entry(page, "bar", "Close").click()
+    chosen = {"metric": "kendall", "budget": "16", "dataset": "pictures", "image": "1"}
+    for key, value in chosen.items():
+        page.select_option(f"#{key}", value)
+    page.locator("#scores thead .name button").click()
+    before = page.inner_text("#report")
+    page.reload()
+    page.wait_for_selector("#report")
+    assert page.inner_text("#report") == before
+    chosen |= {"axes": "linear", "input": "2", "values": "magnitude"}
+    assert {key: page.input_value(f"#{key}") for key in chosen} == chosen
+    assert visible(page, "quadrant") == {"Good", "Learned", "Gradient"}
+    entry(page, "maps", "Show all").click()
+    assert {"Slow", "Close"} < visible(page, "quadrant")
+
+
+def test_a_bad_or_stale_address_gives_the_first_view(usual):
+    first = go(usual, "").inner_text("#report")
+    stale = (
+        "dataset=gone&budget=5&metric=train_time&input=99&sort=__proto__&hide=<b>&axes=%E0%A4%A&="
+    )
+    assert go(usual, stale).inner_text("#report") == first
+
+
+def test_every_picture_has_its_legend_dataset_and_budget(usual):
+    page = go(usual, "dataset=pictures&budget=16&hide=Slow")
+    with page.expect_download() as download:
+        page.locator("#bar .modebar-btn").first.click()
+    assert download.value.path().read_bytes().startswith(b"\x89PNG")
+    # The same picture as SVG, whose text can be read.
+    page.evaluate(
+        """() => { Plotly.downloadImage = (plot, options) => {
+            window.picture = Plotly.toImage(plot, {...options, format: "svg", imageDataOnly: true});
+        }}"""
+    )
+    for plot in PLOTS:
+        page.locator(f"#{plot} .modebar-btn").first.click()
+        svg = page.evaluate("picture")
+        legend = re.findall(r'class="legendtext"[^>]*>([^<]*)', svg)
+        assert sorted(legend) == sorted(visible(page, plot)), plot
+        assert "Good" in legend
+        assert "pictures" in svg
+        assert re.search(r"16(, 64)? queries per player", svg)
+
+
+@pytest.mark.parametrize("width", [360, 390, 1280])
+def test_every_width_shows_the_metric_and_legible_plots(usual, width):
+    page = go(usual, f"dataset=small&budget=16&metric={'l2' if width == 360 else 'kendall'}")
+    resize(page, width)
+    for plot in ("errors", "quadrant", "samples"):
+        assert_legible(page, plot)
+    page.select_option("#axes", "linear")
+    assert_legible(page, "quadrant")
+    legend = page.locator("#quadrant .legend bdi").all_inner_texts()
+    assert legend == [trace["name"] for trace in traces(page, "quadrant")]
+    name, column = boxes(page, "#scores thead :is(.name, .chosen)")
+    assert name["right"] - 1 <= column["left"] < column["right"] <= width
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_names_stay_text(opened):
@@ -148,7 +294,8 @@ def test_names_stay_text(opened):
         assert " ".join(made.AWKWARD) in page.inner_text("#facts")
         assert page.locator("#report :is(script, b), #report img:not(figure img)").count() == 0
         short = {name for name in made.AWKWARD if len(name) <= 26}
-        for labels in ("#bar .ytick text", "#quadrant .textpoint", "#errors .textpoint"):
+        page.select_option("#explainers", label="All")
+        for labels in ("#bar .ytick text", "#quadrant .legend bdi"):
             assert short <= set(page.locator(labels).all_text_contents())
         for plot in ("quadrant", "bar"):
             for name in short & set(made.AWKWARD[:5]):
@@ -162,6 +309,8 @@ def test_names_stay_text(opened):
                 )
                 first_line = page.locator(f"#{plot} .hovertext tspan.line").first
                 expect(first_line).to_have_text(name, timeout=PATIENCE)
+        page.locator("#errors .legend button").last.dblclick()
+        assert len(visible(go(page, page.url.partition("#")[2]), "errors")) == 1
 
 
 def test_without_scripts_the_table_is_there(opened):
@@ -170,27 +319,26 @@ def test_without_scripts_the_table_is_there(opened):
         assert page.text_content("#plain") == report.table(results)
 
 
-def test_a_large_run_makes_a_small_page_that_fits_a_narrow_window(opened, tmp_path):
+def test_a_large_run_makes_a_small_page_that_fits_a_phone(opened):
     with opened(made.large(n_datasets=2)) as page:
-        assert (tmp_path / "report.html").stat().st_size < 7e6
-        assert page.locator("#sample option").count() == 101
-        for plot in ("errors", "quadrant", "samples", "features"):
-            assert_labels_apart(page, plot)
-        page.set_viewport_size({"width": 390, "height": 800})
-        expect(page.locator("#features .textpoint")).to_have_count(0, timeout=PATIENCE)
-        assert_drawn(page)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.locator("#input option").count() == 101
+        page.set_viewport_size({"width": 360, "height": 800})
+        page.wait_for_function(
+            "() => drawn.features && byId('features').querySelector('svg').clientWidth < 360"
+        )
+        assert_legible(page, "errors")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_each_text_has_its_own_players_and_a_failed_dataset_its_reasons(opened):
     texts = made.fill(made.dataset("reviews", list("abcd"), inputs=2))
     texts.kind, texts.player_names = "text", [["a", "dull", "dull", "film"], ["fine", "10"]]
     with opened(made.results(texts, made.all_failed()[0])) as page:
-        assert page.locator("#sample option").all_text_contents() == ["0: no", "1: yes"]
+        assert page.locator("#input option").all_text_contents() == ["0: no", "1: yes"]
         for sample, words in enumerate(texts.player_names):
-            page.select_option("#sample", str(sample))
+            page.select_option("#input", str(sample))
             assert sorted(page.locator("#bar .ytick text").all_text_contents()) == sorted(words)
         page.select_option("#dataset", label="hopeless")
         assert "No explainer can be ranked" in page.inner_text("#picks")
         assert "ValueError: NaN" in page.inner_text("#scores")
-        assert all(page.inner_text(f"#{plot} .reason").startswith("No ") for plot in PLOTS[:-1])
+        assert sections(page) == ["features"]
