@@ -4,8 +4,8 @@ import itertools
 import os
 import re
 import shutil
-from contextlib import contextmanager
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -14,7 +14,8 @@ from tests.bench.report import made
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking \
---disable-component-update --disable-sync"
+--disable-component-update --disable-sync --js-flags=--max-opt=1,--single-threaded \
+--disable-features=BackForwardCache,RenderDocument,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
 PLOTS = ("errors", "quadrant", "bar", "curves", "samples", "features")
 PATIENCE = 120_000
 
@@ -28,36 +29,49 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
 
 
-@pytest.fixture(scope="module")
-def opened(browser, tmp_path_factory):
-    @contextmanager
-    def open_page(results, scripts=True):
-        report.write_html(results, path := tmp_path_factory.mktemp("page") / "report.html")
-        assert path.stat().st_size < 7e6
-        size = {"width": 1280, "height": 900}
-        context = browser.new_context(offline=True, viewport=size, java_script_enabled=scripts)
+class Tab:
+    """One tab and one file for all tests, since a reload need not compile plotly again."""
+
+    def __init__(self, browser, path):
+        context = browser.new_context(offline=True, viewport={"width": 1280, "height": 900})
         context.set_default_timeout(PATIENCE)
-        page, complaints, requests = context.new_page(), [], set()
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error.message))
-        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
-        page.goto(path.as_uri())
-        page.wait_for_selector("#report" if scripts else "#plain")
-        yield page
-        context.close()
-        assert complaints == []
-        assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {
-            path.as_uri()
-        }
+        self.page, self.path, self.made_by, self.complaints = context.new_page(), path, None, []
+        self.page.on("console", lambda message: self.complaints.append(message.text))
+        self.page.on("pageerror", lambda error: self.complaints.append(error.message))
+        self.page.on("request", self.check)
 
-    return open_page
+    def check(self, request):
+        if not request.url.startswith(("data:", "blob:", self.path.as_uri())):
+            self.complaints.append(request.url)
+
+    def open(self, make, width=1280):
+        """The page of the results that `make` returns."""
+        self.page.set_viewport_size({"width": width, "height": 900})
+        if make is not self.made_by:
+            report.write_html(make(), self.path)
+            assert self.path.stat().st_size < 7e6
+            self.page.goto(self.path.as_uri())
+            self.page.wait_for_selector("#report")
+            self.made_by = make
+        return self.page
 
 
 @pytest.fixture(scope="module")
+def shared_tab(browser, tmp_path_factory):
+    return Tab(browser, tmp_path_factory.mktemp("page") / "report.html")
+
+
+@pytest.fixture
+def opened(shared_tab):
+    shared_tab.complaints.clear()
+    yield shared_tab.open
+    assert shared_tab.complaints == []
+
+
+@pytest.fixture
 def usual(opened):
-    """One page for many tests, which each start by going to a view."""
-    with opened(made.usual()) as page:
-        yield page
+    """Its tests each start by going to a view."""
+    return opened(made.usual)
 
 
 def go(page, address):
@@ -70,11 +84,6 @@ def go(page, address):
         address,
     )
     return page
-
-
-def resize(page, width):
-    page.set_viewport_size({"width": width, "height": 900})
-    page.evaluate("showPlots()")
 
 
 def picked(page):
@@ -127,32 +136,44 @@ def assert_legible(page, plot):
 
 
 def test_a_real_run_puts_exact_values_first_where_the_budget_covers_them(opened):
-    explainers = ["Exact", "GEFA", "KernelSHAP", "Monte Carlo", "Random"]
-    results = Benchmark(explainers, dataset="monks", num_samples=3, seeds=2).run()
-    with opened(results) as page:
-        assert names(page) == [c.explainer for c in results.ranking(0, 4)] + ["Exact", "Random"]
-        assert "Over this budget, so not ranked: Exact." in page.inner_text("#remarks")
-        assert results[0].game in page.inner_text("#facts")
-        assert sections(page) == ["errors", "quadrant", "bar", "curves", "samples"]
-        assert all(page.locator(f"#{plot} .trace .point").count() for plot in sections(page))
-        buttons = page.locator("#bar .modebar-btn").evaluate_all("b => b.map(e => e.dataset.title)")
-        assert buttons[1:] == ["Zoom", "Pan", "Autoscale"]
-        defined = page.locator("#terms dt").all_inner_texts()
-        headings = page.locator("#scores thead span").all_inner_texts()[2:]
-        assert {"Player", "Query", "Budget", "P", *headings} <= set(defined)
-        assert "Training time" not in headings
-        assert "of your own" not in page.inner_text("#terms")
-        text = page.inner_text("#report") + report.table(results)
-        assert not re.findall(r"\b(?:contest|cell|face|work|enumerable|\d+p)s?\b", text)
-        page.select_option("#budget", "16")
-        assert picked(page) == {"Best (3 tied)": explainers[:3], "Next best": ["Monte Carlo"]}
-        assert (names(page), ranks(page)) == (explainers, ["1 tied"] * 3 + ["4", ""])
+    def wild(game, budget, seed):
+        return 1e9 * np.arange(game.n_players)
+
+    explainers = ["Exact", "GEFA", "Monte Carlo", wild, "Random"]
+    settings = {"num_samples": 3, "seeds": 2, "budgets": [4, 16]}
+    results = Benchmark(explainers, dataset="monks", **settings).run()
+    page = opened(lambda: results)
+    assert names(page) == [c.explainer for c in results.ranking(0, 4)] + ["Exact", "Random"]
+    assert "Over this budget, so not ranked: Exact." in page.inner_text("#remarks")
+    assert results[0].game in page.inner_text("#facts")
+    assert sections(page) == ["errors", "quadrant", "bar", "curves", "samples"]
+    assert all(page.locator(f"#{plot} .trace .point").count() for plot in sections(page))
+    buttons = page.locator("#bar .modebar-btn").evaluate_all("b => b.map(e => e.dataset.title)")
+    assert buttons[1:] == ["Zoom", "Pan", "Autoscale"]
+    defined = page.locator("#terms dt").all_inner_texts()
+    headings = page.locator("#scores thead span").all_inner_texts()[2:]
+    assert {"Player", "Query", "Budget", "P", *headings} <= set(defined)
+    assert "Training time" not in headings
+    assert "of your own" not in page.inner_text("#terms")
+    text = page.inner_text("#report") + report.table(results)
+    assert not re.findall(r"\b(?:contest|cell|face|room|work|enumerable|\d+p)s?\b", text)
+    page.select_option("#budget", "16")
+    assert picked(page) == {"Best (2 tied)": ["Exact", "GEFA"], "Next best": ["Monte Carlo"]}
+    assert names(page) == ["Exact", "GEFA", "Monte Carlo", "wild", "Random"]
+    assert ranks(page) == ["1 tied", "1 tied", "3", "4", ""]
+    assert not re.search(r"\bP\b", page.inner_text("#quadrant"))
+    column = page.locator(f"#scores tbody td:nth-child({headings.index('P') + 3})")
+    exact, _, sampled, worst, _ = (text.split()[0] for text in column.all_inner_texts())
+    assert (exact, worst) == ("1", "0")
+    assert 0 < float(sampled) < 0.9
 
 
 def test_a_baseline_is_no_pick_and_a_tie_is_called_one(usual):
     page = go(usual, "dataset=wide&budget=16&metric=time")
     assert picked(page) == {"Best": ["Learned"], "Next best": ["Gradient"]}
     assert (names(page)[-2:], ranks(page)[-2:]) == (["Random", "Deep"], ["", ""])
+    page.select_option("#metric", label="Queries")
+    assert set(picked(page)["Best (2 tied)"]) == {"Learned", "Gradient"}
     page.select_option("#metric", label="Inclusion AUC")
     assert set(picked(page)["Best (3 tied)"]) == {"Slow", "Good", "Close"}
     assert ranks(page)[:4] == ["1 tied"] * 3 + ["4"]
@@ -192,6 +213,14 @@ def test_the_bars_are_those_of_the_python_plot(usual):
 def test_images_have_maps_and_tables_none(usual):
     page = go(usual, "dataset=wide&budget=4&hide=Slow")
     assert sections(page) == list(PLOTS)
+    assert visible(page, "bar") == {
+        "Ground truth",
+        "Good",
+        "Close",
+        "Learned",
+        "Gradient",
+        "Greedy",
+    }
     page.locator("#winners tr", has_text="pictures").locator("button").last.click()
     assert page.inner_text("#question") == "pictures: the best by L2 at 64 queries per player"
     shown = page.locator("#maps figcaption bdi").all_inner_texts()
@@ -225,9 +254,9 @@ def test_a_click_hides_a_double_click_isolates_and_the_axes_follow(usual):
 
 
 def test_the_view_survives_other_choices_and_a_reload(usual):
-    page = go(usual, "hide=Slow&sort=time&reverse=1&axes=linear&input=2&values=magnitude")
+    page = go(usual, "dataset=pictures&hide=Slow&sort=time&axes=linear&input=2&values=magnitude")
     entry(page, "bar", "Close").click()
-    chosen = {"metric": "kendall", "budget": "16", "dataset": "pictures", "image": "1"}
+    chosen = {"metric": "kendall", "budget": "16", "image": "1"}
     for key, value in chosen.items():
         page.select_option(f"#{key}", value)
     page.locator("#scores thead .name button").click()
@@ -235,7 +264,7 @@ def test_the_view_survives_other_choices_and_a_reload(usual):
     page.reload()
     page.wait_for_selector("#report")
     assert page.inner_text("#report") == before
-    chosen |= {"axes": "linear", "input": "2", "values": "magnitude"}
+    chosen |= {"dataset": "pictures", "axes": "linear", "input": "2", "values": "magnitude"}
     assert {key: page.input_value(f"#{key}") for key in chosen} == chosen
     assert visible(page, "quadrant") == {"Good", "Learned", "Gradient"}
     entry(page, "maps", "Show all").click()
@@ -272,73 +301,75 @@ def test_every_picture_has_its_legend_dataset_and_budget(usual):
 
 
 @pytest.mark.parametrize("width", [360, 390, 1280])
-def test_every_width_shows_the_metric_and_legible_plots(usual, width):
-    page = go(usual, f"dataset=small&budget=16&metric={'l2' if width == 360 else 'kendall'}")
-    resize(page, width)
-    for plot in ("errors", "quadrant", "samples"):
+def test_every_width_shows_the_metric_and_legible_plots(opened, width):
+    metric = "l2" if width == 360 else "kendall"
+    page = go(opened(made.usual, width), f"dataset=small&budget=16&metric={metric}")
+    for plot in ("errors", "quadrant", "samples", "features"):
         assert_legible(page, plot)
     page.select_option("#axes", "linear")
     assert_legible(page, "quadrant")
     legend = page.locator("#quadrant .legend bdi").all_inner_texts()
     assert legend == [trace["name"] for trace in traces(page, "quadrant")]
+    assert page.locator("#quadrant .annotation-text").all_text_contents() == ["quick and accurate"]
     name, column = boxes(page, "#scores thead :is(.name, .chosen)")
     assert name["right"] - 1 <= column["left"] < column["right"] <= width
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
 def test_names_stay_text(opened):
-    with opened(made.awkward()) as page:
-        assert page.evaluate("window.ran") is None
-        assert names(page) == made.AWKWARD
-        assert page.locator("#dataset option").all_text_contents() == made.AWKWARD[:1]
-        assert " ".join(made.AWKWARD) in page.inner_text("#facts")
-        assert page.locator("#report :is(script, b), #report img:not(figure img)").count() == 0
-        short = {name for name in made.AWKWARD if len(name) <= 26}
-        page.select_option("#explainers", label="All")
-        for labels in ("#bar .ytick text", "#quadrant .legend bdi"):
-            assert short <= set(page.locator(labels).all_text_contents())
-        for plot in ("quadrant", "bar"):
-            for name in short & set(made.AWKWARD[:5]):
-                position = str(made.AWKWARD.index(name))
-                curve = max(
-                    i for i, t in enumerate(traces(page, plot)) if t["legendgroup"] == position
-                )
-                page.locator(f"#{plot} .plot").evaluate(
-                    "(plot, curveNumber) => Plotly.Fx.hover(plot, [{curveNumber, pointNumber: 0}])",
-                    curve,
-                )
-                first_line = page.locator(f"#{plot} .hovertext tspan.line").first
-                expect(first_line).to_have_text(name, timeout=PATIENCE)
-        page.locator("#errors .legend button").last.dblclick()
-        assert len(visible(go(page, page.url.partition("#")[2]), "errors")) == 1
+    page = opened(made.awkward)
+    assert page.evaluate("window.ran") is None
+    assert names(page) == made.AWKWARD
+    assert page.locator("#dataset option").all_text_contents() == made.AWKWARD[:1]
+    assert " ".join(made.AWKWARD) in page.inner_text("#facts")
+    assert page.locator("#report :is(script, b), #report img:not(figure img)").count() == 0
+    short = {name for name in made.AWKWARD if len(name) <= 26}
+    page.select_option("#explainers", label="All")
+    for labels in ("#bar .ytick text", "#quadrant .legend bdi"):
+        assert short <= set(page.locator(labels).all_text_contents())
+    for plot in ("quadrant", "bar"):
+        for name in short & set(made.AWKWARD[:5]):
+            position = str(made.AWKWARD.index(name))
+            curve = max(i for i, t in enumerate(traces(page, plot)) if t["legendgroup"] == position)
+            page.locator(f"#{plot} .plot").evaluate(
+                "(plot, curveNumber) => Plotly.Fx.hover(plot, [{curveNumber, pointNumber: 0}])",
+                curve,
+            )
+            first_line = page.locator(f"#{plot} .hovertext tspan.line").first
+            expect(first_line).to_have_text(name, timeout=PATIENCE)
+    page.locator("#errors .legend button").last.dblclick()
+    assert len(visible(go(page, page.url.partition("#")[2]), "errors")) == 1
 
 
-def test_without_scripts_the_table_is_there(opened):
-    results = made.awkward()
-    with opened(results, scripts=False) as page:
+def test_without_scripts_the_table_is_there(browser, tmp_path):
+    report.write_html(results := made.awkward(), tmp_path / "report.html")
+    with browser.new_context(offline=True, java_script_enabled=False) as context:
+        (page := context.new_page()).goto((tmp_path / "report.html").as_uri(), timeout=PATIENCE)
+        assert page.is_visible("#plain")
         assert page.text_content("#plain") == report.table(results)
 
 
+def mixed():
+    texts = made.fill(made.dataset("reviews", list("abcd"), inputs=2))
+    texts.kind, texts.player_names = "text", [["a", "dull", "dull", "film"], ["fine", "10"]]
+    return made.results(made.large(n_datasets=1)[0], texts, made.all_failed()[0])
+
+
 def test_a_large_run_makes_a_small_page_that_fits_a_phone(opened):
-    with opened(made.large(n_datasets=2)) as page:
-        assert page.locator("#input option").count() == 101
-        page.set_viewport_size({"width": 360, "height": 800})
-        page.wait_for_function(
-            "() => drawn.features && byId('features').querySelector('svg').clientWidth < 360"
-        )
-        assert_legible(page, "errors")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page = go(opened(mixed, width=360), "")
+    assert page.locator("#input option").count() == 101
+    for plot in ("errors", "quadrant"):
+        assert_legible(page, plot)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_each_text_has_its_own_players_and_a_failed_dataset_its_reasons(opened):
-    texts = made.fill(made.dataset("reviews", list("abcd"), inputs=2))
-    texts.kind, texts.player_names = "text", [["a", "dull", "dull", "film"], ["fine", "10"]]
-    with opened(made.results(texts, made.all_failed()[0])) as page:
-        assert page.locator("#input option").all_text_contents() == ["0: no", "1: yes"]
-        for sample, words in enumerate(texts.player_names):
-            page.select_option("#input", str(sample))
-            assert sorted(page.locator("#bar .ytick text").all_text_contents()) == sorted(words)
-        page.select_option("#dataset", label="hopeless")
-        assert "No explainer can be ranked" in page.inner_text("#picks")
-        assert "ValueError: NaN" in page.inner_text("#scores")
-        assert sections(page) == ["features"]
+    page = go(opened(mixed, width=360), "dataset=reviews")
+    assert page.locator("#input option").all_text_contents() == ["0: no", "1: yes"]
+    for sample, words in enumerate(mixed()["reviews"].player_names):
+        page.select_option("#input", str(sample))
+        assert sorted(page.locator("#bar .ytick text").all_text_contents()) == sorted(words)
+    page.select_option("#dataset", label="hopeless")
+    assert "No explainer can be ranked" in page.inner_text("#picks")
+    assert "ValueError: NaN" in page.inner_text("#scores")
+    assert sections(page) == ["features"]

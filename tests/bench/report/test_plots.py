@@ -104,6 +104,14 @@ def test_zeros_stay_in_view_on_logarithmic_axes(results):
         assert axis.ticktext[axis.tickvals.index(zero)] == "0"
 
 
+def test_the_truths_own_error_is_drawn_only_where_it_matters(results):
+    results["wide"].cell("Random").scores["kendall"] = made.about(-0.1)
+    assert not report.error_against_queries(results, metric="kendall").layout.shapes
+    assert report.error_against_queries(results).layout.shapes[0].y0 == 0.01
+    results["wide"].truth.error = 1e-4
+    assert not report.error_against_queries(results).layout.shapes
+
+
 def test_a_wild_explainer_does_not_turn_small_errors_into_zeros(results):
     results["wide"].cell("Gradient").scores["l2"] = Score(1e9)
     assert series(report.error_against_queries(results))["Good"].y == (0.2, 0.05, 0.0125)
