@@ -55,7 +55,7 @@ class Benchmark:
 
         - "l1", "l2": the distance from the ground truth;
         - "kendall": tau-b between the signed values and the truth;
-        - "p": the L2 error on a scale from 0 to 1, where 1 is best;
+        - "p": the L2 error on a logarithmic scale, from 0 (no better than zeros) to 1 (the least);
         - "time", "queries": seconds and model rows for each input;
         - "naopc": the mean relative drop of the class's probability as players go, best first;
         - "inclusion_auc", "exclusion_auc": how often the top class stays with the best players

@@ -21,7 +21,13 @@ _PIXEL_SPREAD = 0.226
 
 
 class Exact(Explainer):
-    """Every coalition, for up to `max_players`: by default 16 of a table, and otherwise 10."""
+    """The Shapley values from every coalition.
+
+    Parameters
+    ----------
+    max_players : int, optional
+        It does not apply to more. By default 16 of a table, and otherwise 10.
+    """
 
     name, budgeted, enumerates = "Exact", False, True
 
@@ -41,7 +47,15 @@ class Exact(Explainer):
 
 
 class GEFA(Explainer):
-    """`captum_gefa.shapley_values` with these settings. "bernoulli" is the paper's sampling."""
+    """`captum_gefa.shapley_values` with these settings.
+
+    Parameters
+    ----------
+    sampling : {"stratified", "bernoulli"}
+        How coalitions are drawn. "bernoulli" is the GEFA paper's literal estimator.
+    control_variate : {"auto", "none", "size", "linear", "learned"}
+        What is fitted to the queries to lower the error, as in `shapley_values`.
+    """
 
     def __init__(self, *, sampling: str = "stratified", control_variate: str = "auto") -> None:
         Options(control_variate=control_variate, sampling=sampling)  # checks them
@@ -116,7 +130,13 @@ class DASP(Explainer):
 
 
 class GEEX(Explainer):
-    """`captum_gefa.GEEX`. `sigma` is in standard deviations of a column, or of the pixels."""
+    """`captum_gefa.GEEX`, which estimates Integrated Gradients without gradients.
+
+    Parameters
+    ----------
+    sigma : float
+        The noise, in standard deviations of a column, or of the pixels.
+    """
 
     name = "GEEX"
 

@@ -7,7 +7,15 @@ import numpy as np
 
 
 class Score(NamedTuple):
-    """A mean over inputs and seeds, and its 95% interval. The ends are NaN if there is none."""
+    """A mean over inputs and seeds, and its 95% interval.
+
+    Attributes
+    ----------
+    mean : float
+        Times are in seconds.
+    low, high : float
+        The ends of the interval, or NaN if there is none.
+    """
 
     mean: float
     low: float = float("nan")
@@ -16,7 +24,15 @@ class Score(NamedTuple):
 
 @dataclass
 class Curve:
-    """A mean curve against the share of players, from 0 to 1, with its 95% band."""
+    """A mean curve against the share of players that are kept or removed.
+
+    Attributes
+    ----------
+    shares : ndarray
+        From 0 to 1.
+    mean, low, high : ndarray
+        At each share, the mean over inputs and seeds, and its 95% interval.
+    """
 
     shares: np.ndarray
     mean: np.ndarray
@@ -26,7 +42,17 @@ class Curve:
 
 @dataclass
 class Column:
-    """A metric: its key in `Cell.scores`, its heading, and which way is better."""
+    """A metric, as a column of the report.
+
+    Attributes
+    ----------
+    name : str
+        Its key in `Cell.scores`.
+    label : str
+        Its heading.
+    higher_is_better : bool
+        Which way it ranks.
+    """
 
     name: str
     label: str
@@ -35,31 +61,49 @@ class Column:
 
 @dataclass
 class Cell:
-    """One explainer at one budget on one dataset, over all seeds."""
+    """One explainer at one budget on one dataset, over all seeds.
+
+    Attributes
+    ----------
+    explainer : str
+        Its name.
+    budget : int or None
+        Queries per player; None for a method that takes no budget or did not start.
+    status : str
+        "ok", "cannot play" (it does not apply) or "failed". Only "ok" has values and scores.
+    note : str
+        Why the status is not "ok".
+    caveat : str
+        Why the values do not tend to the Shapley values, if they do not.
+    enumerable : bool
+        The budget covers every coalition of some input, or the method asks about them all.
+    overspent : bool
+        The model was sent more rows than the budget allows.
+    reference : bool
+        The others are compared with this method.
+    values : ndarray or None
+        (seeds, inputs, players). A text with fewer players is padded with zeros.
+    scores : dict of Score
+        By metric. Always there: "time" (seconds) and "queries" (model rows), both per input, and
+        "train_time" and "train_queries" per training. A metric that is undefined here is absent.
+    curves : dict of Curve
+        "inclusion", "exclusion" (agreement with the top class) and "deletion" (relative
+        probability), if their metrics were asked for.
+    baseline : bool
+        This method only shows what a score is worth without a real explanation, as Random does.
+    """
 
     explainer: str
-    #: Queries per player, or None for a method that takes no budget or did not start.
     budget: int | None
-    #: "ok", "cannot play" or "failed". Only "ok" has values and scores; `note` says why not.
     status: str = "ok"
     note: str = ""
-    #: Why the values do not tend to this game's Shapley values, if they do not.
     caveat: str = ""
-    #: The budget covers every coalition of some input, or the method asks about them all.
     enumerable: bool = False
-    #: The model was sent more rows than the budget allows.
     overspent: bool = False
-    #: This method is the reference that the others are compared with.
     reference: bool = False
-    #: (seeds, inputs, players). A text with fewer players is padded with zeros.
     values: np.ndarray | None = None
-    #: By metric. Always there: "time" (seconds) and "queries" (model rows), both per input, and
-    #: "train_time" and "train_queries" per training. A metric that is undefined here is absent.
     scores: dict[str, Score] = field(default_factory=dict)
-    #: "inclusion", "exclusion" (agreement with the top class) and "deletion" (relative
-    #: probability), if their metrics were asked for.
     curves: dict[str, Curve] = field(default_factory=dict)
-    #: This method only shows what a score is worth without a real explanation, as Random does.
     baseline: bool = False
 
     @property
@@ -74,57 +118,96 @@ class Cell:
         return self.explainer + budget
 
     def total_time(self, n_inputs: Any) -> Any:
-        """Seconds to train once and explain this many inputs."""
+        """Seconds to train once and then explain.
+
+        Parameters
+        ----------
+        n_inputs : int or ndarray
+            How many inputs are explained.
+        """
         return self.scores["train_time"].mean + n_inputs * self.scores["time"].mean
 
 
 @dataclass
 class Truth:
-    """What the explainers are compared with."""
+    """What the explainers are compared with.
 
-    #: "exact", "converged", "unconverged" (its queries ran out first), or "agreement": another
-    #: explainer's values, so that distances measure agreement and not accuracy.
+    Attributes
+    ----------
+    kind : str
+        "exact", "converged", "unconverged" (its queries ran out first), or "agreement": another
+        explainer's values, so that distances measure agreement and not accuracy.
+    description : str
+        A line for the reader.
+    values : ndarray
+        (inputs, players)
+    std_error : ndarray or None
+        (inputs, players): zeros if exact, None for "agreement".
+    error : float
+        Its own expected L2 error: 0 if exact, NaN if unknown.
+    queries : float
+        Model rows per input.
+    """
+
     kind: str
-    #: A line for the reader.
     description: str
-    #: (inputs, players)
     values: np.ndarray
-    #: (inputs, players) standard errors: zeros if exact, None for "agreement".
     std_error: np.ndarray | None
-    #: Its own expected L2 error, in the units of the L2 column: 0 if exact, NaN if unknown.
     error: float
-    #: Model rows per input.
     queries: float
 
 
 @dataclass
 class DatasetResults:
-    """All cells of one dataset."""
+    """What every explainer did on one dataset.
+
+    Attributes
+    ----------
+    name : str
+        The dataset's.
+    kind : str
+        "table", "image" or "text".
+    credit, model, game : str
+        Lines for the reader: the data's credit, the model, and what an absent player becomes.
+    scale : str
+        "logit", "probability" or "log_probability", or "value" for a regression.
+    player_names : list of list of str
+        For each input, the names of its players.
+    classes : list of str
+        For each input, the class that is explained.
+    truth : Truth or None
+        None if it failed or none was asked for.
+    `cells` : list of Cell
+        One for each explainer and budget. `cell` finds one by name.
+    thumbnails : ndarray or None
+        The first few images, (images, height, width, 3) uint8.
+    grid : tuple of int or None
+        The rows and columns of an image's players.
+    notes : list of str
+        What the reader should know, such as a metric that failed.
+    residuals : ndarray or None
+        With the metric "residuals": (inputs, players) norms of the Shapley residuals.
+    intervals : ndarray or None
+        With the metric "intervals": (inputs, players, 2) ends of the interval Shapley values.
+    rows_per_query : int
+        The model rows that one coalition costs: one for each row of the background.
+    """
 
     name: str
-    #: "table", "image" or "text".
     kind: str
-    #: Lines for the reader: the data's credit, the black box, and what an absent player becomes.
     credit: str
     model: str
     game: str
     scale: str
-    #: For each input, the names of its players, and of the class that is explained.
     player_names: list[list[str]]
     classes: list[str]
-    #: None if it failed or none was asked for.
     truth: Truth | None
     cells: list[Cell]
-    #: The first few images, (images, height, width, 3) uint8, and the players' (rows, columns).
     thumbnails: np.ndarray | None = None
     grid: tuple[int, int] | None = None
-    #: What the reader should know, such as a metric that failed.
     notes: list[str] = field(default_factory=list)
-    #: With the metric "residuals": (inputs, players) norms of the Shapley residuals.
     residuals: np.ndarray | None = None
-    #: With the metric "intervals": (inputs, players, 2) ends of the interval Shapley values.
     intervals: np.ndarray | None = None
-    #: The model rows that one coalition costs: one for each row of the background.
     rows_per_query: int = 1
 
     @property
@@ -155,7 +238,7 @@ class DatasetResults:
         found = [cell for cell in own if budget is None or cell.budget in (budget, None)]
         if not found:
             raise KeyError(
-                f"{self.name} has no cell for {explainer!r} at budget {budget}; it has "
+                f"{self.name} has no result for {explainer!r} at budget {budget}; it has "
                 f"{[cell.label for cell in own or self.cells]}"
             )
         return max(found, key=lambda cell: cell.budget or 0)
@@ -163,15 +246,12 @@ class DatasetResults:
 
 @dataclass
 class Outcome:
-    """The data of a `Results`, which adds its files and its table."""
+    """The data of a `Results`, which describes it and adds its files and its table."""
 
     datasets: list[DatasetResults]
-    #: The metrics that were asked for, in order.
     columns: list[Column]
-    #: Queries per player, rising.
     budgets: list[int]
     seeds: list[int]
-    #: The hardware and the libraries' versions.
     machine: str = ""
 
     def __getitem__(self, dataset: str | int) -> DatasetResults:

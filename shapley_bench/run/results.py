@@ -20,7 +20,21 @@ FORMAT, VERSION = "shapley-bench results", 2
 
 
 class Results(Outcome):
-    """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's."""
+    """The outcome of `Benchmark.run`. `results["monks"]` or `results[0]` is one dataset's.
+
+    Attributes
+    ----------
+    datasets : list of DatasetResults
+        Each dataset's values, scores and ground truth.
+    columns : list of Column
+        The metrics that were asked for, in order.
+    budgets : list of int
+        Queries per player, rising.
+    seeds : list of int
+        One for each repeat.
+    machine : str
+        The hardware and the libraries' versions.
+    """
 
     def ranking(self, dataset: str | int, budget: int, metric: str = "l2") -> list[Cell]:
         """The explainers from best to worst, as the report ranks them.
@@ -46,14 +60,26 @@ class Results(Outcome):
         return [cell for tie in view.ties(known[metric]) for cell in tie]
 
     def save(self, path: PathLike) -> None:
-        """Write everything as JSON."""
+        """Write everything as JSON.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is replaced if it exists.
+        """
         tree = {"format": FORMAT, "version": VERSION, **_plain(self)}
         with atomic(path) as scratch:
             scratch.write_text(json.dumps(tree, allow_nan=False), encoding="ascii")
 
     @staticmethod
     def load(path: PathLike) -> "Results":
-        """Read a file from `save`."""
+        """Read results that were saved, by this version or an older one.
+
+        Parameters
+        ----------
+        path : str or path
+            The JSON file from `save`, `write` or the command `shapley-bench`.
+        """
         try:
             tree = json.loads(Path(path).expanduser().read_bytes())
         except ValueError as error:
@@ -75,7 +101,15 @@ class Results(Outcome):
         )
 
     def write(self, folder: PathLike = ".", name: str = "shapley-bench") -> list[Path]:
-        """Write `name`.json, .csv and .html in a folder, and return their paths."""
+        """Write the JSON file, the CSV file and the page, and return their paths.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is made if need be.
+        name : str
+            The files' name, before .json, .csv and .html.
+        """
         Path(folder).expanduser().mkdir(parents=True, exist_ok=True)
         paths = [Path(folder).expanduser() / f"{name}.{end}" for end in ("json", "csv", "html")]
         self.save(paths[0])

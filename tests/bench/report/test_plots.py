@@ -88,7 +88,7 @@ def test_time_against_samples_starts_at_the_training(results):
 def test_time_against_features_orders_the_datasets(results):
     results["pictures"].cell("Good", 64).scores["time"] = Score(5.0)
     figure = report.time_against_features(results)
-    assert figure.layout.xaxis.ticktext == ("small (6)", "pictures (12)", "wide (30)")
+    assert figure.layout.xaxis.ticktext == ("small<br>(6)", "pictures<br>(12)", "wide<br>(30)")
     assert series(figure)["Good"].y == pytest.approx([0.064, 5.0, 0.064])
 
 
