@@ -135,6 +135,6 @@ class Scale:
     def _ticks(self) -> list[float]:
         low, high = math.log10(2.5 * self.floor), math.log10(max(self.large))
         steps = (1,) if high - low > 2.2 else (1, 3)
-        powers = range(math.floor(low), math.ceil(high) + 1, 1 + int((high - low) // 8))
+        powers = range(math.floor(low), math.ceil(high) + 1, 1 + int((high - low) // 14))
         ticks = [step * 10.0**power for power in powers for step in steps]
         return [tick for tick in ticks if math.log10(tick) > low]
