@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from captum_gefa.engine.options import whole_number
+from captum_gefa.games.classes import classes_named
 from captum_gefa.plots import style
 from captum_gefa.result.fields import Fields
 
@@ -142,7 +143,8 @@ def find_output(output: int | str, names: list[str]) -> int:
 
 def _position(argument: str, given: int | str, names: list[str]) -> int:
     if isinstance(given, str):
-        found = [i for i, name in enumerate(names) if name == given]
+        exact = [i for i, name in enumerate(names) if name == given]
+        found = classes_named(given, names) if argument == "output" else exact
         if len(found) != 1:
             raise ValueError(
                 f"{argument}: {len(found)} {argument}s are named {given!r}; give a position, or a "

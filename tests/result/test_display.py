@@ -139,6 +139,15 @@ def test_an_answer_is_a_heat_map_without_its_total(answer, ax):
 
 
 @pytest.mark.parametrize(
+    ("name", "value"), [("tabby", 1), ("Tabby Cat", 1), ("cup", 2), ("Cup", 3)]
+)
+def test_an_output_goes_by_the_names_that_a_target_does(name, value, ax):
+    description = Description(["a"], ["tabby, tabby cat", "cup", "Cup"])
+    made([[[1], [2], [3]]], Part(1, 1, description)).plot(output=name, ax=ax)
+    assert ax.patches[0].get_width() == value
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"kind": "pie"}, "kind must be one of"),

@@ -12,6 +12,7 @@ from torch import Tensor
 from captum_gefa.engine.options import one_of, whole_number
 from captum_gefa.engine.queries.game import Queries
 from captum_gefa.games.base import Description, ModelGame, set_batch_size
+from captum_gefa.games.classes import classes_named, synonyms
 from captum_gefa.games.image import models as image_models
 from captum_gefa.games.image.blur import PAPER_SIDE
 from captum_gefa.games.image.canvas import Canvas
@@ -164,16 +165,13 @@ def _class(target: Any, labels: list[str] | None) -> int:
 
 
 def _by_name(target: str, labels: list[str]) -> int:
-    """A label in full, or else one of its synonyms in any letter case: "tabby, tabby cat"."""
     if not labels:
         raise ValueError(f"target {target!r}: the model names no classes, so give a number")
-    synonyms = [[label.lower(), *label.lower().split(", ")] for label in labels]
-    found = [i for i, label in enumerate(labels) if label == target]
-    found = found or [i for i, words in enumerate(synonyms) if target.lower() in words]
+    found = classes_named(target, labels)
     if len(found) > 1:
         raise ValueError(f"target {target!r} names the classes {found}; give one of these numbers")
     if not found:
-        close = difflib.get_close_matches(target.lower(), {w for ws in synonyms for w in ws})
+        close = difflib.get_close_matches(target.lower(), set().union(*map(synonyms, labels)))
         hint = f"; the closest are {close}" if close else ""
         raise ValueError(f"target {target!r} is not a class of the model{hint}")
     return found[0]
