@@ -182,9 +182,8 @@ def draw(small: list[Cell], large: list[LargeCell], path: Path) -> None:
         axes.set(title=title, xlabel="queries per player")
         axes.set_xticks(budgets, labels=budgets)
         axes.set_xticks([], minor=True)
-        legend = axes.legend(
-            loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2, frameon=False
-        )
+        below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.16), "frameon": False}
+        legend = axes.legend(axes.get_legend().legend_handles, names, ncols=2, **below)
         for text in legend.get_texts():
             text.set_parse_math(False)
     with atomic(path) as scratch:

@@ -29,6 +29,7 @@ def test_a_folder_without_recorded_peers(tmp_path):
     run = score(tmp_path, tmp_path)
     assert figure("Score over 2 seeds:", run.stdout) < 0.2, run.stderr
     assert (tmp_path / "score.png").stat().st_size > 10_000
+    assert "legend" not in run.stderr
 
 
 def test_the_published_games_meet_the_targets(shared, tmp_path):
