@@ -77,7 +77,7 @@ def main() -> None:
         )
     ratios = [cell.ratio for cell in found]
     print(
-        f"Interaction score: {statistics.geometric_mean(ratios):.3f}; worst cell {max(ratios):.2f}"
+        f"Interaction score: {statistics.geometric_mean(ratios):.3f}; worst ratio {max(ratios):.2f}"
     )
     print(f"Lowest coverage: {min(cell.coverage for cell in found):.1%}")
 

@@ -135,7 +135,7 @@ def summarise(cells: list[Cell], seeds: int) -> None:
     for n in sorted({2, seeds}):
         ratios = [cell.ratio(n) for cell in cells]
         score = statistics.geometric_mean(ratios)
-        print(f"Score over {n} seeds: {score:.3f}; worst cell {max(ratios):.2f}")
+        print(f"Score over {n} seeds: {score:.3f}; worst ratio {max(ratios):.2f}")
     print(f"Lowest coverage: {min(cell.coverage() for cell in cells):.1%}")
     print(f"Widest error bars: {max(cell.width() for cell in cells):.2f} times the true error")
     for family in dict.fromkeys(cell.family for cell in cells):
@@ -152,8 +152,8 @@ def measure_large(games: LargeGames, families: list[str], seeds: int) -> list[La
             cells.append(games.cell(family, per_player, seeds))
             print(cells[-1].row(), flush=True)
     ratios = [cell.ratio() for cell in cells]
-    print(f"Large score: {statistics.geometric_mean(ratios):.3f}; worst cell {max(ratios):.2f}")
-    print(f"Lowest coverage of a large cell: {min(cell.coverage() for cell in cells):.1%}")
+    print(f"Large score: {statistics.geometric_mean(ratios):.3f}; worst ratio {max(ratios):.2f}")
+    print(f"Lowest coverage on large games: {min(cell.coverage() for cell in cells):.1%}")
     runs = [run for cell in cells for run in cell.runs]
     runs += [run for family in families for run in games.tiny_runs(family, seeds)]
     print(f"Largest error of {len(runs)} runs, from 8 queries: {max(r.error() for r in runs):.2f}")

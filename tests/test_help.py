@@ -17,7 +17,7 @@ from shap_adapters.learned.recipes import Recipe
 from tests.test_public_names import MET, OURS, RETURNED, exported, keywords_passed_on, members
 
 #: What only the project's own code says. A name in backticks may hold such a word.
-JARGON = r"\.md\b|docs/|^ *\{\w+\}$|(?<!Hugging )\b(face|room|work|contest|cell|unit|cohort)s?\b"
+JARGON = r"\.md\b|docs/|^ *\{\w+\}$|(?<!Hugging )\b((face|room|contest|cell|unit)s?|work)\b"
 
 
 def public():

@@ -35,7 +35,7 @@ def test_a_folder_without_recorded_peers(tmp_path):
 def test_the_published_games_meet_the_targets(shared, tmp_path):
     report = score(shared / "games", tmp_path, "--only", "small").stdout
     assert figure("Score over 2 seeds:", report) <= 0.36
-    assert figure("worst cell", report) <= 1.25
+    assert figure("worst ratio", report) <= 1.25
     assert figure("Lowest coverage:", report) >= 90
 
 
@@ -49,7 +49,7 @@ def test_the_published_games_meet_the_targets_for_interactions(shared):
     ]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert figure("Interaction score:", report) <= 0.2
-    assert figure("worst cell", report) <= 1.25
+    assert figure("worst ratio", report) <= 1.25
     assert figure("Lowest coverage:", report) >= 90
 
 
@@ -57,5 +57,5 @@ def test_a_family_of_large_games_meets_the_targets(shared, pretrained, tmp_path)
     pretrained("cross-encoder/ms-marco-TinyBERT-L2-v2")
     report = score(shared / "games", tmp_path, "--only", "large", "--families", "passage").stdout
     assert figure("Large score:", report) <= 0.75
-    assert figure("Lowest coverage of a large cell:", report) >= 90
+    assert figure("Lowest coverage on large games:", report) >= 90
     assert figure("from 8 queries:", report) <= 1.1
