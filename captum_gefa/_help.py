@@ -20,7 +20,8 @@ def documented(*sources: Any, keywords: str = "") -> Callable[[T], T]:
     def complete(thing: T) -> T:
         if not thing.__doc__:  # python -OO
             return thing
-        (summary, sections), shared = _parts(thing.__doc__), {}
+        summary, sections = _parts(thing.__doc__)
+        shared: dict[str, str] = {}
         for source in sources:
             known = {"Parameters": source} if isinstance(source, str) else _parts(source.__doc__)[1]
             shared = _entries(known["Parameters"]) | shared

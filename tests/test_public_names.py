@@ -15,7 +15,7 @@ from shapley_bench import cli
 from shapley_bench.paper import command
 
 RECORD = Path(__file__).with_name("public_names.txt")
-REFERENCE = Path(__file__).parent.parent / "docs" / "api.md"
+REFERENCE = Path(__file__).parent.parent / "docs" / "reference" / "api.md"
 OURS = ("captum_gefa", "shap_adapters", "quantus_metrics", "shapley_bench")
 PACKAGES = (
     *OURS,

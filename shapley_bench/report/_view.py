@@ -9,6 +9,7 @@ from numbers import Integral
 
 import numpy as np
 
+from shapley_bench.report._performance import performance, rounding
 from shapley_bench.report._text import count, duration, number, short, time_unit
 from shapley_bench.report.records import Cell, Column, DatasetResults, Outcome, Score
 
@@ -85,9 +86,14 @@ class View:
     def is_ranked(self, cell: Cell) -> bool:
         return cell.ranked and not self._over_budget(cell)
 
+    def scores(self, cell: Cell) -> dict[str, Score]:
+        """P is worked out here, since a run of version 1 holds it on another scale."""
+        scores = {name: score for name, score in cell.scores.items() if name != "p"}
+        return scores | ({"p": self._p[id(cell)]} if id(cell) in self._p else {})
+
     def score(self, cell: Cell, metric: str) -> Score | None:
         """None if there is none. The distances of exact values are 0."""
-        found = cell.scores.get(metric)
+        found = self.scores(cell).get(metric)
         if found is None or not math.isfinite(found.mean):
             return None
         return Score(0.0, 0.0, 0.0) if metric in DISTANCES and self.is_exact(cell) else found
@@ -141,6 +147,10 @@ class View:
         return {name: fact for name, fact in facts.items() if fact}
 
     @cached_property
+    def _p(self) -> dict[int, Score]:
+        return performance(self.data)
+
+    @cached_property
     def _exact(self) -> dict[int, Cell]:
         truth, limit = self.data.truth, rounding(self.data)
         if truth is None or truth.kind == "agreement":
@@ -182,11 +192,6 @@ def all_columns(results: Outcome) -> list[Column]:
     asked = {column.name: column for column in results.columns}
     qualities = [column for column in results.columns if column.name not in COSTS]
     return [*qualities, *(asked.get(column.name, column) for column in _COSTS)]
-
-
-def rounding(data: DatasetResults) -> float:
-    """Distances up to this are the model's rounding, and not an estimator's error."""
-    return 1e-5 * float(abs(data.truth.values).max()) if data.truth else 0.0
 
 
 def trains(cell: Cell) -> bool:

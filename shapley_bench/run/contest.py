@@ -9,12 +9,12 @@ from typing import Any
 from captum_gefa.storage.fingerprints import inventory
 from captum_gefa.storage.store import Store, alike
 from shapley_bench.explainers.base import Explainer
+from shapley_bench.report._performance import performance
 from shapley_bench.report._view import RESOLVED, STATUSES
 from shapley_bench.report.records import Cell, DatasetResults, Truth
 from shapley_bench.run import variants
 from shapley_bench.run.folder import game_answers, game_store
 from shapley_bench.run.metrics import CURVES, DISTANCES, Metric
-from shapley_bench.run.performance import put_performance
 from shapley_bench.run.progress import Progress
 from shapley_bench.run.runner import FAILURES, Runner, explained
 from shapley_bench.run.scoring import Scorer
@@ -117,7 +117,9 @@ class Contest:
             for name, metric in rules.against_truth.items():
                 scorer.metric(name, metric, truth)
             if "p" in rules.metrics:
-                put_performance(results)
+                shares = performance(results)
+                for cell in (cell for cell in cells if id(cell) in shares):
+                    cell.scores["p"] = shares[id(cell)]
             ranked = [cell for cell in cells if cell.ranked and "l2" in cell.scores]
             if close := [c.label for c in ranked if c.scores["l2"].mean < RESOLVED * truth.error]:
                 results.notes.append(

@@ -14,7 +14,6 @@ from captum_gefa.storage.files import PathLike, atomic
 from shapley_bench import report
 from shapley_bench.report._view import choose
 from shapley_bench.report.records import Cell, Column, Curve, DatasetResults, Outcome, Score, Truth
-from shapley_bench.run.performance import put_performance
 
 FORMAT, VERSION = "shapley-bench results", 2
 
@@ -91,7 +90,7 @@ class Results(Outcome):
                 datasets = [_dataset(own) for own in tree["datasets"]]
                 columns = [Column(**column) for column in tree["columns"]]
                 for own in datasets if tree["version"] == 1 else ():
-                    _from_version_1(own, columns)
+                    _from_version_1(own)
                 return Results(datasets, columns, tree["budgets"], tree["seeds"], tree["machine"])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"{path} is damaged ({error!r})") from error
@@ -153,14 +152,12 @@ def _dataset(tree: dict[str, Any]) -> DatasetResults:
     return own
 
 
-def _from_version_1(data: DatasetResults, columns: list[Column]) -> None:
-    """It had another P, and named the baseline and the background's size only in words."""
+def _from_version_1(data: DatasetResults) -> None:
+    """It named the baseline and the background's size only in words."""
     rows = re.search(r"averaged over (\d+) background rows", data.game)
     data.rows_per_query = int(rows[1]) if rows else 1
     for cell in data.cells:
         cell.baseline = cell.caveat == "its values are noise"
-    if any(column.name == "p" for column in columns):
-        put_performance(data)
 
 
 def _cell(tree: dict[str, Any]) -> Cell:

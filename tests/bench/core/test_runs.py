@@ -243,7 +243,7 @@ def test_results_survive_json(bench, table, tmp_path):
     assert str(back) == str(results)
 
 
-def test_results_of_version_1_gain_their_baseline_background_and_p(bench, tmp_path):
+def test_results_of_version_1_keep_their_scores_and_are_reported_like_new_ones(bench, tmp_path):
     results = bench(["Exact", "GEFA", "Random"], metrics=["p"], background=2).run()
     results.save(path := tmp_path / "r.json")
     tree = json.loads(path.read_text()) | {"version": 1}
@@ -254,6 +254,8 @@ def test_results_of_version_1_gain_their_baseline_background_and_p(bench, tmp_pa
     path.write_text(json.dumps(tree))
     back = Results.load(path)
     assert (str(back), back[0].rows_per_query) == (str(results), 2)
+    assert {cell.scores["p"].mean for cell in back[0].cells} == {0.5}
+    assert back.write(tmp_path)[1].read_bytes() == results.write(tmp_path, "new")[1].read_bytes()
 
 
 @pytest.mark.parametrize("version", [1, 2])
