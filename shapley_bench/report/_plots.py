@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING
 
 from captum_gefa._extras import require
+from captum_gefa._help import documented
 from shapley_bench.report import _curves, _lines, _quadrant, _values
 from shapley_bench.report._style import TRUTH, NothingToPlotError, Spec
 from shapley_bench.report._view import View, choose
@@ -13,7 +14,19 @@ from shapley_bench.report.records import Outcome
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
+_SHOWN = """
+results : Results
+    From `Benchmark.run` or `Results.load`.
+dataset : str or int, optional
+    Its name or position; by default the first.
+budget : int, optional
+    Queries per player; by default the largest that does not cover every coalition.
+explainers : list of str, optional
+    By default all that finished. The ground truth is always drawn.
+"""
 
+
+@documented(_SHOWN)
 def bar(
     results: Outcome,
     dataset: str | int | None = None,
@@ -28,20 +41,12 @@ def bar(
 
     Parameters
     ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
-    budget : int, optional
-        Queries per player; by default the largest that does not cover every coalition.
     sample : int, optional
         The position of one input. By default the mean over all, in which errors cancel.
     magnitude : bool
         Drop the signs, before any mean.
     top : int
         How many players to show: those of the largest magnitude in the ground truth.
-    explainers : list of str, optional
-        By default all that finished. The ground truth is always drawn.
 
     Returns
     -------
@@ -60,6 +65,7 @@ def bar(
     return _figure(_values.bar(view, _layers(view, explainers), sample, magnitude, top))
 
 
+@documented(_SHOWN)
 def image_maps(
     results: Outcome,
     dataset: str | int | None = None,
@@ -72,16 +78,8 @@ def image_maps(
 
     Parameters
     ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
-    budget : int, optional
-        Queries per player; by default the largest that does not cover every coalition.
     sample : int
         The position of the image. The results keep the first 12.
-    explainers : list of str, optional
-        By default all that finished. The ground truth is always drawn.
 
     Returns
     -------
@@ -99,19 +97,11 @@ def image_maps(
     return _figure(_values.image_maps(view, _layers(view, explainers), sample))
 
 
+@documented(_SHOWN)
 def auc_curves(
     results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
     """Plot what the model says as the top players are kept or removed, a panel for each curve.
-
-    Parameters
-    ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
-    budget : int, optional
-        Queries per player; by default the largest that does not cover every coalition.
 
     Returns
     -------
@@ -125,6 +115,7 @@ def auc_curves(
     return _figure(_curves.auc_curves(choose(results, dataset, budget)))
 
 
+@documented(_SHOWN)
 def quadrant(
     results: Outcome,
     dataset: str | int | None = None,
@@ -138,12 +129,6 @@ def quadrant(
 
     Parameters
     ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
-    budget : int, optional
-        Queries per player; by default the largest that does not cover every coalition.
     log : bool
         Logarithmic axes, on which one poor or slow explainer does not crowd the rest.
 
@@ -159,21 +144,13 @@ def quadrant(
     return _figure(_quadrant.quadrant(choose(results, dataset, budget), log))
 
 
+@documented(_SHOWN)
 def time_against_samples(
     results: Outcome, dataset: str | int | None = None, *, budget: int | None = None
 ) -> "Figure":
     """Plot the time to train and explain against the number of inputs, projected to 100,000.
 
     A trained explainer pays off where its line crosses another.
-
-    Parameters
-    ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
-    budget : int, optional
-        Queries per player; by default the largest that does not cover every coalition.
 
     Returns
     -------
@@ -187,13 +164,12 @@ def time_against_samples(
     return _figure(_lines.time_against_samples(choose(results, dataset, budget)))
 
 
+@documented(_SHOWN)
 def time_against_features(results: Outcome, *, budget: int | None = None) -> "Figure":
     """Plot the time per input on each dataset, in order of the number of players.
 
     Parameters
     ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
     budget : int, optional
         Queries per player; by default the largest.
 
@@ -212,6 +188,7 @@ def time_against_features(results: Outcome, *, budget: int | None = None) -> "Fi
     return _figure(_lines.time_against_features(View(results, 0, budget or top)))
 
 
+@documented(_SHOWN)
 def error_against_queries(
     results: Outcome, dataset: str | int | None = None, *, metric: str | None = None
 ) -> "Figure":
@@ -221,10 +198,6 @@ def error_against_queries(
 
     Parameters
     ----------
-    results : Results
-        From `Benchmark.run` or `Results.load`.
-    dataset : str or int, optional
-        Its name or position; by default the first.
     metric : str, optional
         A metric of the run, such as "kendall"; by default "l2", or else the first.
 
