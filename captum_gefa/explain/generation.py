@@ -81,7 +81,7 @@ def explain_generation(
         For each `{name}` in the prompt, a text or a list of documents, which are joined by blank
         lines. Only fields then hold players. A document is a string or a dict, whose `text` stands
         alone, whose other entries become lines of `key: value`, and whose `title` labels its
-        citations. By default the prompt is no template.
+        citations. Those lines hold players too. By default the prompt is no template.
     players : str, list or dict, optional
         What gets a value: "words", "tokens", "sentences", or (start, end) characters of a string.
         With `fields`, also "fields" for each field or document, a list of the names of those that

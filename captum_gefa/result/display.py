@@ -79,9 +79,10 @@ def _first_views(result: Fields) -> list[View]:
 def _headline(result: Fields) -> str:
     queries = int(result.n_queries.sum()) + result.n_background_queries
     errors = "" if result.std_error.isnan().any() else " ± standard error"
+    outside = f" ({result.n_background_queries:,} outside the budget)"
     return (
         f"Result: {value_label(result)}{errors}; {_count(len(result), 'example')}, "
-        f"{_count(queries, 'query', 'queries')}"
+        f"{_count(queries, 'query', 'queries')}{outside if result.n_background_queries else ''}"
     )
 
 

@@ -37,11 +37,7 @@ def draw(
     if top is not None:
         shared["top"] = top
     if picture == "heat_map":
-        first = int(bool(view.notes.get("total")) and view.n_outputs > 1)
-        rows = view.strengths[first:], view.output_names[first:]
-        return plots.heat_map(
-            *rows, one.player_names[0], std_error=view.std_error[first:], **shared
-        )
+        return _outputs_by_players(view, shared)
     row = view.find_output(output)
     if picture in ("interactions", "arcs"):
         ax = _pairs(view, row, picture, shared | {"label": "Shapley interaction"})
@@ -78,6 +74,16 @@ def _check(view: View, picture: str, output: int | str | None, top: int | None) 
         raise ValueError("output: a heat map shows every output")
     if picture in ("image", "text") and top is not None:
         raise ValueError(f"top: the {picture} shows every player; use kind='bars'")
+
+
+def _outputs_by_players(view: View, shared: dict[str, Any]) -> "Axes":
+    first = int(bool(view.notes.get("total")) and view.n_outputs > 1)
+    names = view.output_names[first:], view.result.player_names[0]
+    ax = plots.heat_map(view.strengths[first:], *names, std_error=view.std_error[first:], **shared)
+    if view.notes.get("generation"):
+        for axis, title in ((ax.xaxis, "prompt"), (ax.yaxis, "answer")):
+            axis.set_label_text(": ".join(filter(None, (title, axis.get_label_text()))))
+    return ax
 
 
 def _pairs(view: View, row: int, picture: str, shared: dict[str, Any]) -> "Axes":

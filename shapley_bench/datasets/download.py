@@ -47,9 +47,10 @@ def fetch(download: Download, folder: Path) -> Path:
                 os.replace(_downloaded(download, scratch), target)
         except (ValueError, OSError) as error:
             raise OSError(
-                f"{download.url} could not be downloaded whole ({error}). Run again, or fetch it "
-                f"yourself and {'unpack' if download.unpacked else 'put'} it in {folder}"
-            ) from error
+                f"{download.name} could not be downloaded, or not whole: {error}\n"
+                f"Run again, or fetch {download.url} yourself and "
+                f"{'unpack' if download.unpacked else 'put'} it in {folder}"
+            ) from None
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     return target

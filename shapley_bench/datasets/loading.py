@@ -51,8 +51,8 @@ def load(
         polars frame. Or a folder of images, with a subfolder for each class (perhaps under `train`,
         `val` and `test`) or a `labels.csv` of files, labels and any splits.
     folder : path, optional
-        Holds the published sets. By default `$GEFA_DATA/data`; if that is not set, they are
-        downloaded to `$GEFA_CACHE` or the system's cache.
+        Holds the published sets. By default `$GEFA_DATA`, or its `data`; if that is not set, they
+        are downloaded to `$GEFA_CACHE` or the system's cache.
     name : str, optional
         What reports call the data. By default the set's or the file's name.
     seed : int, default 0

@@ -81,7 +81,8 @@ def locate(name: str, folder: str | os.PathLike[str] | None) -> Path:
     """The folder that holds a set's files. Only without a local folder is anything downloaded."""
     (place, *marks), option = PLACES[name], "folder"
     if folder is None and os.environ.get("GEFA_DATA"):
-        folder, option = Path(os.environ["GEFA_DATA"], "data"), "GEFA_DATA"
+        given, option = Path(os.environ["GEFA_DATA"]).expanduser(), "GEFA_DATA"
+        folder = given / "data" if (given / "data").is_dir() else given
     if folder is None:
         cache = os.environ.get("GEFA_CACHE") or require("pooch", "bench").os_cache("captum-gefa")
         root = Path(cache).expanduser()

@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from captum_gefa._extras import require
+from shapley_bench.report._terms import METRICS
 from shapley_bench.report._text import columns, count, short
 from shapley_bench.report._verdict import picks, remarks
 from shapley_bench.report._view import MARKS, STATUSES, View, choose, interval, per_player, shown
@@ -109,6 +110,7 @@ def _how_to_read(view: View) -> list[str]:
         + (f", except for {rising}." if rising else "."),
         "A player is a feature, patch or token, and a query is one row sent to the model. Time and "
         "queries are per input.",
+        *[f"P is {METRICS['p']}"] * any(column.name == "p" for column in view.columns),
     ]
 
 

@@ -16,7 +16,7 @@ _GENERAL = {
     "Half the time": "At most half the time of each explainer in the first two picks, for all "
     "inputs of this run and with training.",
 }
-_METRICS = {
+METRICS = {
     "l1": "The sum of the absolute differences from the ground truth.",
     "l2": "The Euclidean distance from the ground truth.",
     "kendall": "How well the players' order agrees with the ground truth's, from -1 to 1.",
@@ -35,5 +35,5 @@ _METRICS = {
 
 def terms(view: View) -> list[tuple[str, str]]:
     """The general ones, then this dataset's columns."""
-    own = [(c.label, _METRICS.get(c.name, "A metric of your own.")) for c in view.columns]
+    own = [(c.label, METRICS.get(c.name, "A metric of your own.")) for c in view.columns]
     return [*_GENERAL.items(), *own]

@@ -86,8 +86,8 @@ def _truth(entries: list[Tree], task: Task) -> Truth:
     error, size = (float(np.linalg.norm(own, axis=1).mean()) for own in (errors, values))
     unsettled = int((errors.max(1) > CONVERGED * np.abs(values).max(1)).sum())
     description = (
-        f"sampled apart from the runs it judges, with {coalitions:,.0f} coalitions per input, to "
-        f"about {error / (size or 1):.2%} of its size"
+        f"sampled from {coalitions:,.0f} coalitions per input, with seeds of its own, and off by "
+        f"about {error / (size or 1):.2%}"
     )
     if unsettled:
         description += (

@@ -74,6 +74,8 @@ def test_timm():
         explain_image(model, CAT, target="Crane")
     with pytest.raises(ValueError, match=r"closest are .*golden retriever"):
         explain_image(model, CAT, target="golden retreiver")
+    with pytest.raises(ValueError, match=r"closest are .*tabby cat"):
+        explain_image(model, CAT, target="cat")
 
 
 def test_a_timm_model_with_its_own_size_channels_and_classes():

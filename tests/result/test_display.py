@@ -36,6 +36,12 @@ def answer():
     return made([[[-4, -6], [-1, -2], [-3, -4]]], Part(1, 2, description))
 
 
+def test_queries_outside_the_budget_are_told_apart():
+    assert "1,050 queries (1,000 outside the budget)" in repr(
+        made([[1]], n_background_queries=1000)
+    )
+
+
 def test_a_result_prints_as_a_table():
     weights = torch.tensor([2.0, -0.5])
     result = shapley_values(
@@ -134,6 +140,7 @@ def test_plot_picks_the_example_and_output(padded, output, width, ax):
 
 def test_an_answer_is_a_heat_map_without_its_total(answer, ax):
     assert answer.plot(ax=ax).images[0].get_array().tolist() == [[-1, -2], [-3, -4]]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("prompt", "answer")
     assert answer.plot("text", ax=Figure().add_subplot()).get_title().startswith("total")
     assert "<img" in answer._repr_html_()
 

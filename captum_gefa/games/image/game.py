@@ -171,7 +171,9 @@ def _by_name(target: str, labels: list[str]) -> int:
     if len(found) > 1:
         raise ValueError(f"target {target!r} names the classes {found}; give one of these numbers")
     if not found:
-        close = difflib.get_close_matches(target.lower(), set().union(*map(synonyms, labels)))
+        known = sorted(set().union(*map(synonyms, labels)))
+        close = [own for own in known if target.lower() in own.split()][:12]
+        close = close or difflib.get_close_matches(target.lower(), known)
         hint = f"; the closest are {close}" if close else ""
         raise ValueError(f"target {target!r} is not a class of the model{hint}")
     return found[0]

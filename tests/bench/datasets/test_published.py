@@ -107,8 +107,9 @@ def test_imagenette_labels_and_pixels(shared):
     np.testing.assert_allclose(dataset.test.x[0].permute(1, 2, 0), plain, atol=1e-6)
 
 
-def test_the_amazon_sample_is_all_test_in_the_files_order(shared, monkeypatch):
-    monkeypatch.setenv("GEFA_DATA", str(shared))
+@pytest.mark.parametrize("below", ["", "data"])
+def test_the_amazon_sample_is_all_test_in_the_files_order(shared, monkeypatch, below):
+    monkeypatch.setenv("GEFA_DATA", str(shared / below))
     with open(shared / "data/text/amazon_polarity.csv", encoding="utf-8", newline="") as file:
         labels, texts = zip(*list(csv.reader(file))[1:], strict=True)
     dataset = load("amazon")
