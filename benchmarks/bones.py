@@ -13,7 +13,7 @@ from shapley_bench import Benchmark, datasets, explainers
 from shapley_bench.run.intervals import score
 
 TABLES = ["monks", "wbc", "magic", "census", "credit"]
-RIVALS = ("KernelSHAP", "DASP", "FastSHAP")
+RIVALS = ("KernelSHAP", "DASP", "FastSHAP", "shapiq", "GEFA learned")
 BACKBONE, SIDE = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", 112
 #: BONES's four methods for images, ours and its two closest rivals, and chance.
 FOR_IMAGES = [
@@ -25,7 +25,8 @@ FOR_IMAGES = [
 
 def settings(run):
     if run == "tables":
-        return {"dataset": TABLES, "num_samples": 40}
+        everyone = [*explainers.names(), explainers.GEFA(control_variate="learned")]
+        return {"dataset": TABLES, "explainers": everyone, "num_samples": 40}
     return {
         "dataset": [datasets.load(name, image_size=SIDE) for name in ("imagenette", "pet")],
         "model": BACKBONE,
@@ -44,14 +45,14 @@ def print_paired(results):
         for budget in results.budgets:
             cells = results.ranking(own.name, budget)
             errors = {
-                c.explainer: np.linalg.norm(c.values - own.truth.values, axis=2) for c in cells
+                c.explainer: np.linalg.norm(c.values - own.truth.values, axis=2)
+                for c in cells
+                if not c.enumerable
             }
             for name in (name for name in errors if "GEFA" in errors and name.endswith(RIVALS)):
                 _, low, high = score(errors[name] - errors["GEFA"])
                 ratio = errors[name].mean() / errors["GEFA"].mean()
-                print(
-                    f"{own.name}, {budget}p, {name}: {ratio:.2f} times, {low:+.2g} to {high:+.2g}"
-                )
+                print(f"{own.name}, {budget}, {name}: {ratio:.2f} times, {low:+.2g} to {high:+.2g}")
 
 
 def main():
