@@ -32,7 +32,7 @@ class Importance:
     Attributes
     ----------
     values, std_error : Tensor
-        ([labels,] [outputs,] players). A 95% interval is 1.96 standard errors to each side.
+        `([labels,] [outputs,] players)`. A 95% interval is 1.96 standard errors to each side.
     player_names : list of str
         Along the last axis.
     output_names : list of str or None

@@ -159,7 +159,7 @@ class Result(Fields):
         Returns
         -------
         Importance
-            To print or plot. `values` and `std_error` are ([labels,] [outputs,] players).
+            To print or plot. `values` and `std_error` are `([labels,] [outputs,] players)`.
         """
         return importance_of(self, cohorts)
 
