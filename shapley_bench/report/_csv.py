@@ -57,7 +57,7 @@ def _rows(view: View, metrics: list[str]) -> list[list[object]]:
 def _row(view: View, cell: Cell, metrics: list[str]) -> list[object]:
     data = view.data
     marks = [cell.status, view.is_ranked(cell), *(getattr(cell, mark) for mark in _MARKS)]
-    scores = [float(n) for name in metrics for n in view.scores(cell).get(name, Score(math.nan))]
+    scores = [float(n) for name in metrics for n in view.measured(cell, name) or Score(math.nan)]
     truth = (data.truth.kind, float(data.truth.error)) if data.truth else (None, None)
     setting = [data.n_players, data.n_inputs, data.model, data.game, data.scale, *truth]
     who = [data.name, cell.explainer, cell.budget]

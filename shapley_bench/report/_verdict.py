@@ -99,7 +99,7 @@ def _doubts(view: View, tie: list[Cell], metric: Column) -> list[str]:
         who = "" if len(weak) == len(tie) else f": {_names(weak)}"
         baselines = _names(_unbeaten(view, weak[0], quality))
         doubts.append(f"Not clearly better than the baseline {baselines} by {quality.label}{who}.")
-    if quality.name in (*DISTANCES, "kendall", "p"):
+    if quality.name in _AGAINST_TRUTH:
         if any("rough truth" in view.marks(cell) for cell in tie):
             doubts.append("The ground truth's own error is of the same size.")
         if view.data.truth and view.data.truth.kind == "agreement":

@@ -20,6 +20,7 @@ _COSTS = (
     Column("train_queries", "Training queries", False),
 )
 _TIMES = ("time", "train_time")
+_TRAINING = {"train_time", "train_queries"}
 COSTS = tuple(column.name for column in _COSTS)
 DISTANCES = ("l1", "l2")
 #: An L2 under this many times the truth's own error is inflated by more than about 5%.
@@ -63,13 +64,13 @@ class View:
         """The metrics that have a score on this dataset, then the costs; training's if any."""
         used = {"time", *(name for cell in self.data.cells for name in cell.scores)}
         if not any(map(trains, self.data.cells)):
-            used -= {"train_time", "train_queries"}
+            used -= _TRAINING
         return [column for column in all_columns(self.results) if column.name in used]
 
     @property
     def metrics(self) -> list[Column]:
         """The columns to rank by."""
-        return [c for c in self.columns if c.name not in ("train_time", "train_queries")]
+        return [c for c in self.columns if c.name not in _TRAINING]
 
     def metric(self, name: str | None = None) -> Column:
         """By default L2, or the first metric there is."""
@@ -86,14 +87,13 @@ class View:
     def is_ranked(self, cell: Cell) -> bool:
         return cell.ranked and not self._over_budget(cell)
 
-    def scores(self, cell: Cell) -> dict[str, Score]:
+    def measured(self, cell: Cell, metric: str) -> Score | None:
         """P is worked out here, since a run of version 1 holds it on another scale."""
-        scores = {name: score for name, score in cell.scores.items() if name != "p"}
-        return scores | ({"p": self._p[id(cell)]} if id(cell) in self._p else {})
+        return self._p.get(id(cell)) if metric == "p" else cell.scores.get(metric)
 
     def score(self, cell: Cell, metric: str) -> Score | None:
         """None if there is none. The distances of exact values are 0."""
-        found = self.scores(cell).get(metric)
+        found = self.measured(cell, metric)
         if found is None or not math.isfinite(found.mean):
             return None
         return Score(0.0, 0.0, 0.0) if metric in DISTANCES and self.is_exact(cell) else found
